@@ -1,0 +1,1 @@
+"""Data types, statistics and errors that every other part shares."""

@@ -1,0 +1,47 @@
+"""The errors that a user can mend, and helpers that word them."""
+
+import difflib
+import importlib
+from collections.abc import Iterable
+from types import ModuleType
+
+
+class InputError(ValueError):
+    """A mistake in what the user gave. The command line prints it and exits with status 2."""
+
+
+class RunError(RuntimeError):
+    """A run cannot go on, as after a NaN from the env. The command line exits with status 1."""
+
+
+def unknown(what: str, given: object, valid: Iterable[str]) -> InputError:
+    """The error for a mistyped name: it gives the nearest valid one, and all of them if they are few."""
+    names = {name.lower(): name for name in valid}
+    listed = len(names) <= 30
+    nearest = difflib.get_close_matches(str(given).lower(), names, n=1, cutoff=0.5 if listed else 0.0)
+    message = f"Unknown {what} {given!r}."
+    if nearest:
+        message += f" Did you mean {names[nearest[0]]!r}?"
+    if listed and names:
+        message += f" Valid values: {', '.join(names.values())}."
+    return InputError(message)
+
+
+def choose(what: str, given: object, valid: Iterable[str]) -> str:
+    """The valid name that `given` spells, in any letter case."""
+    names = list(valid)
+    for name in names:
+        if isinstance(given, str) and name.lower() == given.lower():
+            return name
+    raise unknown(what, given, names)
+
+
+def require(module: str, extra: str) -> ModuleType:
+    """Import an optional dependency, or say how to install the extra that brings it."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise InputError(
+            f"This needs the {extra!r} extra ({error.name} is not installed). "
+            f'In your clone of offtrail, run: pip install ".[{extra}]"'
+        ) from error
