@@ -1,0 +1,96 @@
+"""Random draws and the drawing steps that the engine and the layout generators share."""
+
+import numpy as np
+from numba import njit
+
+from offtrail.envs.grid.codes import (
+    COLOUR_SHIFT,
+    COLOURS,
+    EMPTY,
+    HEADING,
+    RANDOM,
+    WALL_TILE,
+    X,
+    Y,
+)
+
+FRACTION = 52
+"""The bits of a random fraction. Times a bound of up to 2048, it still fits an int64."""
+
+
+@njit
+def fraction(state: np.ndarray) -> int:
+    """The next FRACTION random bits of this world's own stream (SplitMix64)."""
+    z = np.uint64(state[RANDOM]) + np.uint64(0x9E3779B97F4A7C15)
+    state[RANDOM] = np.int64(z)
+    z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return int(np.int64((z ^ (z >> np.uint64(31))) >> np.uint64(64 - FRACTION)))
+
+
+@njit
+def draw(state: np.ndarray, low: int, high: int) -> int:
+    """A uniform integer from `low` up to, but not including, `high`."""
+    return low + (fraction(state) * (high - low) >> FRACTION)
+
+
+@njit
+def draw_colour(state: np.ndarray) -> int:
+    return draw(state, 0, COLOURS) << COLOUR_SHIFT
+
+
+@njit
+def shuffled(state: np.ndarray, count: int) -> np.ndarray:
+    """The numbers below `count`, in a uniformly random order."""
+    order = np.empty(count, np.int64)
+    for i in range(count):
+        j = draw(state, 0, i + 1)
+        order[i] = order[j]
+        order[j] = i
+    return order
+
+
+@njit
+def offset(heading: int) -> tuple[int, int]:
+    """One step east (0), south (1), west (2) or north (3)."""
+    sign = 1 - (heading & 2)
+    return (0, sign) if heading & 1 else (sign, 0)
+
+
+@njit
+def fill(grid: np.ndarray, x: int, y: int, width: int, height: int, tile: int) -> None:
+    for row in range(y, y + height):
+        for column in range(x, x + width):
+            grid[row, column] = tile
+
+
+@njit
+def enclose(grid: np.ndarray, x: int, y: int, width: int, height: int) -> None:
+    """Draw an empty room whose walls are the edge of this rectangle."""
+    fill(grid, x, y, width, height, WALL_TILE)
+    fill(grid, x + 1, y + 1, width - 2, height - 2, EMPTY)
+
+
+@njit
+def free_spot(
+    grid: np.ndarray, state: np.ndarray, x: int, y: int, width: int, height: int, clearance: int
+) -> tuple[int, int]:
+    """A uniformly chosen empty tile of the rectangle, at least `clearance` steps from the agent."""
+    while True:
+        column, row = draw(state, x, x + width), draw(state, y, y + height)
+        if grid[row, column] == EMPTY and abs(column - state[X]) + abs(row - state[Y]) >= clearance:
+            return column, row
+
+
+@njit
+def place(grid: np.ndarray, state: np.ndarray, x: int, y: int, width: int, height: int, tile: int) -> None:
+    """Put `tile` somewhere free in the rectangle, not under the agent."""
+    column, row = free_spot(grid, state, x, y, width, height, 1)
+    grid[row, column] = tile
+
+
+@njit
+def place_agent(grid: np.ndarray, state: np.ndarray, x: int, y: int, width: int, height: int) -> None:
+    """Put the agent somewhere free in the rectangle, facing any way."""
+    state[X], state[Y] = free_spot(grid, state, x, y, width, height, 0)
+    state[HEADING] = draw(state, 0, 4)
