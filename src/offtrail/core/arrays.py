@@ -1,0 +1,53 @@
+"""Reading users' arrays: conversion, and checks that say where a batch is wrong."""
+
+from typing import Any
+
+import numpy as np
+
+from offtrail.core.errors import InputError
+
+
+def as_array(value: Any, name: str) -> np.ndarray:
+    """A numeric array that shares the memory of `value` where it can. Do not write to it."""
+    if hasattr(value, "detach"):  # a tensor; torch is not imported for this
+        value = value.detach().cpu()
+        value = (value.float() if "bfloat" in str(value.dtype) else value).numpy()
+    try:
+        array = np.asarray(value)
+    except ValueError as error:
+        raise InputError(f"{name} is not a rectangular array: {error}") from error
+    if array.dtype.kind not in "biuf":
+        raise InputError(f"{name} must hold numbers, but is {type(value).__name__} of {array.dtype}.")
+    return array
+
+
+def check_shape(array: np.ndarray, expected: tuple[int, ...], name: str) -> None:
+    if array.shape != expected:
+        raise InputError(f"{name} should have the shape {expected}, but has {array.shape}.")
+
+
+def check_all(good: np.ndarray, lead: tuple[int, ...], name: str, fault: str) -> None:
+    """Raise unless all of `good` holds, naming the first bad place in the leading [step, env] or [env]."""
+    if good.all():
+        return
+    index = np.argwhere(~good)[0][: len(lead)]
+    place = ", ".join(f"{axis} {i}" for axis, i in zip(("step", "env")[2 - len(lead) :], index, strict=False))
+    raise InputError(f"{name} holds {fault}" + (f" at {place}." if place else "."))
+
+
+def finite_floats(array: np.ndarray, lead: tuple[int, ...], name: str) -> np.ndarray:
+    """A float32 copy, checked for NaN and infinity, in which -0.0 is 0.0 so that equal means equal bytes."""
+    with np.errstate(over="ignore"):
+        floats = np.asarray(np.add(array, np.float32(0), dtype=np.float32, casting="unsafe"))
+    check_all(np.isfinite(floats), lead, name, "a NaN or infinite value")
+    return floats
+
+
+def categories(array: np.ndarray, start: Any, sizes: Any, lead: tuple[int, ...], name: str) -> np.ndarray:
+    """Whole numbers in [start, start + sizes), checked, and counted from 0."""
+    shifted = array - np.asarray(start, np.int64)
+    good = (shifted >= 0) & (shifted < sizes)
+    if array.dtype.kind == "f":
+        good &= shifted == np.floor(shifted)
+    check_all(np.asarray(good), lead, name, "a NaN or a value outside its space")
+    return np.asarray(shifted, np.int64)

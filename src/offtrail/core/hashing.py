@@ -1,0 +1,70 @@
+"""64-bit keys for rows of bytes, and finding the distinct ones."""
+
+import numpy as np
+from numba import njit
+
+_SPREAD = np.uint64(0x9E3779B97F4A7C15)
+_MIX = np.uint64(0xD6E8FEB86659FD93)
+
+
+def hash_rows(rows: np.ndarray) -> np.ndarray:
+    """An int64 key for each row of uint8 [..., width]. Different rows collide with probability 2^-64."""
+    flat = np.ascontiguousarray(rows).reshape(-1, rows.shape[-1])
+    flat.flags.writeable = False  # of this view only: one compiled signature then serves every input
+    return _hash_rows(flat).view(np.int64).reshape(rows.shape[:-1])
+
+
+def distinct(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """`first` and `inverse` for hashed keys: keys[first] are distinct, and keys[first][inverse] is keys.
+
+    Unlike `np.unique`, it takes linear time and keeps the order of first appearance.
+    """
+    first, inverse = _distinct(np.array(keys, np.int64).reshape(-1))
+    return first, inverse.reshape(keys.shape)
+
+
+@njit(inline="always")
+def _absorb(state: np.uint64, word: np.uint64) -> np.uint64:
+    state = (state ^ word) * _SPREAD
+    state = (state ^ (state >> np.uint64(32))) * _MIX
+    return state ^ (state >> np.uint64(29))
+
+
+@njit(cache=True)
+def _hash_rows(rows: np.ndarray) -> np.ndarray:
+    width = rows.shape[1]
+    keys = np.empty(len(rows), np.uint64)
+    for i in range(len(rows)):
+        row = rows[i]
+        state = _SPREAD
+        for start in range(0, width - 7, 8):
+            word = np.uint64(0)
+            for byte in range(8):  # compiles to one 8-byte load
+                word |= np.uint64(row[np.uint64(start + byte)]) << np.uint64(8 * byte)
+            state = _absorb(state, word)
+        word = np.uint64(0)
+        for index in range(width - width % 8, width):
+            word = (word << np.uint64(8)) | np.uint64(row[index])
+        keys[i] = _absorb(state, word)
+    return keys
+
+
+@njit(cache=True)
+def _distinct(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    size = 2
+    while size < 2 * len(keys):
+        size *= 2
+    table = np.full(size, -1, np.int64)
+    first = np.empty(len(keys), np.int64)
+    inverse = np.empty(len(keys), np.int64)
+    count = 0
+    for i in range(len(keys)):
+        slot = keys[i] & (size - 1)
+        while table[slot] >= 0 and keys[first[table[slot]]] != keys[i]:
+            slot = (slot + 1) & (size - 1)
+        if table[slot] < 0:
+            table[slot] = count
+            first[count] = i
+            count += 1
+        inverse[i] = table[slot]
+    return first[:count], inverse

@@ -1,0 +1,98 @@
+"""Any observation as one row of bytes, so that storing, indexing and hashing are written once."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from offtrail.core.arrays import as_array, check_shape
+from offtrail.core.errors import InputError
+from offtrail.core.parts import Part, Path, parts_of
+
+
+class ObservationCodec:
+    """Packs the observations of a space into uint8 rows of `width` bytes.
+
+    Attributes:
+        parts: The leaves of the space, in order.
+        slices: Where each part lies in a row.
+        kind: "picture" or "grid" if any part is one, else "vector" if any is, else "categories".
+        discrete: Whether exact repeats are to be expected: no part is a picture or holds floats.
+    """
+
+    def __init__(self, space: gym.Space[Any], symbolic: bool | None = None) -> None:
+        self.space = space
+        self.parts = parts_of(space, symbolic)
+        if not self.parts:
+            raise InputError(f"The observation space {space} holds no numbers to learn from.")
+        ends = np.cumsum([part.nbytes for part in self.parts]).tolist()
+        self.slices = [slice(end - part.nbytes, end) for part, end in zip(self.parts, ends, strict=True)]
+        self.width: int = ends[-1]
+        kinds = {part.kind for part in self.parts}
+        self.kind: str = next(kind for kind in ("picture", "grid", "vector", "categories") if kind in kinds)
+        self.discrete = self.kind != "picture" and all(
+            np.dtype(part.space.dtype).kind in "biu" for part in self.parts
+        )
+
+    def pack(self, observations: Any, lead: tuple[int, ...], name: str = "observations") -> np.ndarray:
+        """Observations with the leading shape `lead`, checked, as uint8 [*lead, width].
+
+        The rows may share memory with the input: copy them to keep them, and never write to them.
+        """
+        blocks = []
+        for part in self.parts:
+            label = name + "".join(f"[{key!r}]" for key in part.path)
+            array = as_array(_leaf(observations, part.path, label), label)
+            if not part.given_shape and array.shape == (*lead, 1):
+                array = array[..., 0]
+            check_shape(array, lead + part.given_shape, label)
+            standard = part.standardise(array, lead, label)
+            blocks.append(standard.reshape(-1).view(np.uint8).reshape(*lead, part.nbytes))
+        return blocks[0] if len(blocks) == 1 else np.concatenate(blocks, axis=-1)
+
+    def split(self, rows: np.ndarray) -> list[np.ndarray]:
+        """Each part of the rows in its standard form, [..., *part.shape]."""
+        return [
+            np.ascontiguousarray(rows[..., where]).view(part.dtype).reshape(*rows.shape[:-1], *part.shape)
+            for part, where in zip(self.parts, self.slices, strict=True)
+        ]
+
+    def unpack(self, rows: np.ndarray) -> Any:
+        """The rows as observations of the space again, without any text that it had."""
+        leaves: dict[Path, np.ndarray] = {
+            part.path: part.restore(array, rows.shape[:-1])
+            for part, array in zip(self.parts, self.split(rows), strict=True)
+        }
+        return _assemble(self.space, leaves, ())
+
+    def matches(self, other: "ObservationCodec") -> bool:
+        """Whether both give rows of one form, as a picture does in either channel order."""
+        return [_form(part) for part in self.parts] == [_form(part) for part in other.parts]
+
+
+def _form(part: Part) -> tuple[Any, ...]:
+    return part.path, part.kind, part.shape, part.dtype, np.asarray(part.sizes).tolist()
+
+
+def _leaf(observations: Any, path: Path, label: str) -> Any:
+    for key in path:
+        if isinstance(observations, Mapping) or hasattr(observations, "keys"):
+            found = key in observations.keys()  # noqa: SIM118 (a TensorDict has no `in`)
+        else:
+            found = (
+                isinstance(observations, tuple | list) and isinstance(key, int) and key < len(observations)
+            )
+        if not found:
+            raise InputError(f"{label} is missing: give a dict or tuple of arrays, shaped like the space.")
+        observations = observations[key]
+    return observations
+
+
+def _assemble(space: gym.Space[Any], leaves: dict[Path, np.ndarray], path: Path) -> Any:
+    if isinstance(space, gym.spaces.Dict):
+        children = {key: _assemble(child, leaves, (*path, key)) for key, child in space.items()}
+        return {key: child for key, child in children.items() if child is not None}
+    if isinstance(space, gym.spaces.Tuple):
+        return tuple(_assemble(child, leaves, (*path, i)) for i, child in enumerate(space))
+    return leaves.get(path)

@@ -1,0 +1,28 @@
+"""The one form in which experience travels."""
+
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True, eq=False)
+class Transitions:
+    """Experience shaped [time, env, ...], as NumPy arrays or tensors. offtrail never modifies it.
+
+    Attributes:
+        observations: The states acted in; a dict or tuple of arrays for a Dict or Tuple space.
+        actions: The actions taken.
+        rewards: The task's own rewards.
+        terminateds: Whether the step ended the episode for good.
+        truncateds: Whether the step was cut off, as by a time limit.
+        next_observations: The true successors, also on an episode's last step.
+        valid: False on the filler step of next-step autoreset. Such rows earn 0 and touch no
+            statistic, memory or loss. By default every row is valid.
+    """
+
+    observations: Any
+    actions: Any
+    rewards: Any
+    terminateds: Any
+    truncateds: Any
+    next_observations: Any
+    valid: Any = None

@@ -1,0 +1,136 @@
+"""True transitions from a vector env in any autoreset mode. Nothing after this knows the mode."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium.vector import AutoresetMode
+
+from offtrail.core.actions import ActionCodec
+from offtrail.core.arrays import as_array, check_all, check_shape
+from offtrail.core.errors import InputError
+from offtrail.core.observations import ObservationCodec
+from offtrail.core.spaces import Spaces
+from offtrail.core.state import Stateful
+from offtrail.core.transitions import Transitions
+
+
+class Step(NamedTuple):
+    """`Transitions` with packed observations and actions, shaped [env, ...], or [time, env, ...] stacked."""
+
+    observations: np.ndarray
+    actions: np.ndarray
+    rewards: np.ndarray
+    terminateds: np.ndarray
+    truncateds: np.ndarray
+    next_observations: np.ndarray
+    valid: np.ndarray
+
+    @property
+    def ends(self) -> np.ndarray:
+        return self.terminateds | self.truncateds
+
+    @staticmethod
+    def stack(steps: Sequence["Step"]) -> "Step":
+        if len(steps) == 1:
+            return Step(*(field[None] for field in steps[0]))
+        return Step(*(np.array(field) for field in zip(*steps, strict=True)))
+
+
+def autoreset_mode(envs: Any) -> AutoresetMode:
+    """The attribute is asked first, because some simulators change the metadata that all envs share."""
+    layer = envs
+    while layer is not None:
+        if (mode := getattr(layer, "autoreset_mode", None)) is not None:
+            return AutoresetMode(mode)
+        layer = getattr(layer, "env", None)
+    return AutoresetMode(envs.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
+
+
+def successor_info(info: Mapping[str, Any], key: str, ends: np.ndarray) -> np.ndarray:
+    """info[key] for the states that a step reached, also where the env has already been reset."""
+    values = np.asarray(info[key])
+    final = info.get("final_info", {})
+    if key in final:
+        values = values.copy()
+        values[ends] = np.asarray(final[key])[ends]
+    return values
+
+
+class StepMaker(Stateful):
+    """Turns what a vector env returns into `Step`s. It never calls the env.
+
+    Attributes:
+        observations: The packed observations [env, width] that the next actions answer.
+        filler: The envs whose next step is the filler of next-step autoreset.
+    """
+
+    saved = ("observations", "filler")
+
+    def __init__(self, spaces: Spaces, num_envs: int, mode: AutoresetMode) -> None:
+        self.observation_codec = ObservationCodec(spaces.observation_space, spaces.symbolic)
+        self.action_codec = ActionCodec(spaces.action_space)
+        self.mode = mode
+        self._lead = (num_envs,)
+        self.observations = np.zeros((num_envs, self.observation_codec.width), np.uint8)
+        self.filler = np.zeros(num_envs, bool)
+
+    def reset(self, observations: Any, mask: np.ndarray | None = None) -> None:
+        """Take in what `reset` returned, for all envs or those in `mask`."""
+        mask = np.ones(self._lead, bool) if mask is None else mask
+        rows = self.observation_codec.pack(observations, self._lead)
+        self.observations = np.where(mask[:, None], rows, self.observations)
+        self.filler = self.filler & ~mask
+
+    def step(
+        self,
+        actions: np.ndarray,
+        observations: Any,
+        rewards: Any,
+        terminateds: Any,
+        truncateds: Any,
+        info: Mapping[str, Any],
+    ) -> Step:
+        """The transition for packed `actions` and what the env returned. It shares no memory with the env."""
+        valid = ~self.filler
+        rewards = as_array(rewards, "rewards").astype(np.float64)
+        check_shape(rewards, self._lead, "rewards")
+        check_all(np.isfinite(rewards), self._lead, "rewards", "a NaN or infinite value")
+        terminateds = np.logical_and(terminateds, valid)
+        truncateds = np.logical_and(truncateds, valid)
+        ends = terminateds | truncateds
+        successors = current = self.observation_codec.pack(observations, self._lead).copy()
+        if self.mode is AutoresetMode.NEXT_STEP:
+            rewards[self.filler] = 0
+            self.filler = ends
+        elif self.mode is AutoresetMode.SAME_STEP and ends.any():
+            successors = self._with_final_observations(current, ends, info)
+        step = Step(self.observations, actions, rewards, terminateds, truncateds, successors, valid)
+        self.observations = current
+        return step
+
+    def transitions(self, steps: Step) -> Transitions:
+        """Stacked steps in the env's own spaces, as rewards take them."""
+        unpack = self.observation_codec.unpack
+        return Transitions(
+            unpack(steps.observations),
+            self.action_codec.unpack(steps.actions),
+            steps.rewards,
+            steps.terminateds,
+            steps.truncateds,
+            unpack(steps.next_observations),
+            steps.valid,
+        )
+
+    def _with_final_observations(
+        self, rows: np.ndarray, ends: np.ndarray, info: Mapping[str, Any]
+    ) -> np.ndarray:
+        if "final_obs" not in info:
+            raise InputError("The env resets in the same step, but its info has no 'final_obs'.")
+        final, rows = info["final_obs"], rows.copy()
+        if isinstance(final, np.ndarray) and final.dtype == np.uint8:  # dense, and free of NaN
+            rows[ends] = self.observation_codec.pack(final[ends], (int(ends.sum()),))
+        else:
+            for i in np.flatnonzero(ends):
+                rows[i] = self.observation_codec.pack(final[i], (), f"the last observation of env {i}")
+        return rows

@@ -1,0 +1,77 @@
+"""Adding up each env's open episode, and summarising the finished ones."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from offtrail.core.state import Stateful
+from offtrail.envs.autoreset import Step
+from offtrail.envs.task import Episode, Task
+
+Outcome = dict[str, Any]  # "env", "score", "length", "success" and the task's "extras"
+
+
+class EpisodeTally(Stateful):
+    """Follows the steps of a vector env and reports each episode as it ends."""
+
+    saved = ("_scores", "_lengths", "_bests")
+
+    def __init__(self, num_envs: int, task: Task | None) -> None:
+        self._task = task
+        self._scores, self._bests = np.zeros(num_envs), np.zeros(num_envs)
+        self._lengths = np.zeros(num_envs, np.int64)
+
+    def add(self, step: Step, info: Mapping[str, Any]) -> list[Outcome]:
+        self._scores += step.rewards
+        self._lengths += step.valid
+        ended = step.ends.nonzero()[0]
+        outcomes = [self._outcome(int(i), step, info.get("final_info", info)) for i in ended]
+        np.maximum(self._bests, step.rewards, out=self._bests)
+        if outcomes:
+            self._scores[ended] = self._lengths[ended] = self._bests[ended] = 0
+        return outcomes
+
+    def _outcome(self, i: int, step: Step, info: Mapping[str, Any]) -> Outcome:
+        own = {
+            key: values[i]
+            for key, values in info.items()
+            if isinstance(values, np.ndarray)
+            and values.ndim
+            and (f"_{key}" not in info or info[f"_{key}"][i])
+        }
+        episode = Episode(
+            score=float(self._scores[i]),
+            length=int(self._lengths[i]),
+            terminated=bool(step.terminateds[i]),
+            last_reward=float(step.rewards[i]),
+            earlier_best=float(self._bests[i]),
+            info=own,
+        )
+        success = self._task.success(episode) if self._task else None
+        extras = self._task.extras(episode) if self._task else {}
+        return {
+            "env": i,
+            "score": episode.score,
+            "length": episode.length,
+            "success": None if success is None else bool(success),
+            "extras": {name: float(value) for name, value in extras.items()},
+        }
+
+
+def summarise(outcomes: Sequence[Outcome]) -> dict[str, Any]:
+    """Mean return, length and extras, and the success rate; None for what is not known."""
+    if not outcomes:
+        return {"mean_return": None, "success_rate": None, "mean_length": None}
+    judged = any(outcome["success"] is not None for outcome in outcomes)
+    return {
+        "mean_return": float(np.mean([outcome["score"] for outcome in outcomes])),
+        "success_rate": float(np.mean([bool(outcome["success"]) for outcome in outcomes]))
+        if judged
+        else None,
+        "mean_length": float(np.mean([outcome["length"] for outcome in outcomes])),
+        **{
+            f"task/{name}": float(np.mean([o["extras"][name] for o in outcomes if name in o["extras"]]))
+            for name in outcomes[-1]["extras"]
+        },
+    }

@@ -1,0 +1,49 @@
+"""From an env's name to its task."""
+
+import importlib
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from gymnasium.vector import VectorEnv
+
+from offtrail.core.errors import InputError
+from offtrail.core.seeds import derive_seed
+from offtrail.envs.task import Task
+
+# Asked in order; the last claims every id. Each module has a `TASK`, and imports its simulator late.
+SUITES = ("minigrid", "gymnasium")
+MOST_ENVS = 65_536
+
+
+def suites() -> Iterator[tuple[str, type[Task]]]:
+    for name in SUITES:
+        yield name, importlib.import_module(f"offtrail.envs.suites.{name}").TASK
+
+
+def find_task(env: str | Callable[[], Any], options: Mapping[str, Any] | None = None) -> Task:
+    """The task for a Gymnasium id, `module:Id`, a maze file, or a function that makes an env."""
+    if callable(env):
+        from offtrail.envs.suites.gymnasium import FunctionTask
+
+        return FunctionTask(env, options or {})
+    if not isinstance(env, str):
+        raise InputError(f"Give an env's id or a function that makes an env, not a {type(env).__name__}.")
+    return next(task for _, task in suites() if task.claims(env))(env, options or {})
+
+
+def make(env: str, num_envs: int = 1, seed: int = 0, *, threads: int = 1, **options: Any) -> VectorEnv:
+    """A seeded Gymnasium vector env: compiled where offtrail has the task, else through its simulator.
+
+    Args:
+        env: A Gymnasium id, `module:Id` for your own, or the path of a maze file.
+        num_envs: How many copies step together.
+        seed: Decides the episodes, unless `reset` is given another.
+        threads: How many cores a slow simulator may use.
+        options: Keywords for the env.
+    """
+    if not 1 <= num_envs <= MOST_ENVS:
+        raise InputError(f"num_envs must be between 1 and {MOST_ENVS:,}, but is {num_envs}.")
+    seed = derive_seed(seed, "envs")
+    envs = find_task(env, options).make(num_envs, seed, threads=threads)
+    envs.reset(seed=seed)
+    return envs

@@ -1,0 +1,1 @@
+"""Networks chosen from the spaces, and their optimiser."""

@@ -1,0 +1,32 @@
+"""Choosing a device and moving arrays to it."""
+
+import warnings
+
+import numpy as np
+import torch
+
+from offtrail.core.errors import InputError
+
+
+def choose_device(name: str | torch.device) -> torch.device:
+    """The device called `name`; "auto" is CUDA where there is one."""
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    try:
+        device = torch.device(name)
+    except RuntimeError:
+        device = None
+    if device is None or device.type not in ("cpu", "cuda"):
+        raise InputError(f"Unknown device {name!r}. Valid values: auto, cpu, cuda, cuda:N.")
+    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+        raise InputError(f"PyTorch finds no device {str(name)!r} on this machine. Use 'cpu' or 'auto'.")
+    return device
+
+
+def to_tensor(array: np.ndarray, device: torch.device) -> torch.Tensor:
+    """A tensor for reading only: on the CPU it shares the array's memory."""
+    if array.flags.writeable:
+        return torch.from_numpy(array).to(device)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The given NumPy array is not writable")
+        return torch.from_numpy(array).to(device)

@@ -1,0 +1,105 @@
+"""Encoders: one branch for each part of the observation, then a linear map to the features."""
+
+import math
+from collections.abc import Sequence
+from itertools import pairwise
+
+import gymnasium as gym
+import numpy as np
+import torch
+from torch import nn
+
+from offtrail.core.errors import InputError
+from offtrail.core.parts import Part
+from offtrail.nets.convolutions import CONVOLUTIONS
+from offtrail.nets.init import orthogonal
+from offtrail.nets.inputs import EncoderModel, Inputs
+from offtrail.nets.symbols import CELL_FEATURES, CellEmbedding
+
+
+class Encoder(nn.Module):
+    """The output of `inputs` -> [n, features], ending in a linear layer.
+
+    Vectors and categories pass through one layer of `hidden` units and `activation` first. A user's
+    module keeps its own initial weights, and gets float tensors with the channels first.
+    """
+
+    def __init__(
+        self,
+        inputs: Inputs,
+        features: int,
+        *,
+        weight_init: str = "orthogonal",
+        hidden: int = 256,
+        activation: type[nn.Module] = nn.ReLU,
+    ) -> None:
+        super().__init__()
+        branches, total = [], 0
+        for part, model in zip(inputs.codec.parts, inputs.models, strict=True):
+            branch, width = _branch(part, model, hidden, activation)
+            branches.append(
+                orthogonal(branch) if weight_init == "orthogonal" and not callable(model) else branch
+            )
+            total += width
+        self.branches = nn.ModuleList(branches)
+        self.linear = nn.Linear(total, features)
+        if weight_init == "orthogonal":
+            orthogonal(self.linear)
+
+    def forward(self, parts: Sequence[torch.Tensor]) -> torch.Tensor:
+        outputs = [branch(part) for branch, part in zip(self.branches, parts, strict=True)]
+        return self.linear(outputs[0] if len(outputs) == 1 else torch.cat(outputs, 1))
+
+
+def mlp(*sizes: int, activation: type[nn.Module] = nn.ReLU) -> nn.Sequential:
+    """Linear layers of these sizes, the input's first, with `activation` between them."""
+    layers: list[nn.Module] = []
+    for size, following in pairwise(sizes):
+        layers += [nn.Linear(size, following), activation()]
+    return nn.Sequential(*layers[:-1])
+
+
+class _CategorySum(nn.Module):
+    """A linear layer on one-hot codes, without building them."""
+
+    offsets: torch.Tensor
+
+    def __init__(self, sizes: np.ndarray, hidden: int) -> None:
+        super().__init__()
+        self.table = nn.Parameter(torch.randn(int(sizes.sum()), hidden) / math.sqrt(len(sizes)))
+        self.register_buffer("offsets", torch.as_tensor(np.cumsum(sizes) - sizes), persistent=False)
+
+    def forward(self, codes: torch.Tensor) -> torch.Tensor:
+        return nn.functional.embedding(codes + self.offsets, self.table).sum(1)
+
+
+class _Floats(nn.Module):
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return x.float().contiguous()
+
+
+def _branch(
+    part: Part, model: EncoderModel, hidden: int, activation: type[nn.Module]
+) -> tuple[nn.Module, int]:
+    """The network for one part, and the width of its output."""
+    shape = (part.shape[2], *part.shape[:2]) if part.kind == "grid" else part.shape
+    branch: nn.Module
+    if callable(model):
+        module = model(gym.spaces.Box(-np.inf, np.inf, shape, np.float32))
+        if not isinstance(module, nn.Module):
+            raise InputError(
+                f"encoder_model must return a torch.nn.Module, but gave {type(module).__name__}."
+            )
+        branch = nn.Sequential(_Floats(), module, nn.Flatten())
+    elif model == "grid":
+        return CellEmbedding(shape[0]), shape[1] * shape[2] * CELL_FEATURES
+    elif part.kind == "categories":
+        return nn.Sequential(_CategorySum(np.ravel(part.sizes), hidden), activation()), hidden
+    elif model == "mlp":
+        flatten = [nn.Flatten()] if len(shape) > 1 else []
+        return nn.Sequential(*flatten, nn.Linear(math.prod(shape), hidden), activation()), hidden
+    else:
+        branch = CONVOLUTIONS[model][1](shape[0]).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    with torch.no_grad():
+        width = branch.eval()(torch.zeros(2, *shape)).shape[1]
+    return branch.train(), width

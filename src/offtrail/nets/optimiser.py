@@ -1,0 +1,78 @@
+"""One optimiser step: gradients, clipping and the update."""
+
+from collections.abc import Iterable
+from typing import Any, Literal
+
+import torch
+from torch import nn
+from torch.optim.adam import adam
+
+
+class Optimiser:
+    """Fused Adam, or RMSProp in TensorFlow's form, with optional clipping of the gradient's norm.
+
+    It calls PyTorch's functional Adam because building a `torch.optim.Optimizer` imports the
+    compiler, which takes over a second, and its hooks cost as much as a small network's step.
+    Its state follows the parameters to whichever device they move.
+    """
+
+    def __init__(
+        self,
+        parameters: Iterable[nn.Parameter],
+        lr: float,
+        *,
+        eps: float = 1e-8,
+        max_grad_norm: float | None = None,
+        kind: Literal["adam", "rmsprop"] = "adam",
+    ) -> None:
+        self.lr, self.eps, self.max_grad_norm, self.kind = lr, eps, max_grad_norm, kind
+        self._parameters = [parameter for parameter in parameters if parameter.requires_grad]
+        fill = torch.zeros_like if kind == "adam" else torch.ones_like
+        self._state = {
+            "means": [torch.zeros_like(parameter) for parameter in self._parameters],
+            "squares": [fill(parameter) for parameter in self._parameters],
+            "steps": [torch.zeros((), device=parameter.device) for parameter in self._parameters],
+        }
+
+    def minimise(self, loss: torch.Tensor) -> None:
+        """Take one step down `loss`. Only this optimiser's parameters get gradients."""
+        loss.backward(inputs=self._parameters)
+        self.step()
+
+    @torch.no_grad()
+    def step(self) -> None:
+        """Apply the gradients gathered so far, and clear them."""
+        if self._state["steps"][0].device != self._parameters[0].device:
+            device = self._parameters[0].device
+            self._state = {name: [t.to(device) for t in tensors] for name, tensors in self._state.items()}
+        used = [i for i, parameter in enumerate(self._parameters) if parameter.grad is not None]
+        parameters: list[Any] = [self._parameters[i] for i in used]
+        grads = [parameter.grad for parameter in parameters]
+        means, squares, steps = ([tensors[i] for i in used] for tensors in self._state.values())
+        excess = None
+        if self.max_grad_norm is not None:
+            norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(grads)))
+            excess = (norm / self.max_grad_norm).clamp_(min=1)
+        if self.kind == "adam":
+            adam(
+                parameters, grads, means, squares, [], steps, fused=True, grad_scale=excess, amsgrad=False,
+                beta1=0.9, beta2=0.999, lr=self.lr, weight_decay=0, eps=self.eps, maximize=False,
+            )  # fmt: skip
+        else:
+            if excess is not None:
+                torch._foreach_div_(grads, excess)
+            torch._foreach_mul_(squares, 0.99)
+            torch._foreach_addcmul_(squares, grads, grads, 0.01)
+            roots = torch._foreach_add(squares, self.eps)
+            torch._foreach_sqrt_(roots)
+            torch._foreach_addcdiv_(parameters, grads, roots, -self.lr)
+        for parameter in parameters:
+            parameter.grad = None
+
+    def state_dict(self) -> dict[str, list[torch.Tensor]]:
+        return {name: [tensor.clone() for tensor in tensors] for name, tensors in self._state.items()}
+
+    def load_state_dict(self, state: dict[str, list[torch.Tensor]]) -> None:
+        for name, tensors in self._state.items():
+            for tensor, saved in zip(tensors, state[name], strict=True):
+                tensor.copy_(saved)
