@@ -1,23 +1,22 @@
 """MiniGrid's rules and the agent's view, for a batch of worlds."""
 
 import numpy as np
-from numba import njit
 
 from offtrail.envs.grid import codes as c
-from offtrail.envs.grid.placing import draw, offset
+from offtrail.envs.grid.placing import draw, helper, kernel, offset
 
 GOING, WON, DIED, CRASHED = range(4)
 OBSTACLE_TRIES = 101
 
 
-@njit
+@helper
 def _tile(grid: np.ndarray, x: int, y: int) -> int:
     if 0 <= y < grid.shape[0] and 0 <= x < grid.shape[1]:
         return grid[y, x]
     return c.WALL_TILE
 
 
-@njit
+@helper
 def _door_digits(grid: np.ndarray) -> int:
     digits = 0
     for y in range(grid.shape[0]):
@@ -27,20 +26,20 @@ def _door_digits(grid: np.ndarray) -> int:
     return digits
 
 
-@njit
+@helper
 def _cell(state: np.ndarray) -> int:
     carried = state[c.CARRIED] & (c.KIND_BITS | c.COLOUR_BITS)
     return state[c.X] | state[c.Y] << c.CELL_Y | carried << c.CELL_CARRIED | state[c.DOORS] << c.CELL_DOORS
 
 
-@njit
+@helper
 def _show(view: np.ndarray, column: int, row: int, tile: int) -> None:
     view[column, row, 0] = tile & c.KIND_BITS
     view[column, row, 1] = (tile & c.COLOUR_BITS) >> c.COLOUR_SHIFT
     view[column, row, 2] = (tile & c.DOOR_BITS) >> c.DOOR_SHIFT
 
 
-@njit
+@helper
 def _look(grid: np.ndarray, state: np.ndarray, see_through: bool, view: np.ndarray) -> None:
     """Fill the view, nearest row first. Each set of a row's tiles is a mask of 7 bits.
 
@@ -69,7 +68,7 @@ def _look(grid: np.ndarray, state: np.ndarray, see_through: bool, view: np.ndarr
     _show(view, middle, c.VIEW - 1, state[c.CARRIED])
 
 
-@njit
+@helper
 def _move_obstacles(grid: np.ndarray, state: np.ndarray) -> None:
     """Each obstacle in turn moves to a free one of its eight neighbours, if it finds one."""
     for slot in range(c.OBSTACLES, len(state), 2):
@@ -82,7 +81,7 @@ def _move_obstacles(grid: np.ndarray, state: np.ndarray) -> None:
                 break
 
 
-@njit
+@helper
 def _act(grid: np.ndarray, state: np.ndarray, action: int) -> int:
     """Apply one action to one world, and return how the episode stands."""
     dx, dy = offset(state[c.HEADING])
@@ -125,7 +124,7 @@ def _act(grid: np.ndarray, state: np.ndarray, action: int) -> int:
     return outcome
 
 
-@njit(cache=True)
+@kernel
 def step(
     grids: np.ndarray,
     states: np.ndarray,
@@ -168,14 +167,14 @@ def step(
     return ended
 
 
-@njit(cache=True)
+@kernel
 def begin(grids: np.ndarray, states: np.ndarray, which: np.ndarray) -> None:
     """Start an episode in the worlds listed in `which`, whose layouts are in place."""
     for i in which:
         states[i, c.CARRIED], states[i, c.STEPS], states[i, c.DOORS] = c.EMPTY, 0, _door_digits(grids[i])
 
 
-@njit(cache=True)
+@kernel
 def observe(
     grids: np.ndarray,
     states: np.ndarray,

@@ -14,11 +14,16 @@ from offtrail.envs.grid.codes import (
     Y,
 )
 
+# For functions that allocate nothing. Counting references to the arrays they pass on would make a step
+# several times slower.
+helper = njit(_nrt=False)
+kernel = njit(_nrt=False, cache=True)
+
 FRACTION = 52
 """The bits of a random fraction. Times a bound of up to 2048, it still fits an int64."""
 
 
-@njit
+@helper
 def fraction(state: np.ndarray) -> int:
     """The next FRACTION random bits of this world's own stream (SplitMix64)."""
     z = np.uint64(state[RANDOM]) + np.uint64(0x9E3779B97F4A7C15)
@@ -28,13 +33,13 @@ def fraction(state: np.ndarray) -> int:
     return int(np.int64((z ^ (z >> np.uint64(31))) >> np.uint64(64 - FRACTION)))
 
 
-@njit
+@helper
 def draw(state: np.ndarray, low: int, high: int) -> int:
     """A uniform integer from `low` up to, but not including, `high`."""
     return low + (fraction(state) * (high - low) >> FRACTION)
 
 
-@njit
+@helper
 def draw_colour(state: np.ndarray) -> int:
     return draw(state, 0, COLOURS) << COLOUR_SHIFT
 
@@ -50,28 +55,28 @@ def shuffled(state: np.ndarray, count: int) -> np.ndarray:
     return order
 
 
-@njit
+@helper
 def offset(heading: int) -> tuple[int, int]:
     """One step east (0), south (1), west (2) or north (3)."""
     sign = 1 - (heading & 2)
     return (0, sign) if heading & 1 else (sign, 0)
 
 
-@njit
+@helper
 def fill(grid: np.ndarray, x: int, y: int, width: int, height: int, tile: int) -> None:
     for row in range(y, y + height):
         for column in range(x, x + width):
             grid[row, column] = tile
 
 
-@njit
+@helper
 def enclose(grid: np.ndarray, x: int, y: int, width: int, height: int) -> None:
     """Draw an empty room whose walls are the edge of this rectangle."""
     fill(grid, x, y, width, height, WALL_TILE)
     fill(grid, x + 1, y + 1, width - 2, height - 2, EMPTY)
 
 
-@njit
+@helper
 def free_spot(
     grid: np.ndarray, state: np.ndarray, x: int, y: int, width: int, height: int, clearance: int
 ) -> tuple[int, int]:
@@ -82,14 +87,14 @@ def free_spot(
             return column, row
 
 
-@njit
+@helper
 def place(grid: np.ndarray, state: np.ndarray, x: int, y: int, width: int, height: int, tile: int) -> None:
     """Put `tile` somewhere free in the rectangle, not under the agent."""
     column, row = free_spot(grid, state, x, y, width, height, 1)
     grid[row, column] = tile
 
 
-@njit
+@helper
 def place_agent(grid: np.ndarray, state: np.ndarray, x: int, y: int, width: int, height: int) -> None:
     """Put the agent somewhere free in the rectangle, facing any way."""
     state[X], state[Y] = free_spot(grid, state, x, y, width, height, 0)

@@ -4,10 +4,20 @@ import numpy as np
 from numba import njit
 
 from offtrail.envs.grid import codes as c
-from offtrail.envs.grid.placing import draw, enclose, fill, free_spot, place, place_agent, shuffled
+from offtrail.envs.grid.placing import (
+    draw,
+    enclose,
+    fill,
+    free_spot,
+    helper,
+    kernel,
+    place,
+    place_agent,
+    shuffled,
+)
 
 
-@njit
+@helper
 def _corner_to_corner(grid: np.ndarray, state: np.ndarray) -> int:
     """An empty square with the agent at the top left and the goal at the bottom right. Returns its size."""
     size = len(grid)
@@ -17,7 +27,7 @@ def _corner_to_corner(grid: np.ndarray, state: np.ndarray) -> int:
     return size
 
 
-@njit(cache=True)
+@kernel
 def empty(grid: np.ndarray, state: np.ndarray, random_start: bool) -> None:
     """Empty, and Dynamic-Obstacles if the state row has room for obstacles."""
     size = _corner_to_corner(grid, state)
@@ -29,7 +39,7 @@ def empty(grid: np.ndarray, state: np.ndarray, random_start: bool) -> None:
         state[slot], state[slot + 1] = x, y
 
 
-@njit(cache=True)
+@kernel
 def door_key(grid: np.ndarray, state: np.ndarray) -> None:
     size = _corner_to_corner(grid, state)
     wall = draw(state, 2, size - 2)
@@ -39,7 +49,7 @@ def door_key(grid: np.ndarray, state: np.ndarray) -> None:
     place(grid, state, 0, 0, wall, size, c.KEY | c.YELLOW)
 
 
-@njit(cache=True)
+@kernel
 def four_rooms(grid: np.ndarray, state: np.ndarray) -> None:
     size = len(grid)
     half = size // 2
@@ -75,7 +85,7 @@ def locked_room(grid: np.ndarray, state: np.ndarray) -> None:
     place_agent(grid, state, width, 0, size - 2 * width, size)
 
 
-@njit(cache=True)
+@kernel
 def lava_gap(grid: np.ndarray, state: np.ndarray) -> None:
     size = _corner_to_corner(grid, state)
     x = draw(state, 2, size - 2)
@@ -83,7 +93,7 @@ def lava_gap(grid: np.ndarray, state: np.ndarray) -> None:
     grid[draw(state, 1, size - 1), x] = c.EMPTY
 
 
-@njit(cache=True)
+@kernel
 def dist_shift(grid: np.ndarray, state: np.ndarray, second_row: int) -> None:
     height, width = grid.shape
     enclose(grid, 0, 0, width, height)
@@ -93,7 +103,7 @@ def dist_shift(grid: np.ndarray, state: np.ndarray, second_row: int) -> None:
     state[c.X], state[c.Y], state[c.HEADING] = 1, 1, 0
 
 
-@njit
+@helper
 def _next_river(rivers: int, after: int) -> int:
     line = after + 1
     while not rivers >> line & 1:

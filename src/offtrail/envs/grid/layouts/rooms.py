@@ -13,6 +13,8 @@ from offtrail.envs.grid.placing import (
     enclose,
     fill,
     free_spot,
+    helper,
+    kernel,
     offset,
     place_agent,
     shuffled,
@@ -22,7 +24,7 @@ Room = tuple[int, int]
 SIZE = 6  # of every room outside KeyCorridor
 
 
-@njit
+@helper
 def _lattice(grid: np.ndarray, state: np.ndarray, size: int) -> None:
     """Draw the rooms. Until it is placed, the agent stands in the middle one and keeps objects away."""
     pitch = size - 1
@@ -33,7 +35,7 @@ def _lattice(grid: np.ndarray, state: np.ndarray, size: int) -> None:
     state[c.X], state[c.Y] = columns // 2 * pitch + size // 2, rows // 2 * pitch + size // 2
 
 
-@njit
+@helper
 def _add_door(grid: np.ndarray, state: np.ndarray, size: int, room: Room, side: int, door: int) -> Room:
     """Put `door` anywhere along one side of the room. Returns the x and y just inside it."""
     along, across = draw(state, 1, size - 1), size - 1 if side < 2 else 0
@@ -44,13 +46,13 @@ def _add_door(grid: np.ndarray, state: np.ndarray, size: int, room: Room, side: 
     return x - dx, y - dy
 
 
-@njit
+@helper
 def _add_object(grid: np.ndarray, state: np.ndarray, size: int, room: Room, tile: int) -> None:
     x, y = free_spot(grid, state, room[0] * (size - 1), room[1] * (size - 1), size, size, 2)
     grid[y, x] = tile
 
 
-@njit
+@helper
 def _add_agent(grid: np.ndarray, state: np.ndarray, size: int, room: Room) -> None:
     """Put the agent in the room, facing neither an object nor a door."""
     while True:
@@ -100,7 +102,7 @@ def key_corridor(grid: np.ndarray, state: np.ndarray, size: int, rows: int) -> N
     _connect(grid, state, size, rows, locked_row)
 
 
-@njit(cache=True)
+@kernel
 def unlock(grid: np.ndarray, state: np.ndarray, pick_up: bool, blocked: bool) -> None:
     """Two rooms and a locked door. The task is to open it, or to pick up the box behind it."""
     _lattice(grid, state, SIZE)
@@ -114,20 +116,20 @@ def unlock(grid: np.ndarray, state: np.ndarray, pick_up: bool, blocked: bool) ->
     _add_agent(grid, state, SIZE, (0, 0))
 
 
-@njit
+@helper
 def _add_lock(grid: np.ndarray, state: np.ndarray, room: Room, side: int, number: int, blocked: bool) -> None:
     x, y = _add_door(grid, state, SIZE, room, side, c.DOOR | c.LOCKED | number << c.COLOUR_SHIFT)
     if blocked:
         grid[y, x] = c.BALL | c.GREEN
 
 
-@njit
+@helper
 def _add_key(grid: np.ndarray, state: np.ndarray, room: Room, number: int, boxed: bool) -> None:
     tile = c.BOX | c.GREY | (number + 1) << c.INSIDE_SHIFT if boxed else c.KEY | number << c.COLOUR_SHIFT
     _add_object(grid, state, SIZE, room, tile)
 
 
-@njit(cache=True)
+@kernel
 def obstructed_pair(grid: np.ndarray, state: np.ndarray, boxed: bool, blocked: bool) -> None:
     """The ObstructedMaze tasks of two rooms."""
     _lattice(grid, state, SIZE)

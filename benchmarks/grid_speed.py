@@ -1,0 +1,63 @@
+"""Steps per CPU second of the compiled MiniGrid tasks, against `minigrid` in a `SyncVectorEnv`.
+
+256 envs take random actions through whole time limits, so every episode's reset is paid for. Takes about
+three minutes, nearly all of it in `minigrid`, and writes results/grid_speed.csv.
+"""
+
+import csv
+import time
+from pathlib import Path
+
+import numpy as np
+from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
+from minigrid.wrappers import ImgObsWrapper
+
+from offtrail.envs.grid import GridVectorEnv, make_reference
+
+TASKS = ["DoorKey-16x16", "MultiRoom-N6", "KeyCorridorS6R3", "MultiRoom-N12-S10"]
+ENVS = 256
+COMPILED_STEPS = 20_000  # vector steps, rounded to whole time limits; minigrid gets one time limit
+
+
+def measure(envs: VectorEnv, steps: int) -> tuple[float, float]:
+    """Steps per CPU second with the first reset included, and the microseconds of one env's reset."""
+    actions = np.random.default_rng(0).integers(envs.single_action_space.n, size=(steps, ENVS))
+    start = time.process_time()
+    envs.reset(seed=0)
+    reset_seconds = time.process_time() - start
+    for row in actions:
+        envs.step(row)
+    return actions.size / (time.process_time() - start), 1e6 * reset_seconds / ENVS
+
+
+def compare(task: str) -> dict[str, object]:
+    env_id = f"MiniGrid-{task}-v0"
+    limit = make_reference(env_id).unwrapped.max_steps
+    compiled = GridVectorEnv(env_id, ENVS)
+    measure(compiled, 1)  # loads the compiled code
+    peer = SyncVectorEnv(
+        [lambda: ImgObsWrapper(make_reference(env_id).unwrapped)] * ENVS,
+        autoreset_mode=AutoresetMode.SAME_STEP,
+    )
+    # Stopping one step short of a time limit leaves one reset for each episode.
+    ours, our_reset = measure(compiled, COMPILED_STEPS // limit * limit - 1)
+    theirs, their_reset = measure(peer, limit - 1)
+    return {
+        "task": task,
+        "compiled_steps_per_second": round(ours),
+        "minigrid_steps_per_second": round(theirs),
+        "ratio": round(ours / theirs),
+        "compiled_reset_us": round(our_reset, 1),
+        "minigrid_reset_us": round(their_reset),
+    }
+
+
+if __name__ == "__main__":
+    rows = []
+    for task in TASKS:
+        rows.append(compare(task))
+        print(rows[-1], flush=True)
+    with (Path(__file__).parent / "results" / "grid_speed.csv").open("w", newline="") as file:
+        writer = csv.DictWriter(file, list(rows[0]), lineterminator="\n")
+        writer.writeheader()
+        writer.writerows(rows)
