@@ -11,7 +11,7 @@ from offtrail.core.seeds import derive_seed
 from offtrail.envs.task import Task
 
 # Asked in order; the last claims every id. Each module has a `TASK`, and imports its simulator late.
-SUITES = ("minigrid", "gymnasium")
+SUITES = ("maze", "minigrid", "atari", "procgen", "mario", "robotics", "gymnasium")
 MOST_ENVS = 65_536
 
 
