@@ -13,6 +13,7 @@ from offtrail.envs.grid import GRID_IDS, GridVectorEnv, make_reference
 from offtrail.envs.grid import codes as c
 from offtrail.envs.grid.placing import draw
 
+TOGGLES = {(2, 0): "unlocked", (2, 2): "stayed locked", (1, 0): "opened", (0, 1): "closed"}
 UNLOCKING = {"took key", "dropped key", "unlocked", "stayed locked"}
 MUST_SEE = {
     "DoorKey": UNLOCKING,
@@ -46,9 +47,7 @@ def happenings(world, before, action, reward, terminated, truncated):
     if holds is not held:
         yield f"took {holds.type}" if holds else f"dropped {held.type}"
     if action == c.TOGGLE and door is not None:
-        yield {(2, 0): "unlocked", (2, 2): "stayed locked", (1, 0): "opened", (0, 1): "closed"}[
-            door, door_now
-        ]
+        yield TOGGLES[door, door_now]
     if action == c.TOGGLE and ahead and ahead.type == "box":
         yield f"box gave {now_ahead.type if now_ahead else 'nothing'}"
     if terminated:
@@ -104,8 +103,9 @@ def test_every_task_matches_through_all_its_events(env_id):
     wanted = {"won"}.union(*(events for part, events in MUST_SEE.items() if part in env_id))
     seen = set()
     for seed in range(60):
-        seen |= play_both(env_id, seed, planned(seed, [0.02, 0.15, 0.3][seed % 3]), 400 if seed % 3 else 2000)
-        if seed and wanted <= seen:
+        noise, steps = [(0.02, 2000), (0.15, 400), (0.3, 400), (0.8, 200)][seed % 4]
+        seen |= play_both(env_id, seed, planned(seed, noise), steps)
+        if seed >= 3 and wanted <= seen:
             break
     assert wanted - seen == set()
 
@@ -123,11 +123,8 @@ def test_any_layout_and_player_match(env_id, layout_seed, seed, noise):
 def test_opening_the_wanted_box_destroys_it():
     def vandal(envs):
         for action in planner.actions(envs, random.Random(0), 0):
-            ahead = envs_view(envs)[3, 5, 0]
-            yield c.TOGGLE if ahead == c.BOX else action
-
-    def envs_view(envs):
-        return envs.reset(options={"reset_mask": np.array([False])})[0][0]
+            views, _ = envs.reset(options={"reset_mask": np.array([False])})  # only looks
+            yield c.TOGGLE if views[0, 3, 5, 0] == c.BOX else action
 
     seen = play_both("MiniGrid-UnlockPickup-v0", 0, vandal)
     assert {"box gave nothing", "timed out"} <= seen

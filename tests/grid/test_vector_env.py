@@ -61,9 +61,7 @@ def test_each_env_of_a_batch_behaves_as_it_does_alone():
     saved, results = envs.state_dict(), rollout(envs)
     actions = np.random.default_rng(0).integers(3, size=(130, 8))
     alone = GridVectorEnv(OBSTACLES, 1)
-    alone.load_state_dict(
-        saved | {"num_envs": 1, "grids": saved["grids"][5:6], "states": saved["states"][5:6]}
-    )
+    alone.load_state_dict(saved | {"num_envs": 1} | {name: saved[name][5:6] for name in ["grids", "states"]})
     for row, (*arrays, info) in zip(actions, results, strict=True):
         *expected, own_info = alone.step(row[5:6])
         assert same([array[5:6] for array in arrays], expected)
@@ -131,7 +129,7 @@ def test_a_fixed_layout_is_shared_while_obstacles_move_freely():
 
 def test_cells_name_position_load_and_doors_but_not_heading():
     envs, meanings = started("MiniGrid-KeyCorridorS3R2-v0", 16, seed=0, layout_seed=0), set()
-    for row in np.random.default_rng(0).integers(7, size=(300, 16)):
+    for row in np.random.default_rng(0).integers(7, size=(1000, 16)):
         cells, saved = envs.step(row)[4]["cell"], envs.state_dict()
         for cell, grid, state in zip(cells, saved["grids"], saved["states"], strict=True):
             meanings.add((cell, (*state[[c.X, c.Y, c.CARRIED]], *grid[grid & c.KIND_BITS == c.DOOR])))

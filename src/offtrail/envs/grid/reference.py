@@ -1,7 +1,6 @@
 """Any MiniGrid task on the `minigrid` package, with the observation and info of the compiled envs."""
 
-from numbers import Integral
-from typing import Any, SupportsFloat
+from typing import Any, SupportsFloat, cast
 
 import gymnasium as gym
 import numpy as np
@@ -15,7 +14,7 @@ from offtrail.envs.grid.tasks import EXTRA_KEY_CORRIDORS, EXTRA_MULTI_ROOMS, GRI
 def check_seed(name: str, seed: Any) -> int | None:
     if seed is None:
         return None
-    if not isinstance(seed, Integral) or int(seed) < 0:
+    if not isinstance(seed, int | np.integer) or int(seed) < 0:
         raise InputError(f"{name} must be a whole number of 0 or more, or None; got {seed!r}.")
     return int(seed)
 
@@ -25,7 +24,7 @@ class Reference(gym.Wrapper):
 
     def __init__(self, env: gym.Env, layout_seed: int | None = None, noisy_tv: bool = False) -> None:
         super().__init__(env)
-        self._world: Any = env.unwrapped
+        self._world = cast(Any, env.unwrapped)
         self._layout_seed, self._noisy_tv = layout_seed, noisy_tv
         self._doors: list[Any] = []
         self.observation_space = self._world.observation_space["image"]

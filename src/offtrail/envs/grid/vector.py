@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from functools import cached_property
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -33,7 +32,7 @@ class GridVectorEnv(VectorEnv):
     def __init__(
         self, env_id: str, num_envs: int, seed: int | None = None, layout_seed: int | None = None
     ) -> None:
-        if not isinstance(num_envs, Integral) or not 1 <= num_envs <= MAX_ENVS:
+        if not isinstance(num_envs, int | np.integer) or not 1 <= num_envs <= MAX_ENVS:
             raise InputError(f"num_envs must be a whole number from 1 to {MAX_ENVS:,}; got {num_envs!r}.")
         self.env_id = choose("compiled MiniGrid task", env_id, GRID_IDS)
         self.num_envs = int(num_envs)
