@@ -53,7 +53,7 @@ def describe(space: gym.Space[Any]) -> dict[str, Any]:
         case gym.spaces.MultiDiscrete():
             return {"type": "MultiDiscrete", "nvec": space.nvec.copy(), "start": space.start.copy()}
         case gym.spaces.MultiBinary():
-            return {"type": "MultiBinary", "shape": list(space.shape)}
+            return {"type": "MultiBinary", "n": space.n}
     return {"type": "Text"}
 
 
@@ -72,5 +72,5 @@ def rebuild(data: dict[str, Any]) -> gym.Space[Any]:
         case "MultiDiscrete":
             return gym.spaces.MultiDiscrete(np.asarray(data["nvec"]), start=np.asarray(data["start"]))
         case "MultiBinary":
-            return gym.spaces.MultiBinary(data["shape"])
+            return gym.spaces.MultiBinary(data["n"])
     return gym.spaces.Text(1)

@@ -37,7 +37,7 @@ class Collector:
         self.steps = self.episodes = 0
         self.finished: list[Outcome] = []
         self.recent: list[Outcome] = []
-        self._tally = EpisodeTally(self.num_envs, task)
+        self.tally = EpisodeTally(self.num_envs, task)
         self._seed = seed
         self.info: dict[str, Any] = {}
         self._reset(seed)
@@ -50,7 +50,7 @@ class Collector:
         except InputError as error:
             raise RunError(f"The env went wrong after step {self.steps:,}: {error}") from error
         self.steps += int(np.count_nonzero(step.valid))
-        self.finished = self._tally.add(step, self.info)
+        self.finished = self.tally.add(step, self.info)
         if self.finished:
             self.episodes += len(self.finished)
             self.recent = (self.recent + self.finished)[-RECENT_EPISODES:]
@@ -68,7 +68,7 @@ class Collector:
     def state_dict(self) -> dict[str, Any]:
         state: dict[str, Any] = {"steps": self.steps, "episodes": self.episodes, "recent": list(self.recent)}
         if (envs := getattr(self.envs, "state_dict", lambda: None)()) is not None:
-            state |= {"envs": envs, "maker": self.maker.state_dict(), "tally": self._tally.state_dict()}
+            state |= {"envs": envs, "maker": self.maker.state_dict(), "tally": self.tally.state_dict()}
         return state
 
     def load_state_dict(self, state: dict[str, Any]) -> bool:
@@ -77,7 +77,7 @@ class Collector:
         if "envs" in state:
             self.envs.load_state_dict(state["envs"])  # type: ignore[attr-defined]
             self.maker.load_state_dict(state["maker"])
-            self._tally.load_state_dict(state["tally"])
+            self.tally.load_state_dict(state["tally"])
         elif self.steps:
             self._reset(None if self._seed is None else derive_seed(self._seed, self.steps))
         return "envs" in state or not self.steps

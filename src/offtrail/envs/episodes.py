@@ -18,7 +18,7 @@ class EpisodeTally(Stateful):
     saved = ("_scores", "_lengths", "_bests")
 
     def __init__(self, num_envs: int, task: Task | None) -> None:
-        self._task = task
+        self._task = task or Task("", {})
         self._scores, self._bests = np.zeros(num_envs), np.zeros(num_envs)
         self._lengths = np.zeros(num_envs, np.int64)
 
@@ -26,13 +26,14 @@ class EpisodeTally(Stateful):
         self._scores += step.rewards
         self._lengths += step.valid
         ended = step.ends.nonzero()[0]
-        outcomes = [self._outcome(int(i), step, info.get("final_info", info)) for i in ended]
+        outcomes = [self.outcome(int(i), step, info.get("final_info", info)) for i in ended]
         np.maximum(self._bests, step.rewards, out=self._bests)
         if outcomes:
             self._scores[ended] = self._lengths[ended] = self._bests[ended] = 0
         return outcomes
 
-    def _outcome(self, i: int, step: Step, info: Mapping[str, Any]) -> Outcome:
+    def outcome(self, i: int, step: Step, info: Mapping[str, Any]) -> Outcome:
+        """The outcome of env i's episode, were it to end with `step`."""
         own = {
             key: values[i]
             for key, values in info.items()
@@ -48,8 +49,9 @@ class EpisodeTally(Stateful):
             earlier_best=float(self._bests[i]),
             info=own,
         )
-        success = self._task.success(episode) if self._task else None
-        extras = self._task.extras(episode) if self._task else {}
+        threshold = self._task.success_return
+        success = self._task.success(episode) if threshold is None else episode.score >= threshold
+        extras = self._task.extras(episode)
         return {
             "env": i,
             "score": episode.score,

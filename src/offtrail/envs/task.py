@@ -8,6 +8,8 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 
+FROM_PYTHON = "python object "  # how a config names an env or a bonus that was not given by name
+
 
 @dataclass(frozen=True)
 class Episode:
@@ -35,11 +37,13 @@ class Task:
         defaults: Settings that suit the suite, laid out like a config file.
         clip_rewards: Whether agents learn from the signs of the rewards. Logs keep the true score.
         options: The user's keywords for the env.
+        success_return: If set, an episode succeeds by reaching this return, whatever `success` says.
     """
 
     ids: ClassVar[tuple[str, ...]] = ()
     defaults: ClassVar[dict[str, Any]] = {}
     clip_rewards: ClassVar[bool] = False
+    success_return: float | None = None
 
     def __init__(self, id: str, options: Mapping[str, Any]) -> None:
         self.id, self.options = id, dict(options)

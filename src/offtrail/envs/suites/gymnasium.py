@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium.vector import VectorEnv
 
 from offtrail.core.errors import InputError, unknown
-from offtrail.envs.task import Episode, Task, vectorise
+from offtrail.envs.task import FROM_PYTHON, Episode, Task, vectorise
 
 
 class GymnasiumTask(Task):
@@ -43,7 +43,7 @@ class GymnasiumTask(Task):
             raise unknown_env(self.id) from error
         except ModuleNotFoundError as error:
             raise InputError(
-                f"{self.id} needs the module {error.name!r}. Install it, or run from the folder that holds it."
+                f"{self.id} needs the module {error.name!r}. Install it, or run from its folder."
             ) from error
         except TypeError as error:
             if not (found := re.search(r"unexpected keyword argument '(\w+)'", str(error))):
@@ -74,10 +74,8 @@ class GymnasiumTask(Task):
 class FunctionTask(GymnasiumTask):
     """A function that makes an env, or a whole vector env, whose number of envs then stands."""
 
-    PREFIX = "python function "
-
     def __init__(self, function: Callable[..., Any], options: Mapping[str, Any]) -> None:
-        super().__init__(self.PREFIX + getattr(function, "__name__", type(function).__name__), options)
+        super().__init__(FROM_PYTHON + getattr(function, "__name__", type(function).__name__), options)
         self._function = function
 
     def make(self, num_envs: int, seed: int, *, threads: int = 1, render: bool = False) -> VectorEnv:

@@ -1,0 +1,6 @@
+"""`python -m offtrail`."""
+
+from offtrail.cli import main
+
+if __name__ == "__main__":
+    main()

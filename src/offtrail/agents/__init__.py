@@ -1,0 +1,34 @@
+"""Agents, which act and update, and the loops that feed them. Importing this loads no network code."""
+
+import importlib
+from typing import Any, NamedTuple
+
+from offtrail.agents.settings import A2CSettings, DQNSettings, PPOSettings, SACSettings
+
+
+class AgentKind(NamedTuple):
+    """An agent's settings, and where its class and the class of its loop live, as `module:Class`."""
+
+    description: str
+    settings: type
+    agent: str
+    loop: str
+
+    def classes(self) -> tuple[Any, Any]:
+        agent, loop = (
+            getattr(importlib.import_module(f"offtrail.agents.{module}"), name)
+            for module, name in (self.agent.split(":"), self.loop.split(":"))
+        )
+        return agent, loop
+
+
+AGENTS = {
+    "ppo": AgentKind(
+        "Proximal policy optimisation; any actions", PPOSettings, "ppo:PPO", "on_policy:OnPolicyLoop"
+    ),
+    "a2c": AgentKind("Advantage actor-critic; any actions", A2CSettings, "a2c:A2C", "on_policy:OnPolicyLoop"),
+    "dqn": AgentKind("Deep Q-learning; discrete actions", DQNSettings, "dqn:DQN", "off_policy:OffPolicyLoop"),
+    "sac": AgentKind(
+        "Soft actor-critic; bounded Box actions", SACSettings, "sac:SAC", "off_policy:OffPolicyLoop"
+    ),
+}

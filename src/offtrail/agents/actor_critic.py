@@ -1,0 +1,171 @@
+"""The network and the acting that PPO and A2C share."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import nn
+
+from offtrail.agents.base import Agent
+from offtrail.agents.settings import OnPolicySettings
+from offtrail.core.actions import ActionCodec
+from offtrail.core.seeds import derive_seed
+from offtrail.core.spaces import Spaces
+from offtrail.nets.cores import Core
+from offtrail.nets.devices import to_tensor
+from offtrail.nets.distributions import Categorical, Gaussian
+from offtrail.nets.encoders import Encoder
+from offtrail.nets.init import orthogonal, seeded
+from offtrail.nets.inputs import Inputs
+from offtrail.nets.optimiser import Optimiser
+
+
+class Decision(NamedTuple):
+    """What the agent made of one vector step, each [env, ...]."""
+
+    actions: np.ndarray
+    policies: np.ndarray  # the parameters of the action distributions
+    values: np.ndarray  # one for each head
+    next_states: np.ndarray
+
+
+class Rollout(NamedTuple):
+    """Experience to learn from, each [time * env, ...], time-major."""
+
+    observations: torch.Tensor
+    states: torch.Tensor  # the memory that each step started from
+    starts: torch.Tensor  # whether that memory had just been cleared
+    actions: torch.Tensor
+    log_probs: torch.Tensor
+    values: torch.Tensor
+    returns: torch.Tensor
+    advantages: torch.Tensor
+    counted: torch.Tensor  # 1 for the steps to learn from, else 0
+
+    def take(self, indices: torch.Tensor) -> "Rollout":
+        return Rollout(*(field.index_select(0, indices) for field in self))
+
+
+class ActorCritic(nn.Module):
+    """Encoder, optional recurrent core, one hidden layer, then the policy and the values.
+
+    A state is the core's own, followed by the previous action if the core reads it.
+    """
+
+    def __init__(self, inputs: Inputs, actions: ActionCodec, settings: OnPolicySettings) -> None:
+        super().__init__()
+        self.inputs = inputs
+        self.encoder = Encoder(inputs, settings.features, hidden=settings.features)
+        self.norm = nn.LayerNorm(settings.features) if settings.layer_norm else nn.Identity()
+        self.core, self.state_size, width = None, 0, settings.features
+        if settings.memory != "none":
+            recalled = actions.features if settings.previous_action else 0
+            self.core = Core(settings.memory, width + recalled, settings.memory_size)
+            self.state_size = self.core.state_size + recalled
+            width += settings.memory_size
+        self.hidden = orthogonal(nn.Linear(width, settings.hidden)) if settings.hidden else None
+        self._outputs = [actions.features, settings.value_heads]
+        self.heads = orthogonal(nn.Linear(settings.hidden or width, sum(self._outputs)), gain=1)
+        with torch.no_grad():
+            self.heads.weight[: actions.features] *= 0.01
+            self.heads.weight[actions.features :] *= 0.1
+        self.distribution = Gaussian(actions) if actions.continuous else Categorical(actions.sizes)
+
+    def forward(
+        self, observations: torch.Tensor, states: torch.Tensor, starts: torch.Tensor | None = None
+    ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+        """The policies, the values [n, heads] and the core's next states.
+
+        With `starts` [length, sequences], the rows are time-major sequences, and the core runs along
+        each from its first state.
+        """
+        x = self.norm(self.encoder(self.inputs(observations))).relu()
+        if self.core is not None:
+            size = self.core.state_size
+            seen = x if size == self.state_size else torch.cat([x, states[:, size:]], 1)
+            states = self.core(seen, states[: None if starts is None else starts.shape[1], :size], starts)
+            x = torch.cat([x, states if size == self.core.size else states[:, : self.core.size]], 1)
+        if self.hidden is not None:
+            x = self.hidden(x).relu()
+        outputs, values = self.heads(x).split_with_sizes(self._outputs, 1)
+        return self.distribution(outputs), values, states
+
+
+class OnPolicyAgent(Agent):
+    """An agent with an `ActorCritic`. Subclasses give `update`."""
+
+    saved = ("network", "optimiser", "rng")
+
+    def __init__(self, spaces: Spaces, settings: OnPolicySettings, seed: int, device: torch.device) -> None:
+        super().__init__(spaces, settings, seed, device)
+        with seeded(derive_seed(seed, "weights")):
+            self.network = ActorCritic(self._inputs(settings), self.action_codec, settings).to(device)
+        self.optimiser = Optimiser(
+            self.network.parameters(),
+            settings.lr,
+            eps=1e-5,
+            max_grad_norm=settings.max_grad_norm,
+            kind=getattr(settings, "optimiser", "adam"),
+        )
+
+    def update(self, rollout: Rollout, num_envs: int) -> dict[str, float]:
+        """Learn from a rollout, and return the losses."""
+        raise NotImplementedError
+
+    def first_states(self, count: int) -> np.ndarray:
+        return np.zeros((count, self.network.state_size), np.float32)
+
+    def act(self, observations: np.ndarray, states: np.ndarray) -> Decision:
+        policies, values, cores = self.look(observations, states)
+        actions = self.network.distribution.sample(policies, self.rng)
+        return Decision(actions, policies, values, self.remember(cores, actions))
+
+    def exploit(
+        self, observations: np.ndarray, states: np.ndarray, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        policies, _, cores = self.look(observations, states)
+        actions = self.network.distribution.exploit(policies, rng)
+        return actions, self.remember(cores, actions)
+
+    def look(self, observations: np.ndarray, states: np.ndarray) -> list[np.ndarray]:
+        """The network's outputs as arrays."""
+        with torch.inference_mode():
+            outputs = self.network(to_tensor(observations, self.device), to_tensor(states, self.device))
+            return [output.cpu().numpy() for output in outputs]
+
+    def remember(self, cores: np.ndarray, actions: np.ndarray) -> np.ndarray:
+        """The next states, from the core's and the actions taken."""
+        if cores.shape[1] == self.network.state_size:
+            return cores
+        return np.concatenate([cores, self.network.distribution.features(actions)], 1)
+
+    def _sequences(self, rollout: Rollout, num_envs: int) -> np.ndarray:
+        """The rows [length, sequence] of the stretches that are trained on whole."""
+        length = self.settings.sequence_length
+        rows = (
+            np.arange(len(rollout.counted)).reshape(-1, length, num_envs).swapaxes(0, 1).reshape(length, -1)
+        )
+        return rows[:, rollout.counted.cpu().numpy()[rows].any(0)]
+
+    def _evaluate(self, batch: Rollout) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+        """Log-probabilities, entropies and values under the current weights, for rows from `_sequences`."""
+        length = self.settings.sequence_length
+        starts = batch.starts.view(length, -1) if length > 1 else None
+        policies, values, _ = self.network(batch.observations, batch.states, starts)
+        return *self.network.distribution.measure(policies, batch.actions), values
+
+    def _minimise(
+        self, policy_loss: torch.Tensor, squared_errors: torch.Tensor, entropy: torch.Tensor, batch: Rollout
+    ) -> torch.Tensor:
+        """One gradient step on the mean of the terms over the counted rows; returns the three means."""
+        terms = torch.stack([policy_loss, squared_errors.sum(1), entropy]) @ (
+            batch.counted / batch.counted.sum()
+        )
+        weights = terms.new_tensor([1.0, 0.5 * self.settings.value_weight, -self.settings.entropy])
+        self.optimiser.minimise(terms @ weights)
+        return terms.detach()
+
+    @staticmethod
+    def _report(terms: list[torch.Tensor]) -> dict[str, float]:
+        means = torch.stack(terms).mean(0).tolist() if terms else []
+        return dict(zip(("loss/policy", "loss/value", "loss/entropy"), means, strict=False))

@@ -1,0 +1,133 @@
+"""What every agent offers, and what both loops share."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+
+from offtrail.agents.settings import NetworkSettings
+from offtrail.agents.visits import VisitMap
+from offtrail.core.actions import ActionCodec
+from offtrail.core.errors import RunError
+from offtrail.core.observations import ObservationCodec
+from offtrail.core.seeds import derive_seed
+from offtrail.core.spaces import Spaces
+from offtrail.core.state import Stateful
+from offtrail.envs.autoreset import Step
+from offtrail.envs.collector import Collector
+from offtrail.nets.inputs import Inputs
+
+if TYPE_CHECKING:
+    from offtrail.rewards import BaseReward
+
+
+class Agent(Stateful):
+    """Acts on packed observations and updates from batches. It never steps an env or sees a bonus."""
+
+    def __init__(self, spaces: Spaces, settings: Any, seed: int, device: torch.device) -> None:
+        self.settings, self.device = settings, device
+        self.observation_codec = ObservationCodec(spaces.observation_space, spaces.symbolic)
+        self.action_codec = ActionCodec(spaces.action_space)
+        self.rng = np.random.default_rng(derive_seed(seed, "agent"))
+
+    def first_states(self, count: int) -> np.ndarray:
+        """The memory [count, size] with which episodes start: zeros, and of size 0 if there is none."""
+        return np.zeros((count, 0), np.float32)
+
+    def exploit(
+        self, observations: np.ndarray, states: np.ndarray, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The packed actions with which the agent is evaluated, and its next memory. Nothing changes."""
+        raise NotImplementedError
+
+    def _inputs(self, settings: NetworkSettings) -> Inputs:
+        automatic = "rms" if self.observation_codec.kind == "vector" else "none"
+        norm = automatic if settings.obs_norm == "auto" else settings.obs_norm
+        return Inputs(self.observation_codec, settings.encoder, norm)
+
+
+class Loop(Stateful):
+    """Collects experience, adds the bonus, and hands both to an agent.
+
+    Args:
+        budget: The run's steps, for schedules.
+        reward_weight: Multiplies the task's rewards before the agent or the bonus sees them.
+        clip_rewards: Whether they are first replaced by their signs.
+    """
+
+    saved = ("agent", "bonus", "visits", "_sums", "_counts")
+
+    def __init__(
+        self,
+        collector: Collector,
+        agent: Any,
+        bonus: "BaseReward | None",
+        *,
+        budget: int,
+        reward_weight: float = 1.0,
+        clip_rewards: bool = False,
+    ) -> None:
+        self.collector, self.agent, self.bonus = collector, agent, bonus
+        self.budget, self.reward_weight, self.clip_rewards = budget, reward_weight, clip_rewards
+        shape = getattr(collector.envs.unwrapped, "grid_shape", None)
+        self.visits = VisitMap(shape) if shape else None
+        self._sums: dict[str, float] = {}
+        self._counts: dict[str, int] = {}
+
+    def advance(self) -> None:
+        """Collect some steps and learn from them. Between calls the loop can be saved."""
+        raise NotImplementedError
+
+    def may_be_solved(self, training_success: float, target: float) -> bool:
+        """Whether an evaluation is worth its cost, given the success rate of recent training episodes."""
+        return training_success >= target
+
+    def take_metrics(self) -> dict[str, float]:
+        """The means of the losses and bonuses since the last call."""
+        means = {name: total / self._counts[name] for name, total in self._sums.items()}
+        self._sums, self._counts = {}, {}
+        return means
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"collector": self.collector.state_dict()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        if not self.collector.load_state_dict(state["collector"]):
+            self._end_episodes()
+
+    def _end_episodes(self) -> None:
+        """The envs were reset because their state could not be saved."""
+        if self.bonus is not None:
+            self.bonus.end_episodes()
+
+    def _step(self, actions: np.ndarray) -> Step:
+        step = self.collector.step(actions)
+        if self.visits is not None:
+            self.visits.watch(step, self.collector.info)
+        return step
+
+    def _reward(self, steps: list[Step], *, train_bonus: bool) -> tuple[Step, np.ndarray]:
+        """The steps stacked, with the task's rewards as they are learned from, and their bonus."""
+        stacked = Step.stack(steps)
+        rewards = np.sign(stacked.rewards) if self.clip_rewards else stacked.rewards
+        stacked = stacked._replace(rewards=self.reward_weight * rewards + 0.0)
+        bonus = np.zeros(rewards.shape, np.float32)
+        if self.bonus is not None:
+            samples = self.collector.maker.transitions(stacked)
+            bonus = self.bonus.compute(samples, sync=train_bonus).detach().cpu().numpy()
+            self._log(self.bonus.metrics)
+        if self.visits is not None:
+            self.visits.add(bonus, stacked.valid, self.collector.steps)
+        return stacked, bonus
+
+    def _log(self, metrics: Mapping[str, float]) -> None:
+        for name, value in metrics.items():
+            if not np.isfinite(value):
+                raise RunError(
+                    f"{name} became {value} by step {self.collector.steps:,}. "
+                    "Lower the learning rate, or the scale of the rewards or observations."
+                )
+            self._sums[name] = self._sums.get(name, 0.0) + float(value)
+            self._counts[name] = self._counts.get(name, 0) + 1

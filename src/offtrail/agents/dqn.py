@@ -1,0 +1,79 @@
+"""Deep Q-learning (Mnih et al. 2015) with double Q (van Hasselt et al. 2016)."""
+
+import copy
+import math
+
+import numpy as np
+import torch
+from torch import nn
+
+from offtrail.agents.replayed import Features, OffPolicyAgent, Replayed
+from offtrail.agents.settings import DQNSettings
+from offtrail.core.errors import InputError
+from offtrail.core.seeds import derive_seed
+from offtrail.core.spaces import Spaces
+from offtrail.nets.encoders import mlp
+from offtrail.nets.init import seeded
+from offtrail.nets.optimiser import Optimiser
+
+MOST_ACTIONS = 4096
+
+
+class DQN(OffPolicyAgent):
+    """It has a value for each combination of a MultiDiscrete or MultiBinary action."""
+
+    settings: DQNSettings
+    saved = ("inputs", "network", "target", "optimiser", "rng", "_updates")
+
+    def __init__(self, spaces: Spaces, settings: DQNSettings, seed: int, device: torch.device) -> None:
+        super().__init__(spaces, settings, seed, device)
+        sizes = self.action_codec.sizes
+        if self.action_codec.continuous:
+            raise InputError(f"dqn needs discrete actions, not {spaces.action_space}. Use sac or ppo.")
+        if math.prod(sizes) > MOST_ACTIONS:
+            raise InputError(f"dqn takes up to {MOST_ACTIONS} actions, not {math.prod(sizes):,}. Use ppo.")
+        self._actions = np.indices(sizes).reshape(len(sizes), -1).T
+        self._strides = torch.tensor([math.prod(sizes[i + 1 :]) for i in range(len(sizes))], device=device)
+        self.inputs = self._inputs(settings).to(device)
+        with seeded(derive_seed(seed, "weights")):
+            features = Features(self.inputs, settings.features)
+            hidden = [settings.hidden] * (2 if features.encoder is None else 1)
+            self.network = nn.Sequential(features, mlp(features.size, *hidden, len(self._actions))).to(device)
+        self.target = copy.deepcopy(self.network).requires_grad_(False)
+        self.optimiser = Optimiser(
+            self.network.parameters(), settings.lr, max_grad_norm=settings.max_grad_norm
+        )
+        self._updates = 0
+
+    def exploit(
+        self, observations: np.ndarray, states: np.ndarray, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        with torch.inference_mode():
+            return self._actions[self.network(self._read(observations)).cpu().numpy().argmax(1)], states
+
+    def explore(self, observations: np.ndarray, steps: int) -> np.ndarray:
+        epsilon = np.interp(steps, [0, self.settings.epsilon_steps], [1, self.settings.epsilon])
+        actions, _ = self.exploit(observations, self.first_states(0), self.rng)
+        random = self.rng.random(len(actions)) < epsilon
+        if count := np.count_nonzero(random):
+            actions[random] = self._actions[self.rng.integers(len(self._actions), size=count)]
+        return actions
+
+    def update(self, batch: Replayed) -> tuple[dict[str, float], torch.Tensor]:
+        with torch.no_grad():
+            successors = self.inputs(batch.next_observations)
+            next_values = self.target(successors)
+            best = (self.network(successors) if self.settings.double else next_values).argmax(1, keepdim=True)
+            targets = torch.addcmul(batch.rewards, batch.discounts, next_values.gather(1, best)[:, 0])
+
+        taken = (batch.actions * self._strides).sum(1, keepdim=True)
+        values = self.network(self.inputs(batch.observations)).gather(1, taken)[:, 0]
+        loss = nn.functional.smooth_l1_loss(values, targets, reduction="none") @ (
+            batch.weights / len(targets)
+        )
+        self.optimiser.minimise(loss)
+
+        self._updates += 1
+        if self._updates % self.settings.target_every == 0:
+            self.target.load_state_dict(self.network.state_dict())
+        return {"loss/q": loss.item()}, values.detach() - targets

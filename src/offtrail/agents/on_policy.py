@@ -1,0 +1,109 @@
+"""The on-policy loop: a rollout, its bonus, its advantages, one update."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from offtrail.agents.actor_critic import Decision, OnPolicyAgent, Rollout
+from offtrail.agents.base import Loop
+from offtrail.agents.scale import RewardScale
+from offtrail.core.memory import check_fits
+from offtrail.core.returns import advantages
+from offtrail.envs.autoreset import Step
+from offtrail.envs.collector import Collector
+from offtrail.nets.devices import to_tensor
+
+
+class OnPolicyLoop(Loop):
+    agent: OnPolicyAgent
+    saved = (*Loop.saved, "_states", "_starts", "_scale")
+
+    def __init__(self, collector: Collector, agent: OnPolicyAgent, *args: Any, **kwargs: Any) -> None:
+        super().__init__(collector, agent, *args, **kwargs)
+        settings, num_envs = agent.settings, collector.num_envs
+        size = settings.rollout * num_envs
+        per_step = 5 * agent.observation_codec.width + 16 * agent.network.state_size + 300
+        check_fits(size * per_step, f"A rollout of {size:,} steps", "Lower task.num_envs or rollout.")
+        self._states = agent.first_states(num_envs)
+        self._starts = np.ones(num_envs, bool)
+        self._scale = RewardScale(num_envs, settings.gamma)
+        heads = slice(settings.value_heads)
+        self._gammas = np.array([settings.gamma, settings.bonus_gamma])[heads]
+        self._weights = np.array([settings.task_weight, settings.bonus_weight])[heads]
+        self._episodic = np.array([settings.task_episodic, settings.bonus_episodic])[heads]
+
+    def advance(self) -> None:
+        settings = self.agent.settings
+        if settings.lr_schedule == "linear":
+            self.agent.optimiser.lr = settings.lr * max(0.0, 1 - self.collector.steps / self.budget)
+        taken, decided, states, starts = self._collect()
+        steps, bonus = self._reward(taken, train_bonus=True)
+        scale = self._scale.update(steps) if settings.reward_scale == "auto" else settings.reward_scale
+        parts = [steps.rewards, bonus] if settings.value_heads == 2 else [steps.rewards + bonus]
+        gains = self.advantages(steps, decided, scale * np.stack(parts, -1))
+
+        flat = self._flatten
+        with torch.no_grad():
+            log_probs, _ = self.agent.network.distribution.measure(
+                flat(decided.policies), flat(steps.actions)
+            )
+        rollout = Rollout(
+            observations=flat(steps.observations),
+            states=flat(states),
+            starts=flat(starts),
+            actions=flat(steps.actions),
+            log_probs=log_probs,
+            values=flat(decided.values),
+            returns=flat(gains + decided.values).float(),
+            advantages=flat(gains @ self._weights).float(),
+            counted=flat(steps.valid).float(),
+        )
+        self._log(self.agent.update(rollout, self.collector.num_envs))
+        if self.agent.network.inputs.norms:
+            self.agent.network.inputs.update(steps.observations[steps.valid])
+
+    def advantages(self, steps: Step, decided: Decision, rewards: np.ndarray) -> np.ndarray:
+        """The advantages [time, env, head] of rewards [time, env, head], for the rollout just collected."""
+        _, last, _ = self.agent.look(self.collector.maker.observations, self._states)
+        next_values = np.concatenate([decided.values[1:], last[None]])
+        if not steps.valid.all():  # after a filler step comes the next episode's first value
+            next_values[:-1] = np.where(steps.valid[1:, :, None], next_values[:-1], next_values[1:])
+        cut_off = steps.truncateds & ~steps.terminateds
+        if cut_off.any():
+            _, final, _ = self.agent.look(steps.next_observations[cut_off], decided.next_states[cut_off])
+            next_values[cut_off] = np.where(self._episodic, final, next_values[cut_off])
+        return advantages(
+            rewards,
+            decided.values,
+            next_values,
+            terminateds=steps.terminateds[..., None] & self._episodic,
+            cuts=steps.ends[..., None] & self._episodic,
+            valid=steps.valid[..., None],
+            gamma=self._gammas,
+            gae_lambda=self.agent.settings.gae_lambda,
+        )
+
+    def _collect(self) -> tuple[list[Step], Decision, np.ndarray, np.ndarray]:
+        """The steps, and stacked: the decisions, the states they came from, and which had been cleared."""
+        steps, decisions, states, starts = [], [], [], []
+        for _ in range(self.agent.settings.rollout):
+            decision = self.agent.act(self.collector.maker.observations, self._states)
+            step = self._step(decision.actions)
+            steps.append(step)
+            decisions.append(decision)
+            states.append(self._states)
+            starts.append(self._starts)
+            self._starts = step.ends | ~step.valid
+            self._states = decision.next_states.copy()
+            self._states[self._starts] = 0
+        stacked = Decision(*(np.array(field) for field in zip(*decisions, strict=True)))
+        return steps, stacked, np.array(states), np.array(starts)
+
+    def _flatten(self, array: np.ndarray) -> torch.Tensor:
+        return to_tensor(array, self.agent.device).flatten(0, 1)
+
+    def _end_episodes(self) -> None:
+        super()._end_episodes()
+        self._states[:] = 0
+        self._starts[:] = True

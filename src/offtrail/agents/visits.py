@@ -1,0 +1,53 @@
+"""Where the agent went and where the bonus paid, in phases of training."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from offtrail.core.state import Stateful
+from offtrail.envs.autoreset import Step, successor_info
+
+MOST_PHASES = 16
+
+
+class VisitMap(Stateful):
+    """Counts for each square of a grid. When there are too many phases, neighbouring ones merge.
+
+    Attributes:
+        visits: The steps that reached each square, [phase, height, width].
+        bonus: The sum of their weighted bonuses.
+        steps: The step at which each phase ends.
+    """
+
+    saved = ("visits", "bonus", "steps", "_span")
+
+    def __init__(self, shape: tuple[int, int]) -> None:
+        self.visits = np.zeros((1, *shape), np.int64)
+        self.bonus = np.zeros((1, *shape))
+        self.steps = np.zeros(1, np.int64)
+        self._span = 512
+        self._positions: list[np.ndarray] = []
+
+    def watch(self, step: Step, info: Mapping[str, Any]) -> None:
+        self._positions.append(successor_info(info, "position", step.ends))
+
+    def add(self, bonus: np.ndarray, valid: np.ndarray, steps: int) -> None:
+        """Count the watched steps, whose bonuses [time, env] are now known."""
+        x, y = np.array(self._positions)[valid].T
+        self._positions = []
+        if self.steps[-1] - (self.steps[-2] if len(self.steps) > 1 else 0) >= self._span:
+            self._start_phase()
+        np.add.at(self.visits[-1], (y, x), 1)
+        np.add.at(self.bonus[-1], (y, x), bonus[valid].astype(np.float64))
+        self.steps[-1] = steps
+
+    def _start_phase(self) -> None:
+        if len(self.steps) == MOST_PHASES:
+            self.visits, self.bonus = (maps[::2] + maps[1::2] for maps in (self.visits, self.bonus))
+            self.steps = self.steps[1::2]
+            self._span = int(self.steps[0])
+        self.visits, self.bonus, self.steps = (
+            np.concatenate([array, np.zeros_like(array[:1])])
+            for array in (self.visits, self.bonus, self.steps)
+        )

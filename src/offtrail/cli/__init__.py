@@ -1,0 +1,58 @@
+"""The command line. Each verb imports what it needs only when it runs, so that `--help` is quick."""
+
+import sys
+from typing import NoReturn
+
+import typer
+
+from offtrail.cli import evaluate, listing, report, resume, train
+from offtrail.core.errors import InputError, RunError
+from offtrail.experiments.stopping import Interrupted
+
+app = typer.Typer(
+    help="Exploration for reinforcement learning. Try: offtrail train MiniGrid-DoorKey-8x8-v0",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command("train")(train.train)
+app.command("resume")(resume.resume)
+app.command("eval")(evaluate.evaluate)
+app.command("report")(report.report)
+app.command("list")(listing.show)
+
+
+def _version(wanted: bool) -> None:
+    if wanted:
+        import offtrail
+
+        print(f"offtrail {offtrail.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: bool = typer.Option(
+        False, "--version", callback=_version, is_eager=True, help="Show the version."
+    ),
+) -> None:
+    pass
+
+
+def main() -> None:
+    """Exits with 2 after a mistake in the input, 1 if a run fails, and 128 + the signal that stopped it."""
+    try:
+        app(prog_name="offtrail")
+    except InputError as error:
+        _leave(error, 2, "Error: ")
+    except RunError as error:
+        _leave(error, 1, "Error: ")
+    except Interrupted as stop:
+        _leave(stop, 128 + stop.signal_number, "")
+
+
+def _leave(error: BaseException, status: int, prefix: str) -> NoReturn:
+    print(f"{prefix}{error}", *getattr(error, "__notes__", ()), sep="\n", file=sys.stderr)
+    sys.exit(status)

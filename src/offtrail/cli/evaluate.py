@@ -1,0 +1,35 @@
+"""`offtrail eval`."""
+
+import json
+import sys
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from offtrail.cli.resume import Folder, Trust
+
+
+def evaluate(
+    folder: Folder,
+    episodes: Annotated[int | None, Option(metavar="N", help="Up to 100 by default.")] = None,
+    video: Annotated[Path | None, Option(metavar="FILE", help="Write an episode to this GIF.")] = None,
+    as_json: Annotated[bool, Option("--json", help="Print the result as JSON.")] = False,
+    seed: Annotated[int, Option(metavar="N", help="Chooses the episodes.")] = 0,
+    trust: Trust = False,
+) -> None:
+    """Play fresh episodes with a trained agent."""
+    from offtrail.experiments.evaluate import evaluate
+    from offtrail.experiments.progress import describe
+
+    with redirect_stdout(sys.stderr):  # simulators print banners
+        result = evaluate(folder, episodes, seed=seed, video=video, trust=trust)
+    if as_json:
+        print(json.dumps(result))
+        return
+    print(f"{result['env']} after {result['steps']:,} steps, on {result['episodes']} fresh episodes:")
+    extras = [f"{name[5:]} {value:.3g}" for name, value in result.items() if name.startswith("task/")]
+    print(describe(result), f"length {result['mean_length']:,.0f}", *extras, sep="  ")
+    if video is not None:
+        print(f"Wrote {video}")

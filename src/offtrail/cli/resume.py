@@ -1,0 +1,22 @@
+"""`offtrail resume`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+Folder = Annotated[Path, Argument(metavar="DIR", help="A run folder.")]
+Trust = Annotated[bool, Option("--trust", help="Import the modules that the run's config names.")]
+
+
+def resume(
+    folder: Folder,
+    steps: Annotated[str | None, Option(metavar="N", help="A new total; it extends a finished run.")] = None,
+    device: Annotated[str | None, Option(metavar="D", help="Go on with another device.")] = None,
+    trust: Trust = False,
+) -> None:
+    """Go on with a run from its last checkpoint."""
+    from offtrail.cli.result import print_result
+    from offtrail.experiments import training
+
+    print_result(training.resume(folder, steps, device=device, trust=trust))

@@ -1,0 +1,87 @@
+"""Building the parts of a run from its config."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from gymnasium.vector import VectorEnv
+
+from offtrail import rewards
+from offtrail.agents import AGENTS
+from offtrail.agents.base import Agent, Loop
+from offtrail.core.errors import InputError
+from offtrail.core.seeds import derive_seed
+from offtrail.core.spaces import Spaces
+from offtrail.envs.collector import Collector
+from offtrail.envs.registry import find_task
+from offtrail.envs.task import FROM_PYTHON, Task
+from offtrail.experiments.config import Config
+from offtrail.experiments.resolve import allow_imports
+from offtrail.nets.devices import choose_device
+
+
+def check_trust(modules: list[str], trust: bool) -> None:
+    """A run folder may come from anyone, so the code that it names is imported only on request."""
+    if modules and not trust:
+        raise InputError(
+            f"This run needs to import {', '.join(map(repr, modules))}, which runs that code. "
+            "If you trust it, add --trust (in Python, trust=True)."
+        )
+    allow_imports(modules)
+
+
+def build_task(config: Config, env: Callable[..., Any] | None = None) -> Task:
+    if env is None and config.run.env.startswith(FROM_PYTHON):
+        raise InputError(
+            f"This run's env was a {config.run.env}. Pass it again in Python, as in "
+            "offtrail.resume(folder, env=make_env) or offtrail.evaluate(folder, env=make_env)."
+        )
+    task = find_task(env or config.run.env, config.task.options)
+    task.success_return = config.task.success_return
+    return task
+
+
+def build_agent(config: Config, spaces: Spaces, device: torch.device) -> Agent:
+    agent, _ = AGENTS[config.run.agent].classes()
+    return agent(spaces, config.learner, config.run.seed, device)
+
+
+def build_loop(config: Config, task: Task, envs: VectorEnv, seed: int, bonus: Any = None) -> Loop:
+    """The loop with its agent and bonus. `bonus` is a reward, or a function from spaces to one."""
+    device = choose_device(config.run.device)
+    collector = Collector(envs, seed, task)
+    agent = build_agent(config, collector.spaces, device)
+    if bonus is None and config.run.bonus.startswith(FROM_PYTHON):
+        raise InputError(
+            f"This run's bonus was a {config.run.bonus}: use offtrail.resume(folder, bonus=...)."
+        )
+    if bonus is None:
+        bonus_seed = derive_seed(config.run.seed, "bonus")
+        bonus = rewards.make(
+            config.run.bonus, collector.spaces, seed=bonus_seed, device=device, **config.reward
+        )
+    elif not isinstance(bonus, rewards.BaseReward):
+        bonus = bonus(collector.spaces, **config.reward)
+    _, loop = AGENTS[config.run.agent].classes()
+    return loop(
+        collector,
+        agent,
+        bonus,
+        budget=config.run.steps,
+        reward_weight=config.task.reward_weight,
+        clip_rewards=config.task.clip_rewards,
+    )
+
+
+@contextmanager
+def computing(threads: int) -> Iterator[None]:
+    """Use this many threads, and round subnormal numbers to 0: decaying moments would run far slower."""
+    earlier = torch.get_num_threads()
+    torch.set_num_threads(threads)
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(False)
+        torch.set_num_threads(earlier)

@@ -1,0 +1,139 @@
+"""Every setting of a run, as `config.toml` holds it."""
+
+import dataclasses
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from offtrail.agents import AGENTS
+from offtrail.core.errors import InputError, choose, unknown
+from offtrail.core.settings import build, setting
+from offtrail.envs.registry import MOST_ENVS
+from offtrail.envs.task import FROM_PYTHON
+from offtrail.experiments.tables import Table
+
+DEFAULT_SUCCESS = 0.95
+
+
+@dataclass(frozen=True)
+class RunSettings:
+    env: str = setting("", "A Gymnasium id, module:Id, or a maze file")
+    bonus: str = setting("none", "A method, none, a mix such as e3b+ride, or module:Class")
+    agent: str = setting("ppo", "The learner")
+    poter: bool = setting(False, "Set sub-goals with PotER")
+    sil: bool = setting(False, "Add self-imitation")
+    steps: int = setting(1_000_000, "Env steps, summed over envs", least=1)
+    seed: int = setting(0, "With the number of threads, it decides the run")
+    until_success: float | None = setting(None, "Stop at this success rate", positive=True, most=1)
+    preset: str | None = setting(None, "The named settings that these were laid over")
+    threads: int = setting(1, "Cores for the networks and for slow simulators", least=1, most=1024)
+    device: str = setting("cpu", "cpu, cuda, cuda:N or auto")
+
+
+@dataclass(frozen=True)
+class TaskSettings:
+    num_envs: int = setting(16, "Envs that step together", least=1, most=MOST_ENVS)
+    reward_weight: float = setting(1.0, "Multiplies the task's rewards for learning; 0 is reward-free")
+    clip_rewards: bool = setting(False, "Learn from the signs of the task's rewards")
+    success_return: float | None = setting(
+        None, "An episode succeeds at this return; none leaves it to the task", least=None
+    )
+    options: dict[str, Any] = setting({}, "Keywords for the env")  # noqa: RUF009 (it makes a field)
+
+
+@dataclass(frozen=True)
+class LogSettings:
+    every: int = setting(8192, "Env steps between rows of metrics", least=1)
+    eval_episodes: int = setting(100, "Fresh episodes that confirm success and give the result", most=10**6)
+    checkpoint_seconds: float = setting(60.0, "Seconds between checkpoints")
+    tensorboard: bool = setting(True, "Write TensorBoard events")
+    wandb: str | None = setting(None, "The Weights & Biases project to log to")
+
+
+SECTIONS: dict[str, type] = {
+    "task": TaskSettings,
+    **{name: kind.settings for name, kind in AGENTS.items()},
+    "log": LogSettings,
+}
+
+
+@dataclass(frozen=True)
+class Config:
+    """The checked settings of a run. Building one imports no code that they name.
+
+    Attributes:
+        reward: The keywords of the bonus.
+        sections: The other tables that apply to this run, by name.
+    """
+
+    run: RunSettings
+    reward: Table
+    sections: dict[str, Any]
+
+    @property
+    def task(self) -> TaskSettings:
+        return self.sections["task"]
+
+    @property
+    def log(self) -> LogSettings:
+        return self.sections["log"]
+
+    @property
+    def learner(self) -> Any:
+        return self.sections[self.run.agent]
+
+    @classmethod
+    def from_table(cls, table: Mapping[str, Any]) -> "Config":
+        """Check every table, and keep those that apply."""
+        run = run_settings(table)
+        tables = {name: table.get(name, {}) for name in (*SECTIONS, "reward")}
+        for name, values in tables.items():
+            if not isinstance(values, Mapping):
+                raise InputError(f"{name} is a table of settings: write {name}.KEY=VALUE, not {values!r}.")
+        sections = {name: build(settings, tables[name], name) for name, settings in SECTIONS.items()}
+        applying = applying_sections(run)
+        reward = dict(tables["reward"]) if "reward" in applying else {}
+        return cls(run, reward, {name: values for name, values in sections.items() if name in applying})
+
+    def to_table(self) -> Table:
+        """The inverse of `from_table`, fit for TOML."""
+        table = {key: value for key, value in dataclasses.asdict(self.run).items() if value is not None}
+        for name, section in self.sections.items():
+            table[name] = {k: "none" if v is None else v for k, v in dataclasses.asdict(section).items()}
+        return table | ({"reward": self.reward} if self.reward else {})
+
+    def user_modules(self, *, with_bonus: bool = True) -> list[str]:
+        """The modules that running this would import, and so the code that it would run."""
+        from offtrail import rewards
+
+        named = [self.run.env]
+        modules = [text.split(":")[0] for text in named if ":" in text and not re.match(r"\w:\\", text)]
+        if with_bonus and not self.run.bonus.startswith(FROM_PYTHON):
+            modules += rewards.user_modules(self.run.bonus)
+        return modules
+
+
+def run_settings(table: Mapping[str, Any]) -> RunSettings:
+    """The top-level settings of a table."""
+    names = [field.name for field in dataclasses.fields(RunSettings)]
+    for key in table:
+        if key not in (*names, *SECTIONS, "reward"):
+            raise _unknown_key(key, table[key], names)
+    run = build(RunSettings, {key: value for key, value in table.items() if key in names})
+    bonus = run.bonus if ":" in run.bonus or run.bonus.startswith(FROM_PYTHON) else run.bonus.lower()
+    return dataclasses.replace(run, agent=choose("agent", run.agent, AGENTS), bonus=bonus.strip())
+
+
+def applying_sections(run: RunSettings) -> set[str]:
+    optional = {"reward": run.bonus != "none", "curriculum": run.poter, "imitation": run.sil}
+    return {"task", "log", run.agent, *(name for name, used in optional.items() if used)}
+
+
+def _unknown_key(key: str, value: Any, names: list[str]) -> InputError:
+    if isinstance(value, Mapping):
+        return unknown("section", key, [*SECTIONS, "reward"])
+    homes = [f"{name}.{key}" for name, settings in SECTIONS.items() if key in settings.__dataclass_fields__]  # type: ignore[attr-defined]
+    if homes:
+        return InputError(f"The setting {key!r} belongs in a section: {' or '.join(homes)}.")
+    return unknown("setting", key, names)

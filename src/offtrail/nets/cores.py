@@ -1,0 +1,33 @@
+"""Recurrent cores, whose whole state is one vector."""
+
+import torch
+from torch import nn
+
+
+class Core(nn.Module):
+    """A GRU or an LSTM of `size` units. The first `size` numbers of its state are its output."""
+
+    def __init__(self, kind: str, inputs: int, size: int) -> None:
+        super().__init__()
+        self.size = size
+        self.state_size = 2 * size if kind == "lstm" else size
+        self.cell = nn.LSTMCell(inputs, size) if kind == "lstm" else nn.GRUCell(inputs, size)
+
+    def forward(self, inputs: torch.Tensor, state: torch.Tensor, starts: torch.Tensor | None) -> torch.Tensor:
+        """The state after each step, [length * n, state_size], from `state` [n, state_size].
+
+        `inputs` [length * n, ...] is time-major, and the state is cleared before the steps marked in
+        `starts` [length, n]. Without `starts` the length is 1.
+        """
+        if starts is None:
+            return self._step(inputs, state)
+        states = []
+        for x, keep in zip(inputs.chunk(len(starts)), ~starts[..., None], strict=True):
+            state = self._step(x, state * keep)
+            states.append(state)
+        return torch.cat(states)
+
+    def _step(self, x: torch.Tensor, state: torch.Tensor) -> torch.Tensor:
+        if self.state_size == self.size:
+            return self.cell(x, state)
+        return torch.cat(self.cell(x, state.chunk(2, 1)), 1)

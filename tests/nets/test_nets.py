@@ -1,0 +1,120 @@
+import copy
+
+import numpy as np
+import pytest
+import torch
+from gymnasium import spaces
+from torch import nn
+from toy_envs import picture
+
+from offtrail import InputError
+from offtrail.core.actions import ActionCodec
+from offtrail.core.observations import ObservationCodec
+from offtrail.nets.cores import Core
+from offtrail.nets.devices import choose_device
+from offtrail.nets.distributions import Categorical, Gaussian
+from offtrail.nets.inputs import Inputs
+from offtrail.nets.optimiser import Optimiser
+from offtrail.nets.symbols import CellEmbedding
+
+
+@pytest.fixture(autouse=True)
+def _seed():
+    torch.manual_seed(0)
+
+
+def test_cell_embedding_is_a_linear_map_of_one_hot_codes():
+    embedding, grids = CellEmbedding(3), torch.randint(256, (5, 4, 6, 3), dtype=torch.uint8)
+    slow = (
+        nn.functional.one_hot(grids.long(), 256).flatten(3).float() @ embedding.table.flatten(0, 1)
+    ).flatten(1)
+    fast = embedding(grids)
+    torch.testing.assert_close(fast, slow)
+    torch.testing.assert_close(
+        *(torch.autograd.grad(out.sin().sum(), embedding.table) for out in (fast, slow))
+    )
+
+
+@pytest.mark.parametrize("limit", [None, 0.1, 1e3])
+def test_adam_equals_that_of_pytorch(limit):
+    ours = nn.Sequential(nn.Conv2d(2, 3, 2), nn.Flatten(), nn.Linear(12, 1))
+    theirs = copy.deepcopy(ours)
+    ours.to(memory_format=torch.channels_last)
+    optimiser, reference = (
+        Optimiser(ours.parameters(), 0.01, max_grad_norm=limit),
+        torch.optim.Adam(theirs.parameters(), 0.01),
+    )
+    for scale in (1, 10, 0.1, 3):
+        x = scale * torch.randn(8, 2, 3, 3)
+        optimiser.minimise(ours(x).square().mean())
+        reference.zero_grad()
+        theirs(x).square().mean().backward()
+        nn.utils.clip_grad_norm_(theirs.parameters(), limit or np.inf)
+        reference.step()
+    torch.testing.assert_close(list(ours.parameters()), list(theirs.parameters()))
+
+
+def test_rmsprop_has_its_epsilon_inside_the_root():
+    parameter, x, square = nn.Parameter(torch.tensor([2.0])), 2.0, 1.0
+    optimiser = Optimiser([parameter], 0.1, eps=0.5, max_grad_norm=3.5, kind="rmsprop")
+    for _ in range(4):
+        optimiser.minimise(parameter.square().sum())
+        grad = min(2 * x, 3.5)
+        square = 0.99 * square + 0.01 * grad**2
+        x -= 0.1 * grad / (square + 0.5) ** 0.5
+    assert parameter.item() == pytest.approx(x)
+
+
+def test_categorical_equals_that_of_pytorch_and_samples_its_probabilities():
+    distribution, logits = Categorical([2, 3]), torch.randn(1, 5).repeat(20_000, 1)
+    actions = torch.tensor(distribution.sample(logits.numpy(), np.random.default_rng(0)))
+    parts = [torch.distributions.Categorical(logits=part) for part in logits.split([2, 3], 1)]
+    expected = (
+        sum(p.log_prob(a) for p, a in zip(parts, actions.t(), strict=True)),
+        sum(p.entropy() for p in parts),
+    )
+    torch.testing.assert_close(distribution.measure(logits, actions), expected)
+    for part, column in zip(parts, actions.t(), strict=True):
+        np.testing.assert_allclose(column.bincount() / 20_000, part.probs[0], atol=0.015)
+    assert distribution.features(np.array([[1, 0]])).tolist() == [[0, 1, 1, 0, 0]]
+
+
+def test_gaussian_works_in_units_of_the_half_range():
+    distribution = Gaussian(ActionCodec(spaces.Box(np.float32([0, -np.inf]), np.float32([10, np.inf]))))
+    parameters = torch.tensor([[0.2, -1.0, -1.0, 0.5]]).repeat(20_000, 1)
+    actions = torch.tensor(distribution.sample(parameters.numpy(), np.random.default_rng(0)))
+    np.testing.assert_allclose(actions.mean(0), [6, -1], atol=0.05)
+    np.testing.assert_allclose(actions.std(0), [5 * np.exp(-1), np.exp(0.5)], rtol=0.03)
+    normal = torch.distributions.Normal(parameters[:, :2], parameters[:, 2:].exp())
+    units = (actions - torch.tensor([5, 0])) / torch.tensor([5, 1])
+    expected = normal.log_prob(units).sum(1), normal.entropy().sum(1)
+    torch.testing.assert_close(distribution.measure(parameters, actions), expected)
+
+
+@pytest.mark.parametrize("kind", ["gru", "lstm"])
+def test_a_core_forgets_at_the_start_of_an_episode_and_not_before(kind):
+    core, inputs = Core(kind, 3, 4), torch.randn(4, 3, requires_grad=True)
+    states = core(inputs, torch.randn(1, core.state_size), torch.tensor([[False], [True], [False], [False]]))
+    torch.testing.assert_close(states[1:2], core(inputs[1:2], torch.zeros(1, core.state_size), None))
+    (grad,) = torch.autograd.grad(states[3].sum(), inputs)
+    assert (grad.abs().sum(1) > 0).tolist() == [False, True, True, True]
+
+
+@pytest.mark.parametrize("space", [spaces.Box(-9, 9, (3,)), picture(3, 28, 28)])
+def test_rms_inputs_follow_the_formula(space):
+    codec = ObservationCodec(space)
+    inputs = Inputs(codec, norm="rms")
+    space.seed(0)
+    seen, new = (np.array([space.sample() for _ in range(n)]) for n in (3, 5))
+    inputs.update(codec.pack(seen, (3,)))
+    expected = np.clip((new - seen.mean(0)) / np.sqrt(seen.var(0) + 1e-8), -5, 5)
+    np.testing.assert_allclose(inputs(torch.tensor(codec.pack(new, (5,))))[0], expected, rtol=3e-3, atol=1e-4)
+
+
+def test_an_encoder_or_device_that_cannot_work_is_refused():
+    with pytest.raises(InputError, match="at least 36"):
+        Inputs(ObservationCodec(picture(7, 7, 3)), "mnih")
+    with pytest.raises(InputError, match="no device 'cuda:99'"):
+        choose_device("cuda:99")
+    with pytest.raises(InputError, match="auto, cpu"):
+        choose_device("gpu")

@@ -1,0 +1,37 @@
+"""Short runs, and what they left behind."""
+
+import numpy as np
+import torch
+
+import offtrail
+from offtrail.experiments.checkpoint import read_checkpoint
+from offtrail.experiments.tables import merge
+
+NETWORK = {"features": 16, "hidden": 16}
+REPLAY = NETWORK | {"learning_starts": 64, "batch_size": 16, "buffer_size": 300, "train_every": 2}
+TINY = {
+    "steps": 256,
+    "task": {"num_envs": 4},
+    "log": {"eval_episodes": 0, "tensorboard": False, "every": 64},
+    "ppo": NETWORK | {"rollout": 16, "minibatch": 32, "epochs": 1},
+    "a2c": NETWORK | {"rollout": 8},
+    "dqn": REPLAY | {"target_every": 5},
+    "sac": REPLAY,
+}
+
+
+def tiny_run(env, out, **settings):
+    return offtrail.train(env, out=out, progress=False, **merge(TINY, settings))
+
+
+def leaves(state):
+    if isinstance(state, dict):
+        return [leaf for key in sorted(state, key=str) for leaf in leaves(state[key])]
+    if isinstance(state, list | tuple):
+        return [leaf for item in state for leaf in leaves(item)]
+    return [np.asarray(state, float).ravel()] if isinstance(state, torch.Tensor | np.ndarray) else []
+
+
+def weights(folder, part="agent"):
+    """Every number that the agent holds."""
+    return np.concatenate(leaves(read_checkpoint(folder / "checkpoint.pt")["loop"][part]))
