@@ -1,0 +1,160 @@
+"""Experience as a method sees it: the real transitions in one flat list, over their distinct states."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+import numpy as np
+import torch
+
+from offtrail.core.hashing import distinct, hash_rows
+from offtrail.rewards.samples import Packed
+
+Merge = Literal["states", "transitions"]
+
+
+def send(array: np.ndarray, device: torch.device) -> torch.Tensor:
+    """A tensor of an array that we own, without waiting for the device."""
+    tensor = torch.from_numpy(array)
+    return tensor if device.type == "cpu" else tensor.to(device, non_blocking=True)
+
+
+def fetch(values: torch.Tensor | np.ndarray) -> np.ndarray:
+    """The values as a contiguous array on the host."""
+    return np.ascontiguousarray(values.detach().cpu().numpy() if isinstance(values, torch.Tensor) else values)
+
+
+class Table:
+    """Distinct packed observations, with their keys and the outputs of frozen networks on them."""
+
+    def __init__(self, rows: np.ndarray, keys: np.ndarray) -> None:
+        self.rows, self.keys = rows, keys
+        self.outputs: dict[object, tuple[torch.Tensor, np.ndarray]] = {}
+        self._tensor = torch.from_numpy(rows)
+
+    def tensor(self, device: torch.device) -> torch.Tensor:
+        """The rows on `device`. They cross once, as uint8."""
+        if device.type != "cpu" and not self._tensor.is_cuda:
+            self._tensor = send(self.rows, device)
+        return self._tensor.to(device)
+
+
+@dataclass(slots=True)
+class States:
+    """A list of observations, as places in a table. Encoders take it."""
+
+    table: Table
+    index: np.ndarray
+    unique: bool = False  # known to hold no state twice
+
+    @classmethod
+    def of(cls, *blocks: np.ndarray) -> list["States"]:
+        """Blocks of packed rows [n, width] as lists over one table, which holds its own copy of them."""
+        keys = np.concatenate([hash_rows(block) for block in blocks])
+        first, inverse = distinct(keys)
+        rows = np.empty((len(first), blocks[0].shape[1]), np.uint8)
+        table, lists, start, low = Table(rows, keys[first]), [], 0, 0
+        for block in blocks:
+            stop = start + len(block)
+            high = int(first.searchsorted(stop))
+            block.take(first[low:high] - start, 0, rows[low:high], "clip")
+            lists.append(cls(table, inverse[start:stop]))
+            start, low = stop, high
+        return lists
+
+    @property
+    def keys(self) -> np.ndarray:
+        """An int64 for each observation, equal for equal observations."""
+        return self.table.keys[self.index]
+
+    @property
+    def rows(self) -> np.ndarray:
+        return self.table.rows[self.index]
+
+    def once(self, function: Callable[["States"], torch.Tensor]) -> torch.Tensor:
+        """`function` of the list, worked out for its distinct states only."""
+        if not self.unique:
+            first, inverse = distinct(self.index)
+            values = function(States(self.table, self.index[first], unique=True))
+            return (
+                values if len(first) == len(inverse) else values.index_select(0, send(inverse, values.device))
+            )
+        return function(self)
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    def __getitem__(self, chosen: Any) -> "States":
+        return States(self.table, self.index[chosen])
+
+
+@dataclass(slots=True, eq=False)
+class Batch:
+    """n real transitions. Those of `compute` are in order of time, then of env.
+
+    Attributes:
+        observations: The states acted in.
+        next_observations: The states reached.
+        actions: [n, width]: a Box's entries, or choices counted from 0.
+        rewards: [n], the task's own.
+        step: [n], each transition's place in time.
+        env: [n], and its env.
+        starts: [n], whether it is the first of its episode; set by `compute` only.
+        episode: [n], a number that no other episode has; set by `compute` only.
+        extra: More columns, for a method that trains on experience of its own.
+        packed: The samples [time, env, ...] that it was read from.
+    """
+
+    observations: States
+    next_observations: States
+    actions: np.ndarray
+    rewards: np.ndarray
+    step: np.ndarray
+    env: np.ndarray
+    packed: Packed
+    starts: np.ndarray = field(default_factory=lambda: np.zeros(0, bool))
+    episode: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
+    extra: dict[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, packed: Packed) -> "Batch":
+        places = np.flatnonzero(packed.valid)
+        real = slice(None) if len(places) == packed.valid.size else places
+        before, after, actions = (
+            rows.reshape(-1, rows.shape[-1])[real]
+            for rows in (packed.observations, packed.next_observations, packed.actions)
+        )
+        reached, left = States.of(after, before)
+        step, env = np.divmod(places, packed.valid.shape[1])
+        return cls(left, reached, actions, packed.rewards.reshape(-1)[real], step, env, packed)
+
+    @property
+    def num_envs(self) -> int:
+        return self.packed.valid.shape[1]
+
+    def __len__(self) -> int:
+        return len(self.step)
+
+    def __getitem__(self, chosen: Any) -> "Batch":
+        """Some of the transitions. The result is no longer whole episodes, so it has no `starts`."""
+        columns = self.observations, self.next_observations, self.actions, self.rewards, self.step, self.env
+        extra = {name: column[chosen] for name, column in self.extra.items()}
+        return Batch(*(column[chosen] for column in columns), self.packed, extra=extra)  # type: ignore[arg-type, call-arg]
+
+    def between(self, observations: States, next_observations: States, **columns: Any) -> "Batch":
+        """A batch of the same length with other experience in it."""
+        return replace(self, observations=observations, next_observations=next_observations, **columns)
+
+    def distinct(self, merge: Merge) -> tuple[np.ndarray, np.ndarray]:
+        """`first` and `inverse` over equal states reached, or over equal (state, action, state reached)."""
+        if merge == "states":
+            return distinct(self.next_observations.index)
+        columns = self.observations.index[:, None], self.next_observations.index[:, None], self.actions
+        rows = np.concatenate([np.ascontiguousarray(column).view(np.uint8) for column in columns], 1)
+        return distinct(hash_rows(rows))
+
+    def spread(self, values: np.ndarray) -> np.ndarray:
+        """[n] -> [time, env], with 0 on filler rows."""
+        grid = np.zeros(self.packed.valid.shape, values.dtype)
+        grid[self.packed.valid] = values
+        return grid

@@ -1,0 +1,131 @@
+"""The networks that rewards share: an encoder of states, and models of the dynamics."""
+
+import numpy as np
+import torch
+from torch import nn
+
+from offtrail.core.actions import ActionCodec
+from offtrail.nets.encoders import Encoder, mlp
+from offtrail.nets.init import orthogonal
+from offtrail.nets.inputs import Inputs
+from offtrail.rewards.batch import Batch, States, send
+
+HIDDEN = 256
+GRID_HIDDEN = 128
+
+
+def msq(vectors: torch.Tensor) -> torch.Tensor:
+    """The mean of each vector's squared entries."""
+    return (vectors * vectors).mean(-1)
+
+
+def head(features: int, outputs: int, weight_init: str) -> nn.Module:
+    """One hidden layer of 256."""
+    layers = mlp(features, HIDDEN, outputs)
+    return orthogonal(layers) if weight_init == "orthogonal" else layers
+
+
+def rows_at_once(width: int, device: torch.device) -> int:
+    """How many observations of `width` bytes a network takes in one pass: on a CPU, what fits the cache."""
+    if device.type == "cpu":
+        return min(max(2**20 // width, 16), 1024)
+    return min(max(2**25 // width, 256), 2**15)
+
+
+class StateEncoder(nn.Module):
+    """`States` -> [n, features]. Each distinct state is encoded once; a frozen encoder's, once a batch."""
+
+    def __init__(self, inputs: Inputs, features: int, weight_init: str, frozen: bool) -> None:
+        super().__init__()
+        self.features, self.frozen = features, frozen
+        self._inputs = inputs.forward  # not a submodule: the reward saves it, once
+        self._width = inputs.codec.width
+        if "grid" in inputs.models:  # its cells are embedded linearly, so it needs a hidden layer here
+            last = nn.Linear(GRID_HIDDEN, features)
+            self.net: nn.Module = nn.Sequential(
+                Encoder(inputs, GRID_HIDDEN, weight_init=weight_init),
+                nn.LayerNorm(GRID_HIDDEN),
+                nn.ReLU(),
+                orthogonal(last) if weight_init == "orthogonal" else last,
+            )
+        else:
+            last = (encoder := Encoder(inputs, features, weight_init=weight_init)).linear
+            self.net = encoder
+        self._last = [last]
+        self.requires_grad_(not frozen)
+
+    def forward(self, states: States) -> torch.Tensor:
+        return states.once(self._remembered if self.frozen else self._run)
+
+    def pair(self, batch: Batch) -> tuple[torch.Tensor, torch.Tensor]:
+        """The embeddings of the states acted in and of those reached, from one pass."""
+        index = np.concatenate([batch.observations.index, batch.next_observations.index])
+        before, after = self(States(batch.observations.table, index)).chunk(2)
+        return before, after
+
+    def whole(self, batch: Batch) -> torch.Tensor:
+        """The embedding of every state in the batch's table, as memories take them."""
+        table = batch.observations.table
+        return self(States(table, np.arange(len(table.keys)), unique=True))
+
+    def _run(self, states: States) -> torch.Tensor:
+        device = self._last[0].weight.device
+        rows, index = states.table.tensor(device), send(states.index, device)
+        size = rows_at_once(self._width, device)
+        if len(states) <= size or torch.is_grad_enabled():
+            return self.net(self._inputs(rows.index_select(0, index)))
+        return torch.cat([self.net(self._inputs(rows.index_select(0, piece))) for piece in index.split(size)])
+
+    def _remembered(self, states: States) -> torch.Tensor:
+        table, device = states.table, self._last[0].weight.device
+        if self not in table.outputs:
+            count = len(table.keys)
+            with torch.inference_mode(False):
+                table.outputs[self] = torch.empty(count, self.features, device=device), np.zeros(count, bool)
+        vectors, known = table.outputs[self]
+        if len(new := states[~known[states.index]]):
+            with torch.no_grad():
+                vectors.index_copy_(0, send(new.index, device), self._run(new))
+            known[new.index] = True
+        return vectors.index_select(0, send(states.index, device))
+
+
+def action_features(codec: ActionCodec, actions: np.ndarray, device: torch.device) -> torch.Tensor:
+    """Packed actions as a network's input: a Box's entries, or one-hot choices."""
+    if codec.continuous:
+        return send(actions, device)
+    features = np.zeros((len(actions), codec.features), np.float32)
+    features[np.arange(len(actions))[:, None], actions + np.cumsum([0, *codec.sizes[:-1]])] = 1
+    return send(features, device)
+
+
+class ForwardModel(nn.Module):
+    """(e_t, a_t) -> a guess at e_{t+1}."""
+
+    def __init__(self, features: int, codec: ActionCodec, weight_init: str) -> None:
+        super().__init__()
+        self.codec = codec
+        self.net = head(features + codec.features, features, weight_init)
+
+    def forward(self, before: torch.Tensor, actions: np.ndarray) -> torch.Tensor:
+        return self.net(torch.cat([before, action_features(self.codec, actions, before.device)], 1))
+
+
+class InverseModel(nn.Module):
+    """(e_t, e_{t+1}) -> a guess at a_t."""
+
+    def __init__(self, features: int, codec: ActionCodec, weight_init: str) -> None:
+        super().__init__()
+        self.codec = codec
+        self.net = head(2 * features, codec.features, weight_init)
+
+    def forward(self, before: torch.Tensor, after: torch.Tensor, actions: np.ndarray) -> torch.Tensor:
+        """The loss [n]: squared error or cross-entropy, averaged over the action's entries."""
+        guess, truth = self.net(torch.cat([before, after], 1)), send(actions, before.device)
+        if self.codec.continuous:
+            return msq(guess - truth)
+        sizes = self.codec.sizes
+        if len(sizes) == 1:
+            return nn.functional.cross_entropy(guess, truth[:, 0], reduction="none")
+        parts = zip(guess.split(sizes, 1), truth.T, strict=True)
+        return torch.stack([nn.functional.cross_entropy(*part, reduction="none") for part in parts]).mean(0)

@@ -1,0 +1,155 @@
+"""From a bonus's name or expression, and a table of options, to the reward."""
+
+import importlib
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+
+from offtrail.core.errors import InputError, choose, unknown
+from offtrail.core.seeds import derive_seed
+from offtrail.nets.init import seeded
+from offtrail.rewards.base import BaseReward
+from offtrail.rewards.count import Count
+from offtrail.rewards.expressions import Node, names, parse
+from offtrail.rewards.fabric import Fabric, shared_scaling
+from offtrail.rewards.noveld import NovelD
+from offtrail.rewards.options import checked, declared
+from offtrail.rewards.rnd import RND
+
+_CLASSES = (Count, RND, NovelD)
+METHODS: dict[str, type[BaseReward]] = {cls.__name__.lower(): cls for cls in _CLASSES}
+Settings = dict[type[BaseReward], dict[str, Any]]
+
+
+def make(
+    expression: str, envs: Any, *, seed: int | None = None, device: str | torch.device = "cpu", **options: Any
+) -> BaseReward | None:
+    """The reward for an expression such as "rnd", "e3b*rnd", "e3b+0.5*ride" or "module:Class".
+
+    "none" gives None. An option goes to every term that takes it, and a table under a method's name,
+    as in `e3b={"ridge": 1.0}`, to that method alone.
+    """
+    tree, settings = _resolve(expression, options)
+    if tree is None:
+        return None
+    root = torch.initial_seed() if seed is None else seed
+    count = len(names(tree))
+    seeds = iter([root] if count == 1 else [derive_seed(root, "term", i) for i in range(count)])
+
+    def build(node: Node) -> BaseReward:
+        if not isinstance(node, str):
+            return Fabric(*map(build, node.terms), weights=node.weights, mode=node.mode)
+        cls, own_seed = find(node), next(seeds)
+        placement = {"seed": own_seed, "device": device}
+        if cls.__init__ is BaseReward.__init__:
+            return cls(envs, **placement, **settings[cls])  # type: ignore[arg-type]
+        takes = _keywords(cls)
+        with seeded(own_seed):
+            return cls(envs, **{k: v for k, v in placement.items() if k in takes}, **settings[cls]).to(device)  # type: ignore[arg-type]
+
+    return build(tree)
+
+
+def resolve_options(expression: str, options: Mapping[str, Any]) -> dict[str, Any]:
+    """Every option of `expression`, checked and with the defaults filled in, as data for TOML.
+
+    No network is built. Options on which the terms differ go in a table under each method's name.
+    """
+    _, settings = _resolve(expression, options)
+    flat: dict[str, Any] = {}
+    tables: dict[str, dict[str, Any]] = {}
+    for cls, own in settings.items():
+        defaults = _keywords(cls)
+        for name, value in own.items():
+            if value is None and defaults[name] is None:
+                continue
+            agreed = all(other[name] == value for other in settings.values() if name in other)
+            table = flat if agreed else tables.setdefault(cls.__name__.lower(), {})
+            table[name] = "none" if value is None else value
+    return flat | tables
+
+
+def user_modules(expression: str) -> list[str]:
+    """The modules that `make` would import for `expression`. None is imported here."""
+    return list(dict.fromkeys(name.split(":")[0] for name in names(parse(expression)) if ":" in name))
+
+
+def _resolve(expression: str, options: Mapping[str, Any]) -> tuple[Node | None, Settings]:
+    tree = parse(expression)
+    if isinstance(tree, str) and tree.lower() == "none":
+        known = {name for cls in METHODS.values() for name in declared(cls)} | METHODS.keys()
+        for name in options.keys() - known:  # others may stay, so that a sweep can include "none"
+            raise unknown("reward option", name, sorted(known))
+        return None, {}
+    keywords = {cls: _keywords(cls) for cls in map(find, names(tree))}
+    for takes in keywords.values():
+        takes.pop("seed", None), takes.pop("device", None)
+    labels = [cls.__name__.lower() for cls in keywords]
+    valid = [*dict.fromkeys(name for takes in keywords.values() for name in takes)]
+    tables = {k.lower(): v for k, v in options.items() if isinstance(v, Mapping) and k.lower() in labels}
+    for name, value in options.items():
+        if name not in valid and name.lower() not in tables:
+            raise unknown(f"option for {expression}:", name, labels if isinstance(value, Mapping) else valid)
+    settings = {}
+    for (cls, takes), label in zip(keywords.items(), labels, strict=True):
+        given = {name: value for name, value in options.items() if name in takes} | dict(
+            tables.get(label, {})
+        )
+        settings[cls] = _settings(cls, takes, given)
+    _check_products(tree, settings)
+    return tree, settings
+
+
+def _settings(cls: type[BaseReward], takes: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+    for name in given.keys() - takes.keys():
+        raise unknown(f"option for {cls.__name__.lower()}:", name, takes)
+    plain = bool | int | float | str | list | None
+    values = {name: default for name, default in takes.items() if isinstance(default, plain)} | given
+    for name in takes.keys() - values.keys():
+        if takes[name] is inspect.Parameter.empty:
+            raise InputError(f"{cls.__name__} needs the option {name!r}.")
+    shared = checked(cls, {name: values[name] for name in values if name in declared(cls)})
+    return {name: shared.get(name, value) for name, value in values.items()}
+
+
+def _check_products(node: Node, settings: Settings) -> None:
+    if not isinstance(node, str):
+        if node.mode == "product":
+            shared_scaling([settings[find(name)] for name in names(node)], {})
+        for term in node.terms:
+            _check_products(term, settings)
+
+
+def _keywords(cls: type[BaseReward]) -> dict[str, Any]:
+    """The keywords that `cls` takes, with their defaults, through any `__init__` of the user's."""
+    takes: dict[str, Any] = {}
+    for base in cls.__mro__[: cls.__mro__.index(BaseReward)]:
+        if "__init__" in vars(base):
+            parameters = list(inspect.signature(vars(base)["__init__"]).parameters.values())[1:]
+            named = [p for p in parameters[1:] if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
+            takes = {p.name: p.default for p in named} | takes
+            if not any(p.kind is p.VAR_KEYWORD for p in parameters):
+                return takes
+    shared = {name: field.default for name, (_, field) in declared(cls).items()}
+    return {"seed": None, "device": "cpu"} | shared | takes
+
+
+def find(name: str) -> type[BaseReward]:
+    if ":" not in name:
+        if name.lower() == "none":
+            raise InputError("'none' cannot be part of a mix. Leave that term out.")
+        return METHODS[choose("bonus", name, [*METHODS, "none"])]
+    module_name, class_name = name.split(":")
+    try:
+        module = importlib.import_module(module_name)
+    except ModuleNotFoundError as error:
+        raise InputError(
+            f"Cannot import the bonus {name!r}: {error}. Write it as module:Class, without .py, and run "
+            "from the module's folder or put that on PYTHONPATH."
+        ) from error
+    rewards = {k: v for k, v in vars(module).items() if isinstance(v, type) and issubclass(v, BaseReward)}
+    if class_name not in rewards:
+        raise unknown(f"subclass of offtrail.rewards.BaseReward in {module_name}:", class_name, rewards)
+    return rewards[class_name]
