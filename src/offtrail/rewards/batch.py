@@ -11,6 +11,7 @@ from offtrail.core.hashing import distinct, hash_rows
 from offtrail.rewards.samples import Packed
 
 Merge = Literal["states", "transitions"]
+PIECE = 4096
 
 
 def send(array: np.ndarray, device: torch.device) -> torch.Tensor:
@@ -152,6 +153,14 @@ class Batch:
         columns = self.observations.index[:, None], self.next_observations.index[:, None], self.actions
         rows = np.concatenate([np.ascontiguousarray(column).view(np.uint8) for column in columns], 1)
         return distinct(hash_rows(rows))
+
+    def once(self, function: Callable[["Batch"], torch.Tensor]) -> torch.Tensor:
+        """`function` of the batch, worked out for its distinct transitions only, a piece at a time."""
+        first, inverse = self.distinct("transitions")
+        by_env = np.argsort(self.env[first], kind="stable")  # so that a piece's steps share their states
+        pieces = np.array_split(first[by_env], -(-len(first) // PIECE))
+        values = torch.cat([function(self[piece]) for piece in pieces])
+        return values.index_select(0, send(np.argsort(by_env)[inverse], values.device))
 
     def spread(self, values: np.ndarray) -> np.ndarray:
         """[n] -> [time, env], with 0 on filler rows."""

@@ -95,18 +95,21 @@ class LearnedReward(EncodedReward):
         if fresh := not self._started:
             self._start(batch)
         chosen = share_of(batch, self.update_proportion, self.rng)
-        losses = self._fit(self.experience(chosen)) if len(chosen) else {}
+        losses = {}
+        if len(chosen):
+            with torch.inference_mode(False), torch.no_grad():
+                losses = self._fit(self.experience(chosen))
         if not fresh:  # last, so that training can reuse what frozen networks gave for the bonus
             super()._train(batch)
         return losses
 
     def _fit(self, batch: Batch) -> dict[str, float]:
-        trained = [module for module in self._modules() if not getattr(module, "frozen", False)]
+        trained = self._modules()
         at_once = rows_at_once(self.reader.observations.width, self.device) if self.separable else len(batch)
         self.optimiser.lr = self.lr
         means: dict[str, Any] = {}
         steps = 0
-        with seeded(int(self.rng.integers(2**62))), torch.inference_mode(False), torch.enable_grad():
+        with seeded(int(self.rng.integers(2**62))), torch.enable_grad():
             for module in trained:
                 module.train()
             try:

@@ -1,5 +1,7 @@
 """The networks that rewards share: an encoder of states, and models of the dynamics."""
 
+from typing import Self
+
 import numpy as np
 import torch
 from torch import nn
@@ -54,8 +56,17 @@ class StateEncoder(nn.Module):
         self._last = [last]
         self.requires_grad_(not frozen)
 
+    @property
+    def last(self) -> nn.Linear:
+        """The layer that gives the features."""
+        return self._last[0]
+
     def forward(self, states: States) -> torch.Tensor:
         return states.once(self._remembered if self.frozen else self._run)
+
+    def train(self, mode: bool = True) -> Self:
+        """A frozen encoder never trains, so that a user's dropout or batch norm stays still too."""
+        return super().train(mode and not self.frozen)
 
     def pair(self, batch: Batch) -> tuple[torch.Tensor, torch.Tensor]:
         """The embeddings of the states acted in and of those reached, from one pass."""
@@ -69,7 +80,7 @@ class StateEncoder(nn.Module):
         return self(States(table, np.arange(len(table.keys)), unique=True))
 
     def _run(self, states: States) -> torch.Tensor:
-        device = self._last[0].weight.device
+        device = self.last.weight.device
         rows, index = states.table.tensor(device), send(states.index, device)
         size = rows_at_once(self._width, device)
         if len(states) <= size or torch.is_grad_enabled():
@@ -77,7 +88,7 @@ class StateEncoder(nn.Module):
         return torch.cat([self.net(self._inputs(rows.index_select(0, piece))) for piece in index.split(size)])
 
     def _remembered(self, states: States) -> torch.Tensor:
-        table, device = states.table, self._last[0].weight.device
+        table, device = states.table, self.last.weight.device
         if self not in table.outputs:
             count = len(table.keys)
             with torch.inference_mode(False):
@@ -88,6 +99,17 @@ class StateEncoder(nn.Module):
                 vectors.index_copy_(0, send(new.index, device), self._run(new))
             known[new.index] = True
         return vectors.index_select(0, send(states.index, device))
+
+
+class Distillation(nn.Module):
+    """`States` -> msq(predictor - target) [n]: RND's error."""
+
+    def __init__(self, predictor: StateEncoder, target: StateEncoder) -> None:
+        super().__init__()
+        self.predictor, self.target = predictor, target
+
+    def forward(self, states: States) -> torch.Tensor:
+        return states.once(lambda each: msq(self.predictor(each) - self.target(each)))
 
 
 def action_features(codec: ActionCodec, actions: np.ndarray, device: torch.device) -> torch.Tensor:

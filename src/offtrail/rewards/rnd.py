@@ -2,9 +2,9 @@
 
 import torch
 
-from offtrail.rewards.batch import Batch, States
+from offtrail.rewards.batch import Batch
 from offtrail.rewards.learned import LearnedReward, Losses
-from offtrail.rewards.networks import msq
+from offtrail.rewards.networks import Distillation
 
 
 class RND(LearnedReward):
@@ -18,11 +18,7 @@ class RND(LearnedReward):
     positional = ("latent_dim", "lr", "batch_size", "update_proportion", "encoder_model", "weight_init")
 
     def build(self) -> None:
-        self.predictor = self.make_encoder()
-        self.target = self.make_encoder(frozen=True)
-
-    def error(self, states: States) -> torch.Tensor:
-        return states.once(lambda each: msq(self.predictor(each) - self.target(each)))
+        self.error = Distillation(self.make_encoder(), self.make_encoder(frozen=True))
 
     def bonus(self, batch: Batch) -> torch.Tensor:
         return self.error(batch.next_observations)

@@ -1,0 +1,30 @@
+"""The episodic term of Never Give Up (Badia et al. 2020)."""
+
+import numpy as np
+
+from offtrail.rewards.batch import Batch, fetch
+from offtrail.rewards.kernel import KernelReward
+from offtrail.rewards.learned import Losses
+from offtrail.rewards.networks import InverseModel
+
+
+class PseudoCounts(KernelReward):
+    """Episodic pseudo-counts from the nearest neighbours among learned features.
+
+    I = 1 / S with S = sqrt(sum_i K_i) + c, or 0 if S > sm. The encoder trains on the inverse loss.
+    """
+
+    latent_dim = 32
+    merge = "transitions"
+
+    def build(self) -> None:
+        super().build()
+        self.encoder = self.make_encoder()
+        self.inverse_model = InverseModel(self.latent_dim, self.reader.actions, self.weight_init)
+
+    def bonus(self, batch: Batch) -> np.ndarray:
+        root = np.sqrt(self.similarity(batch, fetch(self.encoder.whole(batch)))) + self.c
+        return np.where(root > self.sm, 0, 1 / root)
+
+    def loss(self, batch: Batch) -> Losses:
+        return {"inverse": self.inverse_model(*self.encoder.pair(batch), batch.actions)}

@@ -1,0 +1,30 @@
+"""Rewarding impact-driven exploration (Raileanu and Rocktaschel 2020)."""
+
+import numpy as np
+
+from offtrail.rewards.batch import Batch, fetch, send
+from offtrail.rewards.icm import DynamicsReward
+from offtrail.rewards.kernel import KernelReward
+from offtrail.rewards.memories.counts import Counts
+
+
+class RIDE(KernelReward, DynamicsReward):
+    """Impact-driven exploration: how far a step moves the learned features, over the episode's visits.
+
+    I = |e_{t+1} - e_t| / sqrt(N), with N the episode's visits to s', this one included: exact ones for
+    discrete observations, and 1 + sum_i K_i for others. The encoder trains as ICM's does.
+    """
+
+    def build(self) -> None:
+        super().build()
+        self.counts = Counts(episodic=True, capacity=self.capacity)
+
+    def bonus(self, batch: Batch) -> np.ndarray:
+        vectors = self.encoder.whole(batch)
+        before, after = (
+            vectors.index_select(0, send(states.index, self.device))
+            for states in (batch.observations, batch.next_observations)
+        )
+        discrete = self.reader.observations.discrete
+        visits = self.counts.visit(batch) if discrete else 1 + self.similarity(batch, fetch(vectors))
+        return fetch((after - before).norm(dim=1)) / np.sqrt(visits)
