@@ -15,7 +15,7 @@ from offtrail.nets.devices import choose_device
 from offtrail.nets.distributions import Categorical, Gaussian
 from offtrail.nets.inputs import Inputs
 from offtrail.nets.optimiser import Optimiser
-from offtrail.nets.symbols import CellEmbedding
+from offtrail.nets.symbols import GridLinear
 
 
 @pytest.fixture(autouse=True)
@@ -23,16 +23,17 @@ def _seed():
     torch.manual_seed(0)
 
 
-def test_cell_embedding_is_a_linear_map_of_one_hot_codes():
-    embedding, grids = CellEmbedding(3), torch.randint(256, (5, 4, 6, 3), dtype=torch.uint8)
-    slow = (
-        nn.functional.one_hot(grids.long(), 256).flatten(3).float() @ embedding.table.flatten(0, 1)
-    ).flatten(1)
-    fast = embedding(grids)
+@pytest.mark.parametrize(
+    ("shape", "symbols"), [((1, 7, 7, 3), 1), ((90, 4, 6, 3), 3), ((9, 3, 3, 12), 2), ((90, 2, 2, 3), 256)]
+)
+def test_the_grid_layer_is_two_linear_maps_of_one_hot_codes(shape, symbols):
+    layer, grids = GridLinear(shape[1:], 21, "default"), torch.randint(symbols, shape, dtype=torch.uint8)
+    cells = nn.functional.one_hot(grids.long(), 256).flatten(3).float() @ layer.table.flatten(0, 1)
+    slow, fast = cells.flatten(1) @ layer.weight.flatten(0, 1) + layer.bias, layer(grids)
     torch.testing.assert_close(fast, slow)
-    torch.testing.assert_close(
-        *(torch.autograd.grad(out.sin().sum(), embedding.table) for out in (fast, slow))
-    )
+    torch.testing.assert_close(layer.dense(grids), slow)
+    grads = (torch.autograd.grad(out.sin().mean(), list(layer.parameters())) for out in (fast, slow))
+    torch.testing.assert_close(*grads, rtol=1e-4, atol=1e-6)
 
 
 @pytest.mark.parametrize("limit", [None, 0.1, 1e3])

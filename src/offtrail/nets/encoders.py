@@ -14,7 +14,7 @@ from offtrail.core.parts import Part
 from offtrail.nets.convolutions import CONVOLUTIONS
 from offtrail.nets.init import orthogonal
 from offtrail.nets.inputs import EncoderModel, Inputs
-from offtrail.nets.symbols import CELL_FEATURES, CellEmbedding
+from offtrail.nets.symbols import GridLinear
 
 
 class Encoder(nn.Module):
@@ -34,21 +34,31 @@ class Encoder(nn.Module):
         activation: type[nn.Module] = nn.ReLU,
     ) -> None:
         super().__init__()
-        branches, total = [], 0
+        branches: list[nn.Module] = []
+        total = 0
         for part, model in zip(inputs.codec.parts, inputs.models, strict=True):
+            if model == "grid":
+                branches.append(GridLinear(part.shape, features, weight_init))
+                continue
             branch, width = _branch(part, model, hidden, activation)
-            branches.append(
-                orthogonal(branch) if weight_init == "orthogonal" and not callable(model) else branch
-            )
+            ours = weight_init == "orthogonal" and not callable(model)
+            branches.append(orthogonal(branch) if ours else branch)
             total += width
         self.branches = nn.ModuleList(branches)
-        self.linear = nn.Linear(total, features)
-        if weight_init == "orthogonal":
-            orthogonal(self.linear)
+        self._grids = [model == "grid" for model in inputs.models]
+        if total:
+            self.linear = nn.Linear(total, features)
+            if weight_init == "orthogonal":
+                orthogonal(self.linear)
 
     def forward(self, parts: Sequence[torch.Tensor]) -> torch.Tensor:
-        outputs = [branch(part) for branch, part in zip(self.branches, parts, strict=True)]
-        return self.linear(outputs[0] if len(outputs) == 1 else torch.cat(outputs, 1))
+        terms: list[torch.Tensor] = []  # a grid's branch holds its own share of the last layer
+        others: list[torch.Tensor] = []
+        for branch, part, is_grid in zip(self.branches, parts, self._grids, strict=True):
+            (terms if is_grid else others).append(branch(part))
+        if others:
+            terms.append(self.linear(others[0] if len(others) == 1 else torch.cat(others, 1)))
+        return sum(terms[1:], terms[0])
 
 
 def mlp(*sizes: int, activation: type[nn.Module] = nn.ReLU) -> nn.Sequential:
@@ -91,8 +101,6 @@ def _branch(
                 f"encoder_model must return a torch.nn.Module, but gave {type(module).__name__}."
             )
         branch = nn.Sequential(_Floats(), module, nn.Flatten())
-    elif model == "grid":
-        return CellEmbedding(shape[0]), shape[1] * shape[2] * CELL_FEATURES
     elif part.kind == "categories":
         return nn.Sequential(_CategorySum(np.ravel(part.sizes), hidden), activation()), hidden
     elif model == "mlp":

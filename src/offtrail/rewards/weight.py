@@ -80,6 +80,11 @@ class Weight(Stateful):
         self.steps += int(counts.sum())
         return np.where(valid, self._beta * decay[:, None] * bonus, 0.0)
 
+    def end_episodes(self, mask: np.ndarray) -> None:
+        """The open episodes of the envs in `mask` were cut outside the data."""
+        if len(mask) == len(self._returns):
+            self._returns[mask] = self._gains[mask] = 0
+
     def _watch_task(
         self, rewards: np.ndarray, terminateds: np.ndarray, truncateds: np.ndarray, valid: np.ndarray
     ) -> np.ndarray:
