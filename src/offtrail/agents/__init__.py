@@ -4,6 +4,7 @@ import importlib
 from typing import Any, NamedTuple
 
 from offtrail.agents.settings import A2CSettings, DQNSettings, PPOSettings, SACSettings
+from offtrail.agents.tabular_settings import QSettings
 
 
 class AgentKind(NamedTuple):
@@ -30,5 +31,8 @@ AGENTS = {
     "dqn": AgentKind("Deep Q-learning; discrete actions", DQNSettings, "dqn:DQN", "off_policy:OffPolicyLoop"),
     "sac": AgentKind(
         "Soft actor-critic; bounded Box actions", SACSettings, "sac:SAC", "off_policy:OffPolicyLoop"
+    ),
+    "q": AgentKind(
+        "Tabular Q-learning; discrete spaces", QSettings, "tabular:QLearning", "tabular_loop:TabularLoop"
     ),
 }

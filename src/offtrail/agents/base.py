@@ -1,7 +1,8 @@
 """What every agent offers, and what both loops share."""
 
+import dataclasses
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import torch
@@ -14,9 +15,11 @@ from offtrail.core.observations import ObservationCodec
 from offtrail.core.seeds import derive_seed
 from offtrail.core.spaces import Spaces
 from offtrail.core.state import Stateful
+from offtrail.core.transitions import Transitions
 from offtrail.envs.autoreset import Step
 from offtrail.envs.collector import Collector
 from offtrail.nets.inputs import Inputs
+from offtrail.poter.wrapper import PotER
 
 if TYPE_CHECKING:
     from offtrail.rewards import BaseReward
@@ -54,9 +57,12 @@ class Loop(Stateful):
         budget: The run's steps, for schedules.
         reward_weight: Multiplies the task's rewards before the agent or the bonus sees them.
         clip_rewards: Whether they are first replaced by their signs.
+
+    Attributes:
+        guide: The collector's envs, if they are wrapped in PotER.
     """
 
-    saved = ("agent", "bonus", "visits", "_sums", "_counts")
+    saved: ClassVar[tuple[str, ...]] = ("agent", "bonus", "visits", "_sums", "_counts")
 
     def __init__(
         self,
@@ -70,6 +76,7 @@ class Loop(Stateful):
     ) -> None:
         self.collector, self.agent, self.bonus = collector, agent, bonus
         self.budget, self.reward_weight, self.clip_rewards = budget, reward_weight, clip_rewards
+        self.guide = collector.envs if isinstance(collector.envs, PotER) else None
         shape = getattr(collector.envs.unwrapped, "grid_shape", None)
         self.visits = VisitMap(shape) if shape else None
         self._sums: dict[str, float] = {}
@@ -87,7 +94,7 @@ class Loop(Stateful):
         """The means of the losses and bonuses since the last call."""
         means = {name: total / self._counts[name] for name, total in self._sums.items()}
         self._sums, self._counts = {}, {}
-        return means
+        return means | (self.guide.curriculum.metrics() if self.guide else {})
 
     def state_dict(self) -> dict[str, Any]:
         return super().state_dict() | {"collector": self.collector.state_dict()}
@@ -115,12 +122,26 @@ class Loop(Stateful):
         stacked = stacked._replace(rewards=self.reward_weight * rewards + 0.0)
         bonus = np.zeros(rewards.shape, np.float32)
         if self.bonus is not None:
-            samples = self.collector.maker.transitions(stacked)
-            bonus = self.bonus.compute(samples, sync=train_bonus).detach().cpu().numpy()
+            bonus = self.bonus.compute(self._samples(stacked), sync=train_bonus).detach().cpu().numpy()
             self._log(self.bonus.metrics)
         if self.visits is not None:
             self.visits.add(bonus, stacked.valid, self.collector.steps)
         return stacked, bonus
+
+    def _samples(self, steps: Step) -> Transitions:
+        """Stacked steps as the bonus sees them: a place is no newer for being reached at another stage."""
+        samples = self.collector.maker.transitions(steps)
+        if self.guide is None:
+            return samples
+        before, after = samples.observations["observation"], samples.next_observations["observation"]
+        return dataclasses.replace(samples, observations=before, next_observations=after)
+
+    def _force(self, actions: np.ndarray) -> np.ndarray:
+        """Make the actions random where PotER explores, and return where that is."""
+        forced = self.guide.exploring if self.guide else np.zeros(len(actions), bool)
+        if count := np.count_nonzero(forced):
+            actions[forced] = self.agent.action_codec.sample(count, self.agent.rng)
+        return forced
 
     def _log(self, metrics: Mapping[str, float]) -> None:
         for name, value in metrics.items():

@@ -11,6 +11,7 @@ from offtrail.core.transitions import Transitions
 from offtrail.envs.autoreset import Step
 from offtrail.envs.collector import Collector
 from offtrail.nets.devices import to_tensor
+from offtrail.poter.wrapper import stage_column
 from offtrail.replay.buffer import ReplayBuffer
 from offtrail.replay.priorities import Priorities
 
@@ -18,7 +19,10 @@ STEPS_PER_CHUNK = 64  # steps wait for this many others, as the bonus costs litt
 
 
 class OffPolicyLoop(Loop):
-    """Replay keeps the task's reward and the episodic bonus as earned; the lifelong bonus is scored anew."""
+    """Replay keeps the task's reward and the episodic bonus as earned; the lifelong bonus is scored anew.
+
+    Under PotER it keeps the cell entered, which gives stages and goal rewards for the present goals.
+    """
 
     agent: OffPolicyAgent
     saved = (*Loop.saved, "buffer", "_priorities", "_rounds", "_updates")
@@ -35,6 +39,8 @@ class OffPolicyLoop(Loop):
             "terminateds": ((), bool),
             "truncateds": ((), bool),
         }
+        if self.guide is not None:
+            layout["cells"] = ((), np.int64)
         self.buffer = ReplayBuffer(agent.observation_codec, layout, settings.buffer_size, collector.num_envs)
         self._priorities = None
         if settings.prioritised:
@@ -43,24 +49,26 @@ class OffPolicyLoop(Loop):
 
     def advance(self) -> None:
         settings, collector = self.agent.settings, self.collector
-        steps = []
+        steps, goal_columns = [], []
         for _ in range(max(1, STEPS_PER_CHUNK // collector.num_envs)):
             learning = len(self.buffer) and collector.steps >= settings.learning_starts
             if learning:
                 actions = self.agent.explore(collector.maker.observations, collector.steps)
             else:
                 actions = self.agent.action_codec.sample(collector.num_envs, self.agent.rng)
+            self._force(actions)
             steps.append(self._step(actions))
+            goal_columns.append({"cells": self.guide.progress.cells} if self.guide else {})
             self._rounds += 1
             if learning and self._rounds % settings.train_every == 0:
                 for _ in range(settings.updates):
                     self._learn()
-        self._store(*self._reward(steps, train_bonus=False))
+        self._store(*self._reward(steps, train_bonus=False), goal_columns)
 
     def may_be_solved(self, training_success: float, target: float) -> bool:
         return training_success >= target / 4  # the noise of training is absent from evaluation
 
-    def _store(self, steps: Step, bonus: np.ndarray) -> None:
+    def _store(self, steps: Step, bonus: np.ndarray, goal_columns: list[dict[str, np.ndarray]]) -> None:
         earned = bonus if self.bonus is None else self.bonus.earned.cpu().numpy()
         ends = steps.ends
         for t in range(len(ends)):
@@ -74,6 +82,7 @@ class OffPolicyLoop(Loop):
                 earned=earned[t],
                 terminateds=steps.terminateds[t],
                 truncateds=steps.truncateds[t],
+                **goal_columns[t],
             )
             if self._priorities is not None:
                 self._priorities.add(indices)
@@ -101,14 +110,20 @@ class OffPolicyLoop(Loop):
         rewards = columns["rewards"][chain] + columns["earned"][chain]
         if self.bonus is not None:
             rewards += self.bonus.refresh(self._transitions(chain, exists)).cpu().numpy()
+        before, after = self.buffer.observations(indices), self.buffer.next_observations(chain[-1])
+        if self.guide is not None:
+            stages, paid = self.guide.curriculum.relabel(stage_column(before), columns["cells"][chain])
+            stage_column(before)[:] = stages[0]
+            stage_column(after)[:] = stages[exists.sum(0), np.arange(len(indices))]
+            rewards += paid
         returns = settings.reward_scale * settings.gamma ** np.arange(len(chain)) @ (rewards * exists)
         discounts = settings.gamma ** exists.sum(0) * ~columns["terminateds"][chain[-1]]
         fields = (
-            self.buffer.observations(indices),
+            before,
             columns["actions"][indices],
             returns.astype(np.float32),
             discounts.astype(np.float32),
-            self.buffer.next_observations(chain[-1]),
+            after,
             weights,
         )
         return Replayed(*(to_tensor(field, self.agent.device) for field in fields))
@@ -121,7 +136,7 @@ class OffPolicyLoop(Loop):
             valid=valid,
             **{name: self.buffer.columns[name][indices] for name in names},
         )
-        return self.collector.maker.transitions(steps)
+        return self._samples(steps)
 
     def _end_episodes(self) -> None:
         super()._end_episodes()

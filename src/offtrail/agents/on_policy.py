@@ -7,19 +7,32 @@ import torch
 
 from offtrail.agents.actor_critic import Decision, OnPolicyAgent, Rollout
 from offtrail.agents.base import Loop
+from offtrail.agents.imitation import SelfImitation
+from offtrail.agents.imitation_rapid import Rapid
+from offtrail.agents.imitation_settings import ImitationSettings
 from offtrail.agents.scale import RewardScale
 from offtrail.core.memory import check_fits
 from offtrail.core.returns import advantages
 from offtrail.envs.autoreset import Step
 from offtrail.envs.collector import Collector
 from offtrail.nets.devices import to_tensor
+from offtrail.poter.curriculum import Progress
 
 
 class OnPolicyLoop(Loop):
-    agent: OnPolicyAgent
-    saved = (*Loop.saved, "_states", "_starts", "_scale")
+    """The random actions that PotER forces are not the policy's, so only self-imitation learns from them."""
 
-    def __init__(self, collector: Collector, agent: OnPolicyAgent, *args: Any, **kwargs: Any) -> None:
+    agent: OnPolicyAgent
+    saved = (*Loop.saved, "_states", "_starts", "_scale", "imitation")
+
+    def __init__(
+        self,
+        collector: Collector,
+        agent: OnPolicyAgent,
+        *args: Any,
+        imitation: ImitationSettings | None = None,
+        **kwargs: Any,
+    ) -> None:
         super().__init__(collector, agent, *args, **kwargs)
         settings, num_envs = agent.settings, collector.num_envs
         size = settings.rollout * num_envs
@@ -32,16 +45,24 @@ class OnPolicyLoop(Loop):
         self._gammas = np.array([settings.gamma, settings.bonus_gamma])[heads]
         self._weights = np.array([settings.task_weight, settings.bonus_weight])[heads]
         self._episodic = np.array([settings.task_episodic, settings.bonus_episodic])[heads]
+        self.imitation = None
+        if imitation is not None:
+            method = Rapid if imitation.method == "rapid" else SelfImitation
+            self.imitation = method(agent, imitation, num_envs, self.guide.curriculum if self.guide else None)
 
     def advance(self) -> None:
         settings = self.agent.settings
         if settings.lr_schedule == "linear":
             self.agent.optimiser.lr = settings.lr * max(0.0, 1 - self.collector.steps / self.budget)
-        taken, decided, states, starts = self._collect()
+        taken, decided, states, starts, forced, progress = self._collect()
         steps, bonus = self._reward(taken, train_bonus=True)
+        if self.imitation is not None:
+            self.imitation.watch(steps, states, progress)
+        if progress:
+            steps = steps._replace(rewards=steps.rewards + [step.rewards for step in progress])
         scale = self._scale.update(steps) if settings.reward_scale == "auto" else settings.reward_scale
         parts = [steps.rewards, bonus] if settings.value_heads == 2 else [steps.rewards + bonus]
-        gains = self.advantages(steps, decided, scale * np.stack(parts, -1))
+        gains = self.advantages(steps, decided, scale * np.stack(parts, -1), forced)
 
         flat = self._flatten
         with torch.no_grad():
@@ -57,14 +78,21 @@ class OnPolicyLoop(Loop):
             values=flat(decided.values),
             returns=flat(gains + decided.values).float(),
             advantages=flat(gains @ self._weights).float(),
-            counted=flat(steps.valid).float(),
+            counted=flat(steps.valid & ~forced).float(),
         )
         self._log(self.agent.update(rollout, self.collector.num_envs))
+        if self.imitation is not None:
+            self._log(self.imitation.learn(scale))
         if self.agent.network.inputs.norms:
             self.agent.network.inputs.update(steps.observations[steps.valid])
 
-    def advantages(self, steps: Step, decided: Decision, rewards: np.ndarray) -> np.ndarray:
-        """The advantages [time, env, head] of rewards [time, env, head], for the rollout just collected."""
+    def advantages(
+        self, steps: Step, decided: Decision, rewards: np.ndarray, forced: np.ndarray | None = None
+    ) -> np.ndarray:
+        """The advantages [time, env, head] of rewards [time, env, head], for the rollout just collected.
+
+        The step before a `forced` one bootstraps, and nothing later counts towards it.
+        """
         _, last, _ = self.agent.look(self.collector.maker.observations, self._states)
         next_values = np.concatenate([decided.values[1:], last[None]])
         if not steps.valid.all():  # after a filler step comes the next episode's first value
@@ -73,23 +101,32 @@ class OnPolicyLoop(Loop):
         if cut_off.any():
             _, final, _ = self.agent.look(steps.next_observations[cut_off], decided.next_states[cut_off])
             next_values[cut_off] = np.where(self._episodic, final, next_values[cut_off])
+        cuts = steps.ends[..., None] & self._episodic
+        if forced is not None:
+            cuts[:-1] |= forced[1:, :, None]
         return advantages(
             rewards,
             decided.values,
             next_values,
             terminateds=steps.terminateds[..., None] & self._episodic,
-            cuts=steps.ends[..., None] & self._episodic,
+            cuts=cuts,
             valid=steps.valid[..., None],
             gamma=self._gammas,
             gae_lambda=self.agent.settings.gae_lambda,
         )
 
-    def _collect(self) -> tuple[list[Step], Decision, np.ndarray, np.ndarray]:
-        """The steps, and stacked: the decisions, the states they came from, and which had been cleared."""
-        steps, decisions, states, starts = [], [], [], []
+    def _collect(self) -> tuple[list[Step], Decision, np.ndarray, np.ndarray, np.ndarray, list[Progress]]:
+        """The steps; stacked, their decisions, states, starts and forced actions; and PotER's progress."""
+        steps, decisions, states, starts, forced, progress = [], [], [], [], [], []
         for _ in range(self.agent.settings.rollout):
             decision = self.agent.act(self.collector.maker.observations, self._states)
+            forced.append(self._force(decision.actions))
+            if (core := self.agent.network.core) is not None and forced[-1].any():
+                remembered = self.agent.remember(decision.next_states[:, : core.state_size], decision.actions)
+                decision = decision._replace(next_states=remembered)
             step = self._step(decision.actions)
+            if self.guide is not None:
+                progress.append(self.guide.progress)
             steps.append(step)
             decisions.append(decision)
             states.append(self._states)
@@ -98,7 +135,7 @@ class OnPolicyLoop(Loop):
             self._states = decision.next_states.copy()
             self._states[self._starts] = 0
         stacked = Decision(*(np.array(field) for field in zip(*decisions, strict=True)))
-        return steps, stacked, np.array(states), np.array(starts)
+        return steps, stacked, np.array(states), np.array(starts), np.array(forced), progress
 
     def _flatten(self, array: np.ndarray) -> torch.Tensor:
         return to_tensor(array, self.agent.device).flatten(0, 1)
@@ -107,3 +144,5 @@ class OnPolicyLoop(Loop):
         super()._end_episodes()
         self._states[:] = 0
         self._starts[:] = True
+        if self.imitation is not None:
+            self.imitation.store.drop_open_episodes()

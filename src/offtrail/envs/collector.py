@@ -74,10 +74,11 @@ class Collector:
     def load_state_dict(self, state: dict[str, Any]) -> bool:
         """Restore the counts and, if they could be saved, the envs. Returns whether episodes go on."""
         self.steps, self.episodes, self.recent = state["steps"], state["episodes"], list(state["recent"])
-        if "envs" in state:
-            self.envs.load_state_dict(state["envs"])  # type: ignore[attr-defined]
+        # A wrapper that has state of its own answers False if the envs inside it had none.
+        going_on = "envs" in state and self.envs.load_state_dict(state["envs"]) is not False  # type: ignore[attr-defined]
+        if going_on:
             self.maker.load_state_dict(state["maker"])
             self.tally.load_state_dict(state["tally"])
         elif self.steps:
             self._reset(None if self._seed is None else derive_seed(self._seed, self.steps))
-        return "envs" in state or not self.steps
+        return going_on or not self.steps

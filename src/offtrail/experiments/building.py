@@ -16,6 +16,7 @@ from offtrail.core.spaces import Spaces
 from offtrail.envs.collector import Collector
 from offtrail.envs.registry import find_task
 from offtrail.envs.task import FROM_PYTHON, Task
+from offtrail.experiments import guidance
 from offtrail.experiments.config import Config
 from offtrail.experiments.resolve import allow_imports
 from offtrail.nets.devices import choose_device
@@ -50,7 +51,8 @@ def build_agent(config: Config, spaces: Spaces, device: torch.device) -> Agent:
 def build_loop(config: Config, task: Task, envs: VectorEnv, seed: int, bonus: Any = None) -> Loop:
     """The loop with its agent and bonus. `bonus` is a reward, or a function from spaces to one."""
     device = choose_device(config.run.device)
-    collector = Collector(envs, seed, task)
+    collector = Collector(guidance.guided(envs, config, task), seed, task)
+    collector.steps += getattr(collector.envs, "calibration_steps", 0)
     agent = build_agent(config, collector.spaces, device)
     if bonus is None and config.run.bonus.startswith(FROM_PYTHON):
         raise InputError(
@@ -59,10 +61,10 @@ def build_loop(config: Config, task: Task, envs: VectorEnv, seed: int, bonus: An
     if bonus is None:
         bonus_seed = derive_seed(config.run.seed, "bonus")
         bonus = rewards.make(
-            config.run.bonus, collector.spaces, seed=bonus_seed, device=device, **config.reward
+            config.run.bonus, Spaces.of(envs), seed=bonus_seed, device=device, **config.reward
         )
     elif not isinstance(bonus, rewards.BaseReward):
-        bonus = bonus(collector.spaces, **config.reward)
+        bonus = bonus(Spaces.of(envs), **config.reward)
     _, loop = AGENTS[config.run.agent].classes()
     return loop(
         collector,
@@ -71,6 +73,7 @@ def build_loop(config: Config, task: Task, envs: VectorEnv, seed: int, bonus: An
         budget=config.run.steps,
         reward_weight=config.task.reward_weight,
         clip_rewards=config.task.clip_rewards,
+        **({"imitation": config.sections["imitation"]} if config.run.sil else {}),
     )
 
 

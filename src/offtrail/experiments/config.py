@@ -7,11 +7,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from offtrail.agents import AGENTS
+from offtrail.agents.imitation_settings import ImitationSettings
 from offtrail.core.errors import InputError, choose, unknown
 from offtrail.core.settings import build, setting
 from offtrail.envs.registry import MOST_ENVS
 from offtrail.envs.task import FROM_PYTHON
 from offtrail.experiments.tables import Table
+from offtrail.poter.settings import CurriculumSettings
 
 DEFAULT_SUCCESS = 0.95
 
@@ -54,6 +56,8 @@ class LogSettings:
 SECTIONS: dict[str, type] = {
     "task": TaskSettings,
     **{name: kind.settings for name, kind in AGENTS.items()},
+    "curriculum": CurriculumSettings,
+    "imitation": ImitationSettings,
     "log": LogSettings,
 }
 
@@ -108,6 +112,8 @@ class Config:
         from offtrail import rewards
 
         named = [self.run.env]
+        if curriculum := self.sections.get("curriculum"):
+            named += [curriculum.cell, curriculum.death]
         modules = [text.split(":")[0] for text in named if ":" in text and not re.match(r"\w:\\", text)]
         if with_bonus and not self.run.bonus.startswith(FROM_PYTHON):
             modules += rewards.user_modules(self.run.bonus)

@@ -10,6 +10,7 @@ import numpy as np
 from offtrail.core.errors import InputError
 from offtrail.core.seeds import derive_seed
 from offtrail.envs.episodes import summarise
+from offtrail.experiments import guidance
 from offtrail.experiments.building import build_task, check_trust, computing
 from offtrail.experiments.checkpoint import read_checkpoint
 from offtrail.experiments.config import Config
@@ -58,14 +59,22 @@ def evaluate(
     task = build_task(config, env)
     state = read_checkpoint(found.checkpoint)
     agent = load_agent(found, config, state, device)
+    goals = guidance.saved_goals(config, state)
     seed = derive_seed(seed, "evaluation")
     with computing(1):
         if video is not None:
             with closing(task.make_for_evaluation(1, seed, render=True)) as envs:
                 recorder = Recorder(envs)
-                play(agent, envs, task, 1, seed, on_step=recorder.capture)
+                play(
+                    agent,
+                    guidance.following(envs, config, task, goals),
+                    task,
+                    1,
+                    seed,
+                    on_step=recorder.capture,
+                )
             recorder.write(Path(video))
         with closing(task.make_for_evaluation(min(episodes, ENVS), seed)) as envs:
-            outcomes = play(agent, envs, task, episodes, seed)
+            outcomes = play(agent, guidance.following(envs, config, task, goals), task, episodes, seed)
     result = {"env": config.run.env, "steps": state["loop"]["collector"]["steps"], "episodes": len(outcomes)}
     return result | summarise(outcomes) | {"std_return": float(np.std([o["score"] for o in outcomes]))}

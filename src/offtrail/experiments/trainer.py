@@ -16,6 +16,7 @@ from offtrail.core.seeds import derive_seed
 from offtrail.core.spaces import describe
 from offtrail.envs.episodes import summarise
 from offtrail.envs.task import Task
+from offtrail.experiments import guidance
 from offtrail.experiments.checkpoint import read_checkpoint, restoring, write_checkpoint
 from offtrail.experiments.config import DEFAULT_SUCCESS, Config
 from offtrail.experiments.folder import RunFolder, replace
@@ -146,7 +147,9 @@ class Trainer:
         episodes = self._config.log.eval_episodes
         seed = derive_seed(self._config.run.seed, purpose, self.steps)
         with closing(self._task.make(min(episodes, 256), seed, threads=self._config.run.threads)) as envs:
-            outcomes = play(self._loop.agent, envs, self._task, episodes, seed, target=target)
+            goals = self._loop.guide.goal_state() if self._loop.guide else None
+            staged = guidance.following(envs, self._config, self._task, goals)
+            outcomes = play(self._loop.agent, staged, self._task, episodes, seed, target=target)
         result = summarise(outcomes)
         return result if (result["success_rate"] or 0.0) >= target else None
 
@@ -174,6 +177,8 @@ class Trainer:
         if (seen := self._loop.visits) is not None and self.steps:
             arrays = {"visits": seen.visits, "bonus": seen.bonus, "steps": seen.steps}
             replace(self._folder.path / "visits.npz", lambda file: np.savez_compressed(file, **arrays))  # type: ignore[arg-type]
+        if self._loop.collector.episodes:
+            guidance.save_picture(self._folder, self._loop, self._task)
 
     def _summarise(self, status: str, error: str | None = None) -> None:
         evaluation = self._record["evaluation"] or {}
@@ -183,6 +188,7 @@ class Trainer:
             | evaluation
             | {"evaluation_episodes": self._config.log.eval_episodes if evaluation else 0}
             | {key: self._record[key] for key in ("steps_to_success", "seconds_to_success")}
+            | guidance.summary(self._loop)
             | {"versions": self._versions}
         )
 

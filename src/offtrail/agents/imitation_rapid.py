@@ -1,0 +1,67 @@
+"""RAPID (Zha et al. 2021): rank whole episodes by how well they explored, and clone the best."""
+
+import numpy as np
+
+from offtrail.agents.actor_critic import OnPolicyAgent
+from offtrail.agents.imitation import Imitation
+from offtrail.agents.imitation_settings import ImitationSettings
+from offtrail.core.hashing import hash_rows
+from offtrail.poter.curriculum import Curriculum
+from offtrail.poter.wrapper import split_stages
+
+COUNTERS = 2**20  # observations share these by their hash
+
+
+def rapid_score(reward: float, keys: np.ndarray, visits: np.ndarray, settings: ImitationSettings) -> float:
+    """return + 0.1 distinct observations / length + 0.001 mean N^-1/2, for one episode's `keys` and N."""
+    local = len(np.unique(keys)) / len(keys)
+    return reward + settings.local_weight * local + settings.global_weight * float(np.mean(visits**-0.5))
+
+
+class Rapid(Imitation):
+    """Behaviour cloning on the steps of the best-scored episodes.
+
+    Attributes:
+        slots: The steps kept, the worst first. Of two equal scores, the newer is better.
+        scores: Those of their episodes.
+    """
+
+    saved = (*Imitation.saved, "slots", "scores", "_visits")
+
+    def __init__(
+        self, agent: OnPolicyAgent, settings: ImitationSettings, num_envs: int, curriculum: Curriculum | None
+    ) -> None:
+        super().__init__(agent, settings, num_envs, curriculum)
+        self.slots, self.scores = np.zeros(0, np.int64), np.zeros(0)
+        self._visits = np.zeros(COUNTERS, np.float32)
+        self._episodes = 0
+
+    def learn(self, scale: float) -> dict[str, float]:
+        settings, losses = self.settings, []
+        for _ in range(settings.updates * self._episodes if len(self.slots) else 0):
+            log_probs, entropy, _ = self._judge(self.agent.rng.choice(self.slots, settings.batch_size))
+            loss = -settings.weight * (log_probs + settings.entropy * entropy).mean()
+            self.agent.optimiser.minimise(loss)
+            losses.append(loss.item())
+        self._episodes = 0
+        if not losses:
+            return {}
+        figures = {"imitation/steps": len(self.slots), "imitation/score": float(self.scores.mean())}
+        return figures | {"loss/imitation": float(np.mean(losses))}
+
+    def _consider(self, episode: np.ndarray) -> None:
+        keys = hash_rows(split_stages(self.agent.observation_codec, self.store.observations(episode))[0])
+        np.add.at(self._visits, keys % COUNTERS, np.float32(1))
+        score = rapid_score(self._rewards(episode).sum(), keys, self._visits[keys % COUNTERS], self.settings)
+        place = np.searchsorted(self.scores, score, side="right")
+        slots = np.insert(self.slots, place, episode)
+        scores = np.insert(self.scores, place, np.full(len(episode), score))
+        excess = max(0, len(slots) - self.settings.capacity)
+        self.store.release(slots[:excess])
+        self.slots, self.scores = slots[excess:], scores[excess:]
+        self._episodes += 1
+
+    def _goals_changed(self, dropped: bool) -> None:
+        if dropped:  # the best scores were earned at goals that are gone
+            self.store.release(self.slots)
+            self.slots, self.scores = self.slots[:0], self.scores[:0]

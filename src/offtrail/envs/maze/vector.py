@@ -1,0 +1,141 @@
+"""A maze as a compiled Gymnasium vector env."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium import spaces
+from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector.utils import batch_space
+from numba import njit
+
+from offtrail.core.errors import InputError
+from offtrail.envs.maze.layout import DEATH, DIRECTIONS, GOAL, Maze
+
+TILE_PIXELS = 16
+AGENT_COLOUR = (40, 90, 220)
+Info = dict[str, Any]
+
+
+class World(NamedTuple):
+    """The rules of a maze, and where each env stands, for compiled code."""
+
+    tiles: np.ndarray
+    moves: np.ndarray
+    start: int
+    time_limit: int
+    states: np.ndarray
+    ages: np.ndarray
+
+
+@njit(inline="always")
+def move(world: World, state: int, age: int, action: int) -> tuple[int, float, bool, bool]:
+    """The next state, reward, terminated and truncated, for an episode that has had `age` steps."""
+    reached = world.moves[state, action]
+    won = world.tiles[reached] == GOAL
+    terminated = won or world.tiles[reached] == DEATH
+    return reached, 1.0 if won else 0.0, terminated, age + 1 >= world.time_limit and not terminated
+
+
+@njit(inline="always")
+def step_one(world: World, env: int, action: int) -> tuple[int, float, bool, bool]:
+    """`move` one env, and put it back at the start if its episode ends."""
+    reached, reward, terminated, truncated = move(world, world.states[env], world.ages[env], action)
+    ended = terminated or truncated
+    world.states[env] = world.start if ended else reached
+    world.ages[env] = 0 if ended else world.ages[env] + 1
+    return reached, reward, terminated, truncated
+
+
+@njit(cache=True)
+def _step(world: World, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    count = len(actions)
+    reached, rewards = np.empty(count, np.int64), np.empty(count)
+    terminateds, truncateds = np.empty(count, np.bool_), np.empty(count, np.bool_)
+    for i in range(count):
+        reached[i], rewards[i], terminateds[i], truncateds[i] = step_one(world, i, actions[i])
+    return reached, rewards, terminateds, truncateds
+
+
+class MazeVectorEnv(VectorEnv):
+    """`num_envs` agents in one maze, each reset in the step that ends its episode.
+
+    The observation is the state, y * width + x, and the actions are up, down, left and right. A goal
+    pays 1 and ends the episode; a deadly tile ends it with 0. `info["position"]` is (x, y).
+    """
+
+    fixed_layout = True
+
+    def __init__(self, maze: Maze, num_envs: int = 1, time_limit: int | None = None) -> None:
+        limit = maze.time_limit if time_limit is None else time_limit
+        if not isinstance(limit, int | np.integer) or not maze.shortest <= limit < 2**62:
+            raise InputError(
+                f"time_limit must be a whole number of at least {maze.shortest}, the length of the "
+                f"shortest way to the goal, but is {limit!r}."
+            )
+        self.maze, self.num_envs, self.grid_shape = maze, num_envs, maze.tiles.shape
+        self.autoreset_mode = AutoresetMode.SAME_STEP
+        self.render_mode = "rgb_array"
+        self.metadata = {
+            "autoreset_mode": self.autoreset_mode,
+            "render_modes": ["rgb_array"],
+            "render_fps": 10,
+        }
+        self.single_observation_space = spaces.Discrete(maze.tiles.size)
+        self.single_action_space = spaces.Discrete(len(DIRECTIONS))
+        self.observation_space = batch_space(self.single_observation_space, num_envs)
+        self.action_space = batch_space(self.single_action_space, num_envs)
+        states, ages = np.full(num_envs, maze.start, np.int64), np.zeros(num_envs, np.int64)
+        self.world = World(maze.tiles.ravel(), maze.moves, maze.start, int(limit), states, ages)
+        self._positions = np.stack(np.divmod(np.arange(maze.tiles.size), self.grid_shape[1])[::-1], 1)
+        self._everyone = np.broadcast_to(True, num_envs)
+
+    def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[np.ndarray, Info]:
+        """Start new episodes: everywhere, or where the Boolean array `options["reset_mask"]` is true."""
+        super().reset(seed=seed)
+        mask = np.asarray((options or {}).get("reset_mask", self._everyone))
+        if mask.shape != (self.num_envs,) or mask.dtype != bool:
+            raise InputError(f"reset_mask must be a Boolean array of shape ({self.num_envs},).")
+        self.world.states[mask], self.world.ages[mask] = self.world.start, 0
+        return self.world.states.copy(), self._info(self.world.states, self._everyone)
+
+    def step(self, actions: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, Info]:
+        actions = np.asarray(actions)
+        if actions.shape != (self.num_envs,) or actions.dtype.kind not in "iu":
+            raise InputError(
+                f"Actions must be integers of shape ({self.num_envs},), but are {actions.dtype} of shape "
+                f"{actions.shape}."
+            )
+        if (wrong := (actions < 0) | (actions >= len(DIRECTIONS))).any():
+            raise InputError(f"Env {wrong.argmax()} got action {actions[wrong][0]}, but a maze takes 0 to 3.")
+        reached, rewards, terminateds, truncateds = _step(self.world, actions.astype(np.int64))
+        info = self._info(self.world.states, self._everyone)
+        if (ends := terminateds | truncateds).any():
+            info["final_obs"], info["_final_obs"] = reached, ends
+            info["final_info"], info["_final_info"] = self._info(reached, ends), ends
+        return self.world.states.copy(), rewards, terminateds, truncateds, info
+
+    def render(self) -> tuple[Any, ...]:
+        pictures = np.repeat(self.maze.picture()[None], self.num_envs, 0)
+        x, y = self._positions[self.world.states].T
+        pictures[np.arange(self.num_envs), y, x] = AGENT_COLOUR
+        scale = max(1, min(TILE_PIXELS, 1024 // max(self.grid_shape)))
+        return tuple(pictures.repeat(scale, 1).repeat(scale, 2))
+
+    def state_dict(self) -> dict[str, Any]:
+        """A snapshot from which `load_state_dict` continues exactly."""
+        return {
+            "tiles": self.maze.tiles.copy(),
+            "states": self.world.states.copy(),
+            "ages": self.world.ages.copy(),
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        if not np.array_equal(state["tiles"], self.maze.tiles):
+            raise InputError("The maze has changed since this state was saved. Put the old maze back.")
+        if len(state["states"]) != self.num_envs:
+            raise InputError(f"This state is of {len(state['states'])} envs, not of {self.num_envs}.")
+        self.world.states[:], self.world.ages[:] = np.asarray(state["states"]), np.asarray(state["ages"])
+
+    def _info(self, states: np.ndarray, mask: np.ndarray) -> Info:
+        return {"position": self._positions[states], "_position": mask}

@@ -1,0 +1,101 @@
+"""Which cells and deaths the settings mean for an env, or why PotER cannot work on it."""
+
+import importlib
+from collections.abc import Callable
+from typing import Any
+
+from gymnasium.vector import VectorEnv
+
+from offtrail.core.errors import InputError, choose
+from offtrail.core.observations import ObservationCodec
+from offtrail.envs.task import Task
+from offtrail.poter.cells import CellFunction, Cells, CoordinateCells, FunctionCells, InfoCells
+from offtrail.poter.pixels import PixelCells
+from offtrail.poter.ram import GAMES, RamCells, game_of
+from offtrail.poter.settings import CurriculumSettings
+
+DeathFunction = Callable[[float, bool, bool, dict[str, Any]], bool]
+KINDS = ("auto", "observation", "info", "coordinates", "ram", "pixels")
+
+
+def cell_kind(settings: CurriculumSettings, codec: ObservationCodec, env_id: str, on_a_grid: bool) -> str:
+    """`settings.cell` with "auto" resolved: one of the other `KINDS`, or `module:function`."""
+    kind = settings.cell if ":" in settings.cell else choose("curriculum.cell", settings.cell, KINDS)
+    if kind != "auto":
+        return kind
+    if settings.coordinates is not None or settings.bounds is not None:
+        return "coordinates"
+    if codec.kind == "picture":
+        return "ram" if game_of(env_id) else "pixels"
+    if on_a_grid and codec.kind == "grid":  # different places look alike from inside
+        return "info"
+    return "observation" if codec.discrete else "coordinates"
+
+
+def choose_cells(
+    envs: VectorEnv,
+    codec: ObservationCodec,
+    settings: CurriculumSettings,
+    cell: CellFunction | Cells | None,
+    task: Task | None,
+) -> Cells:
+    if cell is not None:
+        return cell if isinstance(cell, Cells) else FunctionCells(codec, cell)
+    single = getattr(envs.unwrapped, "envs", [envs])[0].unwrapped
+    fixed_layout = getattr(envs.unwrapped, "fixed_layout", None)
+    env_id = task.id if task else getattr(envs.spec, "id", "")
+    uncompiled_grid = hasattr(single, "agent_pos") and hasattr(single, "mission")
+    kind = cell_kind(settings, codec, env_id, fixed_layout is not None or uncompiled_grid)
+    if uncompiled_grid and task is not None and task.id not in task.ids:
+        fixed_layout = task.options.get("layout_seed") is not None
+    if fixed_layout is False and ":" not in kind:
+        raise InputError(
+            "PotER's goals are places, so it needs one layout for all episodes, but this task draws a new "
+            "one each time. Fix it with --set task.options.layout_seed=0, or use a bonus in place of PotER."
+        )
+    return make_cells(kind, codec, settings, env_id)
+
+
+def make_cells(kind: str, codec: ObservationCodec, settings: CurriculumSettings, env_id: str) -> Cells:
+    if ":" in kind:
+        return FunctionCells(codec, import_function(kind, "curriculum.cell"), kind)
+    match kind:
+        case "info":
+            return InfoCells()
+        case "coordinates":
+            return CoordinateCells(codec, settings.coordinates, settings.bounds, settings.bins)
+        case "pixels":
+            return PixelCells(codec)
+        case "ram":
+            if game := game_of(env_id):
+                return RamCells(game)
+            raise InputError(
+                f"RAM cells exist for {', '.join(GAMES)}, not for {env_id or 'an env without its task'}. "
+                "Set curriculum.cell to pixels or to your own module:function."
+            )
+    return Cells()
+
+
+def choose_death(settings: CurriculumSettings, died: DeathFunction | None) -> DeathFunction | None:
+    """The user's rule for deaths, if there is one."""
+    if died is not None:
+        return died
+    if ":" in settings.death:
+        return import_function(settings.death, "curriculum.death")
+    never = choose("curriculum.death", settings.death, ("auto", "never")) == "never"
+    return (lambda *step: False) if never else None
+
+
+def import_function(path: str, setting: str) -> Callable[..., Any]:
+    module, _, name = path.partition(":")
+    if not all(word.isidentifier() for word in (*module.split("."), name)):
+        raise InputError(f"{setting} must be written as module:function, but is {path!r}.")
+    try:
+        function = getattr(importlib.import_module(module), name, None)
+    except ModuleNotFoundError as error:
+        raise InputError(
+            f"{setting} needs the module {error.name!r}. Install it, or run from the folder that holds it."
+        ) from error
+    if not callable(function):
+        raise InputError(f"{setting}: the module {module!r} has no function {name!r}.")
+    return function
