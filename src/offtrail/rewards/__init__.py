@@ -3,6 +3,7 @@
 from offtrail.rewards.base import BaseReward
 from offtrail.rewards.batch import Batch
 from offtrail.rewards.cfn import CFN
+from offtrail.rewards.checker import check_reward
 from offtrail.rewards.count import Count
 from offtrail.rewards.deir import DEIR
 from offtrail.rewards.disagreement import Disagreement
@@ -41,6 +42,7 @@ __all__ = [
     "LearnedReward",
     "NovelD",
     "PseudoCounts",
+    "check_reward",
     "make",
     "resolve_options",
     "user_modules",

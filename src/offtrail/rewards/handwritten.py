@@ -24,7 +24,7 @@ class Samples(dict[str, Any]):
         return self[name]
 
 
-def _samples(reward: "BaseReward", batch: Batch) -> Samples:
+def as_samples(reward: "BaseReward", batch: Batch) -> Samples:
     packed, reader = batch.packed, reward.reader
     fields = packed._asdict() | {
         "observations": reader.observations.unpack(packed.observations),
@@ -56,7 +56,7 @@ def wrap_compute(method: Callable[..., Any]) -> Callable[..., torch.Tensor]:
             if not self._has_formula:
                 self._episodes.mark(batch)
             self.metrics.pop(f"bonus/{self.name}", None)
-            result = method(self, _samples(self, batch), **options)
+            result = method(self, as_samples(self, batch), **options)
         finally:
             self._computing = None
         shape = batch.packed.valid.shape
@@ -78,7 +78,7 @@ def wrap_compute(method: Callable[..., Any]) -> Callable[..., torch.Tensor]:
 def wrap_update(method: Callable[..., Any]) -> Callable[..., dict[str, float]]:
     @functools.wraps(method)
     def update(self: "BaseReward", samples: Any) -> dict[str, float]:
-        samples = samples if isinstance(samples, Samples) else _samples(self, self._read(samples))
+        samples = samples if isinstance(samples, Samples) else as_samples(self, self._read(samples))
         with torch.inference_mode(False), torch.enable_grad():
             losses = method(self, samples)
         if not isinstance(losses, dict):
@@ -91,7 +91,7 @@ def wrap_update(method: Callable[..., Any]) -> Callable[..., dict[str, float]]:
 def wrap_score(method: Callable[..., Any]) -> Callable[..., torch.Tensor]:
     @functools.wraps(method)
     def score(self: "BaseReward", samples: Any) -> torch.Tensor:
-        samples = _samples(self, self._read(samples))
+        samples = as_samples(self, self._read(samples))
         bonus = torch.as_tensor(method(self, samples)).detach().to(self.device, torch.float32)
         return bonus.where(samples.valid, 0)
 

@@ -1,0 +1,196 @@
+"""What every reward must do. Each check's docstring is its title, and a failure says how to mend it."""
+
+import io
+import random
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+
+from offtrail.rewards import saving
+from offtrail.rewards.base import BaseReward
+from offtrail.rewards.batch import fetch
+from offtrail.rewards.handwritten import as_samples
+from offtrail.rewards.probes import Probes
+from offtrail.rewards.samples import Packed
+
+Build = Callable[[int], BaseReward]  # from a seed to a new reward that is neither normalised nor weighted
+
+
+def _expect(holds: Any, fault: str) -> None:
+    if not holds:
+        raise AssertionError(fault)
+
+
+def _close(a: np.ndarray, b: np.ndarray) -> bool:
+    """Equal but for float32's rounding, which depends on the size of a batch."""
+    return bool(np.allclose(a, b, rtol=1e-2, atol=1e-3 * np.abs(b).max()))
+
+
+def same_state(a: Any, b: Any) -> bool:
+    """Whether two `state_dict`s are equal."""
+    if isinstance(a, dict):
+        return a.keys() == b.keys() and all(same_state(a[key], b[key]) for key in a)
+    if isinstance(a, list | tuple):
+        return len(a) == len(b) and all(map(same_state, a, b))
+    return bool(np.array_equal(a, b, equal_nan=True) if isinstance(a, torch.Tensor) else a == b)
+
+
+def _run(reward: BaseReward, probes: Probes, packed: Packed, size: int = 0, sync: bool = False) -> np.ndarray:
+    """The bonuses of `packed`, given `size` steps at a time or all at once."""
+    size = size or len(packed.valid)
+    chunks = (probes.samples(packed, slice(t, t + size)) for t in range(0, len(packed.valid), size))
+    return np.concatenate([fetch(reward.compute(chunk, sync=sync)) for chunk in chunks])
+
+
+def shapes(build: Build, probes: Probes) -> None:
+    """gives a bonus shaped [time, env], also for one step of one env"""
+    for packed in (probes.typical(), probes.random(1, 1), probes.random(3, 1), probes.random(1, 4)):
+        bonus = build(0).compute(probes.samples(packed))
+        _expect(
+            bonus.shape == packed.valid.shape, f"Expected {packed.valid.shape}, but got {tuple(bonus.shape)}."
+        )
+
+
+def finiteness(build: Build, probes: Probes) -> None:
+    """stays finite, also on constant observations and on episodes of one step"""
+    cases = {
+        "ordinary steps": (probes.typical(), -(-len(probes.typical().valid) // 3)),
+        "a constant observation": (probes.walk(np.zeros((7, 2), int)), 3),
+        "episodes of one step": (probes.random(3, 1, end_rate=1), 1),
+    }
+    for name, (packed, size) in cases.items():
+        reward = build(0)
+        _expect(
+            np.isfinite(_run(reward, probes, packed, size, sync=True)).all(),
+            f"A bonus is not finite on {name}.",
+        )
+        _expect(np.isfinite(list(reward.metrics.values())).all(), f"A loss is not finite on {name}.")
+
+
+def chunks(build: Build, probes: Probes) -> None:
+    """gives the same raw bonus step by step as in chunks"""
+    packed = probes.typical()
+    whole = _run(build(0), probes, packed)
+    for size in (1, 7):
+        _expect(
+            _close(_run(build(0), probes, packed, size), whole),
+            f"The bonus differs in chunks of {size}. Keep memories between calls, use no statistic of a "
+            "whole batch, and train only in update().",
+        )
+
+
+def resets(build: Build, probes: Probes) -> None:
+    """forgets an episode when it terminates, is truncated or is cut by end_episodes()"""
+    time = np.arange(7)[:, None]
+    first, second = probes.walk(time % 3 + [0, 3]), probes.walk(time % 5 + [0, 1])
+    swapped = Packed(*(field[:, ::-1] for field in second))
+    for ending in ("terminateds", "truncateds", "end_episodes()"):
+        flags = {} if ending.endswith(")") else {ending: np.broadcast_to(time[1:] == 6, (6, 2))}
+        bonuses = []
+        for following in (second, swapped):  # once forgotten, it cannot matter which env had which episode
+            reward = build(0)
+            _run(reward, probes, first._replace(**flags))
+            if not flags:
+                reward.end_episodes()
+            bonuses.append(_run(reward, probes, following))
+        _expect(_close(bonuses[0], bonuses[1][:, ::-1]), f"An env's memory outlives {ending}.")
+
+
+def fillers(build: Build, probes: Probes) -> None:
+    """pays 0 for rows that are not valid, and does not remember them"""
+    packed, junk = probes.random(12), probes.random(2, end_rate=0)
+    junk.valid[:] = False
+    padded = Packed(
+        *(np.concatenate([real[:5], filler, real[5:]]) for real, filler in zip(packed, junk, strict=True))
+    )
+    bonus = _run(build(0), probes, padded)
+    _expect(not bonus[5:7].any(), "A filler row earns a bonus.")
+    _expect(
+        _close(np.delete(bonus, [5, 6], 0), _run(build(0), probes, packed)),
+        "Filler rows change later bonuses. Pass over the rows where samples['valid'] is false.",
+    )
+
+
+def inputs(build: Build, probes: Probes) -> None:
+    """leaves its input unchanged"""
+    reward, samples = build(0), probes.samples(probes.typical())
+    batch = reward._read(samples)
+    given = [vars(samples), [batch.observations.table.rows, batch.actions, batch.rewards]]
+    if (method := getattr(type(reward).compute, "__wrapped__", None)) is not None:
+        reward._computing = batch  # as in the wrapper, whose copy of the samples would hide a change
+        reward._episodes.mark(batch)
+        given.append(as_samples(reward, batch))
+    before = saving.snapshot({"given": given})
+    if method is None:
+        reward.compute(batch)
+    else:
+        method(reward, given[-1])
+    _expect(
+        same_state(before, saving.snapshot({"given": given})), "The samples were written to. Copy them first."
+    )
+
+
+def seeding(build: Build, probes: Probes) -> None:
+    """gives one result for one seed, and leaves the global random generators alone"""
+    packed, runs = probes.random(12), []
+    for _ in range(2):
+        reward = build(0)
+        before = saving.snapshot({"all": [torch.get_rng_state(), np.random.get_state(), random.getstate()]})
+        runs.append(_run(reward, probes, packed, 4, sync=True))
+        after = saving.snapshot({"all": [torch.get_rng_state(), np.random.get_state(), random.getstate()]})
+        _expect(same_state(before, after), "It draws from a global generator. Use self.rng.")
+    repeats = np.array_equal(*runs) if reward.device.type == "cpu" else _close(*runs)
+    _expect(repeats, "Two rewards with one seed differ. Draw from self.rng only.")
+
+
+def saving_and_loading(build: Build, probes: Probes) -> None:
+    """goes on exactly after a save and load in mid-episode"""
+    packed, reward, copy = probes.random(18, end_rate=0.05), build(0), build(1)
+    _run(reward, probes, Packed(*(field[:10] for field in packed)), 5, sync=True)
+    state, rest = reward.state_dict(), Packed(*(field[10:] for field in packed))
+    expected = _run(reward, probes, rest, 3, sync=True)
+    torch.save(state, file := io.BytesIO())
+    copy.load_state_dict(torch.load(io.BytesIO(file.getvalue()), weights_only=True))
+    found = _run(copy, probes, rest, 3, sync=True)
+    _expect(
+        np.array_equal(found, expected) if reward.device.type == "cpu" else _close(found, expected),
+        "A loaded copy gives other bonuses. Hold all state in attributes that are tensors, arrays or plain "
+        "data, or have state_dict and load_state_dict.",
+    )
+
+
+def replay(build: Build, probes: Probes) -> None:
+    """trains on replayed steps, and scores them in any order without changing"""
+    reward, packed = build(0), probes.random(8)
+    _run(reward, probes, packed, sync=True)
+    order = probes.rng.permutation(packed.valid.size)
+    shuffled = probes.samples(Packed(*(field.reshape(-1, *field.shape[2:])[order][None] for field in packed)))
+    reward.update(shuffled)
+    state = reward.state_dict()
+    in_order, replayed = (
+        fetch(reward.refresh(samples)).ravel() for samples in (probes.samples(packed), shuffled)
+    )
+    fix = "Set episodic = True, or write rescore(batch) so that it only reads."
+    _expect(same_state(state, reward.state_dict()), f"Scoring changes the reward. {fix}")
+    _expect(_close(replayed, in_order[order]), f"Scores depend on the order of the steps. {fix}")
+
+
+def novelty(build: Build, probes: Probes) -> None:
+    """pays more for new states than for worn ones"""
+    reward, worn = build(0), min(3, len(probes.states) // 2)
+    for _ in range(24):
+        path = probes.rng.integers(worn, size=(17, 2))
+        path[0] = path[-1] = 0
+        _run(reward, probes, probes.walk(path), sync=True)
+    fresh = np.arange(worn, len(probes.states))[:8]
+    path = np.stack([[0, *fresh], [0, *fresh % worn]], 1)
+    new, old = _run(reward, probes, probes.walk(path)).mean(0)
+    _expect(
+        new > old,
+        f"New states earn {new:.3g} and worn ones {old:.3g}. If that is meant, set seeks_novelty = False.",
+    )
+
+
+CHECKS = (shapes, finiteness, chunks, resets, fillers, inputs, seeding, saving_and_loading, replay, novelty)
