@@ -5,7 +5,7 @@ from typing import NoReturn
 
 import typer
 
-from offtrail.cli import evaluate, listing, report, resume, train
+from offtrail.cli import evaluate, listing, report, resume, sweep, train
 from offtrail.core.errors import InputError, RunError
 from offtrail.experiments.stopping import Interrupted
 
@@ -20,6 +20,7 @@ app = typer.Typer(
 app.command("train")(train.train)
 app.command("resume")(resume.resume)
 app.command("eval")(evaluate.evaluate)
+app.command("sweep")(sweep.sweep)
 app.command("report")(report.report)
 app.command("list")(listing.show)
 

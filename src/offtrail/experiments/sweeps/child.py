@@ -1,0 +1,63 @@
+"""The process that trains one run of a sweep. It reads its job from the first line of its input.
+
+When its input closes, because the sweep asks it to stop or has died, it saves and leaves.
+"""
+
+import json
+import os
+import signal
+import sys
+import threading
+import time
+import tomllib
+import traceback
+from pathlib import Path
+
+from offtrail.core.errors import InputError, RunError
+from offtrail.experiments.folder import RunFolder
+from offtrail.experiments.stopping import Interrupted
+from offtrail.experiments.sweeps.jobs import fingerprint
+from offtrail.experiments.tables import Table
+
+
+def main() -> None:
+    """After a failure, the last line of output is the error."""
+    began = time.monotonic()
+    with open(0, "rb", buffering=0, closefd=False) as orders:
+        folder, digest, text = json.loads(orders.readline())
+    threading.Thread(target=_stop_when_input_closes, daemon=True).start()
+    try:
+        _train(Path(folder), digest, tomllib.loads(text), began)
+    except (InputError, RunError, Interrupted) as error:
+        sys.exit(" ".join(str(error).split()))
+    except Exception as error:
+        traceback.print_exc()
+        sys.exit(" ".join(f"{type(error).__name__}: {error}".split()))
+
+
+def _stop_when_input_closes() -> None:
+    os.read(0, 1)
+    signal.raise_signal(signal.SIGTERM)
+
+
+def _train(folder: Path, digest: str, table: Table, began: float) -> None:
+    import numpy as np
+
+    from offtrail.experiments.config import Config
+    from offtrail.experiments.resolve import allow_imports
+    from offtrail.experiments.training import resume, start
+
+    if fingerprint(table) != digest:
+        raise InputError(
+            f"{os.path.abspath(table['env'])} is missing, or is not the file that the sweep read."
+        )
+    if RunFolder(folder).holds_run():
+        resume(folder, trust=True, progress=False)  # the sweep has checked that its config is the user's own
+    else:
+        config = Config.from_table(table)
+        allow_imports(config.user_modules())
+        start(config, folder, progress=False, began=np.array([0.0, began]))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,89 @@
+"""Running jobs on this machine, each in a process of its own."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from collections import deque
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import tomli_w
+
+from offtrail.experiments.sweeps.display import Display
+from offtrail.experiments.sweeps.jobs import OUTPUT_FILE, Job, last_lines
+
+COMMAND = (sys.executable, "-P", "-u", "-m", "offtrail.experiments.sweeps.child")
+
+
+class Child:
+    """A job's process, which trains in the job's folder under `out`."""
+
+    def __init__(self, job: Job, out: Path) -> None:
+        self.job, self._out, self.folder = job, out, out / job.name
+        self.folder.mkdir(parents=True, exist_ok=True)
+        threads = str(job.settings["threads"])
+        limits = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], threads)
+        with (self.folder / OUTPUT_FILE).open("ab") as output:
+            self.process = subprocess.Popen(
+                COMMAND,
+                stdin=subprocess.PIPE,
+                stdout=output,
+                stderr=output,
+                bufsize=0,
+                env=os.environ | limits,
+                start_new_session=True,  # Ctrl-C goes to the sweep alone, which then asks each run to save
+            )
+        assert self.process.stdin is not None
+        self._orders = self.process.stdin
+        with suppress(BrokenPipeError):
+            line = json.dumps([str(self.folder.resolve()), job.digest, tomli_w.dumps(job.table)])
+            self._orders.write(f"{line}\n".encode())
+
+    def stop(self) -> None:
+        """Ask it to save and leave."""
+        self._orders.close()
+
+    def wait(self) -> str | None:
+        """Wait for its end. Gives the error, or None if the folder now holds the finished run."""
+        code = self.process.wait()
+        self.stop()
+        if self.job.state(self._out) == "finished":
+            return None
+        if code < 0:
+            return f"It was killed by signal {-code}" + (", as when memory runs out." if code == -9 else ".")
+        last = last_lines(self.folder / OUTPUT_FILE)[-1:]
+        return last[0] if code == 1 and last else f"It left with status {code} before it had finished."
+
+    def share_done(self) -> float:
+        with suppress(ValueError, LookupError):
+            steps = json.loads(last_lines(self.folder / "metrics.jsonl")[-1])["steps"]
+            return min(steps / self.job.settings["steps"], 1.0)
+        return 0.0
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def run_locally(jobs: Sequence[Job], out: Path, workers: int, display: Display, stops: list[int]) -> None:
+    """Keep `workers` children going until the jobs are done or `stops` gains a signal."""
+    waiting = deque(jobs)
+    running: list[Child] = []
+    try:
+        while (waiting or running) and not stops:
+            while waiting and len(running) < workers:
+                running.append(Child(waiting.popleft(), out))
+            time.sleep(0.05)
+            for child in [child for child in running if child.process.poll() is not None]:
+                running.remove(child)
+                display.ended(child.job, child.wait())
+            display.update(len(running), (child.share_done() for child in running))
+    finally:
+        for child in running:
+            child.stop()
+    for child in running:
+        if child.wait() is None:
+            display.ended(child.job, None)

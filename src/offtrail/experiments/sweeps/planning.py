@@ -1,0 +1,108 @@
+"""From a sweep to its runs, with every setting checked."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from contextlib import closing
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from offtrail.core.errors import InputError
+from offtrail.experiments.sweeps.grid import expand, flatten, parse_lists, read_sweep
+from offtrail.experiments.sweeps.jobs import Job, fingerprint
+from offtrail.experiments.tables import Table
+
+if TYPE_CHECKING:
+    from offtrail.experiments.config import Config
+
+
+def plan(
+    source: str | Path | Mapping[str, Any], overrides: Iterable[str] = (), only: Iterable[str] = ()
+) -> list[Job]:
+    """The distinct runs of a sweep. Every choice's first seed comes before any second seed.
+
+    Args:
+        source: A sweep file, a study's name, or a table laid out like a sweep file.
+        overrides: Items such as "steps=100k" or "seed=[0,1]", which replace the sweep's values.
+        only: Items of the same form. A run is kept if the sweep gives it one of the values of each.
+
+    Raises:
+        InputError: For a mistake anywhere in the sweep.
+    """
+    wanted = flatten(parse_lists(only))
+    choices: dict[str, tuple[Table, list[Any]]] = {}
+    for table in expand(read_sweep(source), parse_lists(overrides)):
+        if _matches(table, wanted):
+            seed = table.pop("seed", 0)
+            choices.setdefault(repr(table), (table, []))[1].append(seed)
+    if not choices:
+        raise InputError(f"No run of this sweep has {_words(wanted)}. See its runs with --dry-run.")
+    return _resolve(list(choices.values()))
+
+
+def _resolve(choices: list[tuple[Table, list[Any]]]) -> list[Job]:
+    from offtrail.experiments.config import applying_sections, run_settings
+    from offtrail.experiments.resolve import resolve
+
+    seeds = {repr(seed): seed for _, listed in choices for seed in listed}
+    checked = {text: run_settings({"seed": seed}).seed for text, seed in seeds.items()}
+    varied = _varied([flatten(table) for table, _ in choices])
+    idle = {name for table, _ in choices for name, value in table.items() if isinstance(value, Mapping)}
+    tried: set[str] = set()
+    jobs: dict[tuple[str, int], Job] = {}
+    for table, listed in choices:
+        shown = {key: value for key, value in flatten(table).items() if key in varied}
+        try:
+            config = resolve(table)
+            if (pair := repr((config.run.env, config.task.options, config.run.agent))) not in tried:
+                tried.add(pair)
+                _try_agent(config)
+        except InputError as error:
+            if shown:
+                error.add_note(f"In the runs with {_words(shown)}. Nothing was started.")
+            raise
+        sections = applying_sections(config.run)
+        idle -= sections
+        label = _words({key: shown[key] for key in shown if "." not in key or key.split(".")[0] in sections})
+        settings = config.to_table()
+        digest = fingerprint(settings)
+        for seed in (checked[repr(seed)] for seed in listed):
+            jobs.setdefault((digest, seed), Job(settings, seed, digest, f"{label} seed={seed}".strip()))
+    if idle:
+        raise InputError(
+            f"No run of this sweep uses the {min(idle)} settings. Remove them, or add what does."
+        )
+    return sorted(jobs.values(), key=lambda job: job.seed)
+
+
+def _try_agent(config: "Config") -> None:
+    """Build the agent once, as only it knows which spaces it takes."""
+    import torch
+
+    from offtrail.core.spaces import Spaces
+    from offtrail.experiments.building import build_agent, build_task
+
+    with closing(build_task(config).make(1, 0)) as envs:
+        build_agent(config, Spaces.of(envs), torch.device("cpu"))
+
+
+def _varied(tables: list[dict[str, Any]]) -> set[str]:
+    values = defaultdict(list)
+    for table in tables:
+        for key, value in table.items():
+            values[key].append(value)
+    return {key for key, given in values.items() if given.count(given[0]) < len(tables)}
+
+
+def _matches(table: Table, wanted: Mapping[str, Any]) -> bool:
+    def plain(value: Any) -> Any:
+        return value.lower() if isinstance(value, str) else value
+
+    given = flatten(table) if wanted else {}
+    return all(
+        plain(given.get(key)) in map(plain, values if isinstance(values, list) else [values])
+        for key, values in wanted.items()
+    )
+
+
+def _words(settings: Mapping[str, Any]) -> str:
+    return " ".join(f"{key}={value}" for key, value in settings.items())
