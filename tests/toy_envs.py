@@ -1,7 +1,5 @@
 """Small envs whose right answers are known."""
 
-import os
-
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
@@ -126,6 +124,3 @@ ACTION_SPACES = {
 gym.register("ToyCounting-v0", Counting)
 gym.register("ToyCorridor-v0", Corridor)
 gym.register("ToyRecall-v0", Recall)
-
-if marker := os.environ.get("TOY_ENVS_MARKER"):  # lets a test see whether this module was imported
-    open(marker, "w").close()

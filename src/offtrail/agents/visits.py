@@ -36,10 +36,14 @@ class VisitMap(Stateful):
         """Count the watched steps, whose bonuses [time, env] are now known."""
         x, y = np.array(self._positions)[valid].T
         self._positions = []
+        self.count(x, y, bonus[valid], steps)
+
+    def count(self, x: np.ndarray, y: np.ndarray, bonus: np.ndarray, steps: int) -> None:
+        """Count visits [n], the last of which was the run's step `steps`."""
         if self.steps[-1] - (self.steps[-2] if len(self.steps) > 1 else 0) >= self._span:
             self._start_phase()
         np.add.at(self.visits[-1], (y, x), 1)
-        np.add.at(self.bonus[-1], (y, x), bonus[valid].astype(np.float64))
+        np.add.at(self.bonus[-1], (y, x), bonus.astype(np.float64))
         self.steps[-1] = steps
 
     def _start_phase(self) -> None:

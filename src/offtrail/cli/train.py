@@ -6,6 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from offtrail.cli.resume import Trust
 from offtrail.core.errors import InputError
 
 
@@ -38,6 +39,7 @@ def train(
     threads: Annotated[int | None, Option(metavar="N", help="Cores to use; 1 by default.")] = None,
     device: Annotated[str | None, Option(metavar="D", help="cpu (the default), cuda or auto.")] = None,
     out: Annotated[Path | None, Option(metavar="DIR", help="By default, a new folder under runs/.")] = None,
+    trust: Trust = False,
 ) -> None:
     """Train an agent and write a run folder."""
     began = time.monotonic()
@@ -46,15 +48,15 @@ def train(
     from offtrail.cli.result import print_result
     from offtrail.experiments.config import applying_sections
     from offtrail.experiments.resolve import resolve
-    from offtrail.experiments.tables import merge, parse_overrides, read_table
-    from offtrail.experiments.training import start
+    from offtrail.experiments.tables import merge, parse_overrides
+    from offtrail.experiments.training import read_config, start
 
     flags = {"env": env, "bonus": bonus, "agent": agent, "poter": poter or None, "sil": sil or None}
     flags |= {"steps": steps, "seed": seed, "until_success": until_success, "preset": preset}
     flags |= {"threads": threads, "device": device}
     changes = parse_overrides([*(overrides or ()), *(more or ())])
     given = {key: value for key, value in flags.items() if value is not None}
-    resolved = resolve(merge(read_table(config) if config else {}, changes, given))
+    resolved = resolve(merge(read_config(config, trust), changes, given))
     for name, value in changes.items():
         if isinstance(value, dict) and name not in applying_sections(resolved.run):
             needs = {"reward": "a --bonus", "curriculum": "--poter", "imitation": "--sil"}

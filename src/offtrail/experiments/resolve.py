@@ -53,8 +53,10 @@ def resolve(given: Mapping[str, Any], task: Task | None = None) -> Config:
         {"task": {"clip_rewards": task.clip_rewards}},
         task.defaults,
     ]
-    if chosen.run.poter:
-        defaults.append({"bonus": "none"})
+    if chosen.run.poter or chosen.run.sil:
+        from offtrail.experiments import guidance
+
+        defaults.append(guidance.defaults(chosen, task))
     config = Config.from_table(_flatten([*defaults, *layers]))
 
     run, reward = config.run, config.reward

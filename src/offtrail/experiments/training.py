@@ -20,7 +20,7 @@ from offtrail.experiments.building import build_loop, build_task, check_trust, c
 from offtrail.experiments.config import Config
 from offtrail.experiments.folder import RunFolder
 from offtrail.experiments.resolve import resolve
-from offtrail.experiments.tables import merge, read_table
+from offtrail.experiments.tables import Table, merge, read_table
 from offtrail.experiments.trainer import Trainer, clocks
 
 
@@ -46,6 +46,7 @@ def train(
     out: str | Path | None = None,
     config: str | Path | None = None,
     progress: bool = True,
+    trust: bool = False,
     **settings: Any,
 ) -> Run:
     """Train an agent and write a run folder.
@@ -55,6 +56,7 @@ def train(
         out: A folder that holds no run. By default, a new one under `runs/`.
         config: A TOML file of settings, which the keywords override.
         progress: Whether to show the progress.
+        trust: Whether to import the modules that `config` names, if it is that of a run folder.
         settings: Any setting of `config.toml`, a section as a dict: `bonus="e3b"`, `steps=2_000_000`,
             `ppo={"lr": 3e-4}`. `bonus` may also be a reward, or a function from spaces to one.
 
@@ -63,7 +65,7 @@ def train(
         RunError: If the run cannot go on. Its last checkpoint stays.
     """
     began = clocks()
-    given = merge(read_table(config) if config else {}, settings, {} if env is None else {"env": env})
+    given = merge(read_config(config, trust), settings, {} if env is None else {"env": env})
     function, bonus, task = None, None, None
     if callable(env):
         function, task = env, find_task(env, given.get("task", {}).get("options", {}))
@@ -78,6 +80,16 @@ def train(
             raise InputError(f"bonus must be a method's name or a reward, but is {bonus!r}.")
         given["bonus"] = FROM_PYTHON + getattr(bonus, "__name__", type(bonus).__name__) if bonus else "none"
     return start(resolve(given, task), out, function, bonus, progress=progress, began=began)
+
+
+def read_config(path: str | Path | None, trust: bool) -> Table:
+    """The settings in a file. One that a run wrote may be anyone's, so the code it names needs trust."""
+    if path is None:
+        return {}
+    table, beside = read_table(path), RunFolder(Path(path).parent)
+    if beside.checkpoint.exists() or beside.summary.exists():
+        check_trust(Config.from_table(table).user_modules(), trust)
+    return table
 
 
 def start(
