@@ -1,0 +1,13 @@
+"""A bonus for other libraries' trainers, as a wrapper around their envs.
+
+Each module loads on first use, so that neither needs the other's library.
+"""
+
+import importlib
+from types import ModuleType
+
+
+def __getattr__(name: str) -> ModuleType:
+    if name in ("gymnasium", "sb3"):
+        return importlib.import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
