@@ -139,7 +139,7 @@ def test_a_folder_runs_none_of_the_code_that_it_names(folder, capsys, monkeypatc
     monkeypatch.chdir(folder)
     monkeypatch.syspath_prepend(folder)
     lines = (folder / "config.toml").read_text().splitlines()
-    (folder / "config.toml").write_text("\n".join(entry if line[:5] == entry[:5] else line for line in lines))
+    (folder / "config.toml").write_text("\n".join(entry if line[:6] == entry[:6] else line for line in lines))
     for arguments in (["resume", "."], ["train", "--config", "config.toml"]):
         assert call(*arguments) == 2
         assert "'planted'" in capsys.readouterr().err

@@ -18,10 +18,15 @@ def unknown(what: str, given: object, valid: Iterable[str]) -> InputError:
     """The error for a mistyped name: it gives the nearest valid one, and all of them if they are few."""
     names = {name.lower(): name for name in valid}
     listed = len(names) <= 30
-    nearest = difflib.get_close_matches(str(given).lower(), names, n=1, cutoff=0.5 if listed else 0.0)
+    typed = str(given).lower()
+
+    def likeness(name: str) -> tuple[float, bool]:
+        return difflib.SequenceMatcher(None, typed, name).ratio(), name[:1] == typed[:1]
+
+    nearest = max(names, key=likeness, default=None)
     message = f"Unknown {what} {given!r}."
-    if nearest:
-        message += f" Did you mean {names[nearest[0]]!r}?"
+    if nearest is not None and (not listed or likeness(nearest)[0] >= 0.5):
+        message += f" Did you mean {names[nearest]!r}?"
     if listed and names:
         message += f" Valid values: {', '.join(names.values())}."
     return InputError(message)

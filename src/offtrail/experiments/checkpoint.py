@@ -9,7 +9,8 @@ import numpy as np
 import torch
 
 from offtrail.core.errors import InputError
-from offtrail.experiments.folder import FORMAT, check_format, replace
+from offtrail.core.files import replace
+from offtrail.experiments.folder import FORMAT, check_format
 from offtrail.nets.devices import to_tensor
 
 _ARRAY = "numpy array"

@@ -1,15 +1,15 @@
 """The run folder: reading it, and writing it so that no crash leaves it broken."""
 
 import json
-import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import tomli_w
 
-from offtrail.core.errors import InputError, RunError
+from offtrail.core.errors import InputError
+from offtrail.core.files import replace
 from offtrail.experiments.tables import Table, read_table
 
 FORMAT = 1
@@ -89,18 +89,3 @@ def check_format(data: Any, path: Path) -> None:
         raise InputError(f"{path} was not written by offtrail.")
     if found > FORMAT:
         raise InputError(f"{path} has format {found}, but this offtrail reads up to {FORMAT}. Upgrade it.")
-
-
-def replace(path: Path, write: Callable[[IO[bytes]], Any]) -> None:
-    """Write a file whole or not at all: the old one stays until the new one is on the disk."""
-    partial = path.with_name(f".{path.name}.partial")
-    try:
-        with partial.open("wb") as file:
-            write(file)
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(partial, path)
-    except (OSError, RuntimeError) as error:  # torch.save reports a full disk as a RuntimeError
-        partial.unlink(missing_ok=True)
-        cause = error.__context__ if isinstance(error.__context__, OSError) else error
-        raise RunError(f"Cannot write {path}: {cause}. The one before it is whole.") from error

@@ -77,5 +77,9 @@ def _lower(table: Mapping[str, Any]) -> Table:
         name = key.lower()
         if name in lowered:
             raise InputError(f"The setting {name!r} is given twice, in different letter case.")
+        if isinstance(value, list):
+            value = [
+                _lower(item) if isinstance(item, Mapping) and name != "options" else item for item in value
+            ]
         lowered[name] = _lower(value) if isinstance(value, Mapping) and name != "options" else value
     return lowered

@@ -12,6 +12,7 @@ import numpy as np
 
 from offtrail.agents.base import Loop
 from offtrail.core.errors import InputError, RunError
+from offtrail.core.files import replace
 from offtrail.core.seeds import derive_seed
 from offtrail.core.spaces import describe
 from offtrail.envs.episodes import summarise
@@ -19,7 +20,7 @@ from offtrail.envs.task import Task
 from offtrail.experiments import guidance
 from offtrail.experiments.checkpoint import read_checkpoint, restoring, write_checkpoint
 from offtrail.experiments.config import DEFAULT_SUCCESS, Config
-from offtrail.experiments.folder import RunFolder, replace
+from offtrail.experiments.folder import RunFolder
 from offtrail.experiments.logs import Logs
 from offtrail.experiments.playing import play
 from offtrail.experiments.progress import Progress
