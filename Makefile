@@ -1,0 +1,38 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test lint docs cuda
+
+demo: $(VENV)/.ready
+	out=runs/demo-$$(date +%Y%m%d-%H%M%S) && \
+	$(BIN)/offtrail train MiniGrid-MultiRoom-N12-S10-v0 --until-success 0.95 --out $$out && \
+	$(BIN)/offtrail eval $$out --episodes 20 --video $$out/agent.gif
+
+# The tests of an extra skip unless it is installed; `.ci/run` installs them all.
+test: $(VENV)/.ready
+	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal
+
+lint: $(VENV)/.tools
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+docs: $(VENV)/.tools
+	$(BIN)/mkdocs build --strict --quiet
+
+cuda: $(VENV)/.ready
+	$(BIN)/python -c "import torch, sys; sys.exit(0 if torch.cuda.is_available() else 'PyTorch finds no GPU.')"
+	$(BIN)/pytest -q -m cuda
+	$(BIN)/pip install -q --no-deps --upgrade --target .peers rllte-core==1.0.1
+	PYTHONPATH=.peers $(BIN)/python benchmarks/reward_speed.py --device cuda
+
+$(VENV)/.ready: pyproject.toml constraints.txt
+	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install -q -c constraints.txt -e ".[test]"
+	touch $@
+
+$(VENV)/.tools: $(VENV)/.ready
+	$(BIN)/pip install -q -c constraints.txt -e ".[lint]"
+	touch $@

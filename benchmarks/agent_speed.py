@@ -1,0 +1,129 @@
+"""Steps per CPU second of offtrail's agents beside Stable-Baselines3's, on one thread, in one run.
+
+A2C, DQN and SAC have the same envs, layers, batch sizes and number of updates on both sides. The last row
+is offtrail's whole default recipe, bonus included, against SB3's default MLP PPO with no bonus on the
+`minigrid` package. The two sides take turns, and the median of the turns is reported.
+Takes about three minutes and writes results/agent_speed.csv.
+"""
+
+import csv
+import statistics
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import gymnasium as gym
+import stable_baselines3 as sb3
+import torch
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
+
+from offtrail.envs.grid import make_reference
+from offtrail.experiments.building import build_loop, build_task, computing
+from offtrail.experiments.resolve import resolve
+
+TURNS = 3
+GRID = "MiniGrid-DoorKey-16x16-v0"
+Train = Callable[[int], object]
+
+
+class SharedTrunk(BaseFeaturesExtractor):
+    """Two layers of 64 that the policy and the value share, as in offtrail's actor-critic."""
+
+    def __init__(self, space: gym.spaces.Box) -> None:
+        super().__init__(space, 64)
+        linear, relu = torch.nn.Linear, torch.nn.ReLU
+        self.layers = torch.nn.Sequential(linear(space.shape[0], 64), relu(), linear(64, 64), relu())
+
+    def forward(self, observations: torch.Tensor) -> torch.Tensor:
+        return self.layers(observations)
+
+
+def ours(**settings: object) -> Train:
+    config = resolve(settings)
+    task = build_task(config)
+    loop = build_loop(config, task, task.make(config.task.num_envs, 0), 0)
+
+    def train(steps: int) -> None:
+        end = loop.collector.steps + steps
+        with computing(1):
+            while loop.collector.steps < end:
+                loop.advance()
+
+    return train
+
+
+def theirs(agent: type, env: object, num_envs: int, **settings: object) -> Train:
+    model = agent("MlpPolicy", make_vec_env(env, num_envs, seed=0), seed=0, device="cpu", **settings)
+    return lambda steps: model.learn(steps, reset_num_timesteps=False)
+
+
+def a2c() -> tuple[int, Train, Train]:
+    network = {"features": 64, "hidden": 0, "layer_norm": False, "obs_norm": "none", "reward_scale": 1.0}
+    policy = {"net_arch": [], "features_extractor_class": SharedTrunk}
+    return (
+        16_000,
+        ours(env="CartPole-v1", agent="a2c", bonus="none", task={"num_envs": 16}, a2c=network),
+        theirs(sb3.A2C, "CartPole-v1", 16, policy_kwargs=policy),
+    )
+
+
+def dqn() -> tuple[int, Train, Train]:
+    shared = {"batch_size": 128, "learning_starts": 256}
+    plain = {"hidden": 128, "n_step": 1, "double": False, "obs_norm": "none", "train_every": 1}
+    return (
+        4096,
+        ours(env="CartPole-v1", agent="dqn", bonus="none", task={"num_envs": 4}, dqn=shared | plain),
+        theirs(sb3.DQN, "CartPole-v1", 4, train_freq=1, policy_kwargs={"net_arch": [128, 128]}, **shared),
+    )
+
+
+def sac() -> tuple[int, Train, Train]:
+    shared = {"batch_size": 256, "learning_starts": 64}
+    plain = {"hidden": 256, "policy_every": 1, "n_step": 1, "obs_norm": "none"}
+    return (
+        384,
+        ours(env="Pendulum-v1", agent="sac", bonus="none", task={"num_envs": 1}, sac=shared | plain),
+        theirs(sb3.SAC, "Pendulum-v1", 1, **shared),
+    )
+
+
+def recipe() -> tuple[int, Train, Train]:
+    def env() -> gym.Env:
+        return gym.wrappers.FlattenObservation(make_reference(GRID))
+
+    return 32_768, ours(env=GRID), theirs(sb3.PPO, env, 256, n_steps=32, batch_size=1024, n_epochs=4)
+
+
+def speed(train: Train, steps: int) -> float:
+    start = time.process_time()
+    train(steps)
+    return steps / (time.process_time() - start)
+
+
+def compare(case: Callable[[], tuple[int, Train, Train]]) -> dict[str, object]:
+    steps, *sides = case()
+    for side in sides:
+        side(steps // 4)  # compiles, and fills replay
+    own, peer = zip(*([speed(side, steps) for side in sides] for _ in range(TURNS)), strict=True)
+    ratios = sorted(a / b for a, b in zip(own, peer, strict=True))
+    return {
+        "case": case.__name__,
+        "offtrail_steps_per_second": round(statistics.median(own)),
+        "sb3_steps_per_second": round(statistics.median(peer)),
+        "ratio": round(statistics.median(ratios), 2),
+        "lowest_ratio": round(ratios[0], 2),
+        "highest_ratio": round(ratios[-1], 2),
+    }
+
+
+if __name__ == "__main__":
+    torch.set_num_threads(1)
+    rows = []
+    for case in (a2c, dqn, sac, recipe):
+        rows.append(compare(case))
+        print(rows[-1], flush=True)
+    with (Path(__file__).parent / "results" / "agent_speed.csv").open("w", newline="") as file:
+        writer = csv.DictWriter(file, list(rows[0]), lineterminator="\n")
+        writer.writeheader()
+        writer.writerows(rows)
