@@ -5,6 +5,10 @@ from collections.abc import Callable
 import torch
 from torch import nn
 
+from offtrail.nets.patches import convolve
+
+SMALL_PLANE = 144
+
 
 def _stack(
     channels: int, layers: list[tuple[int, int, int, int]], activation: Callable[..., nn.Module]
@@ -14,7 +18,26 @@ def _stack(
     for out, kernel, stride, padding in layers:
         modules += [nn.Conv2d(channels, out, kernel, stride, padding), activation(inplace=True)]
         channels = out
-    return nn.Sequential(*modules, _Flatten())
+    return _Stack(*modules, _Flatten())
+
+
+class _Stack(nn.Sequential):
+    """Convolutions and activations in turn, then flattening.
+
+    On the CPU, PyTorch's convolution generates code for each new batch size, and its set-up outweighs
+    the arithmetic of a small plane. Those go through matrix products of patches.
+    """
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        count, channels, height, width = x.shape
+        if x.is_cuda or height * width > SMALL_PLANE:
+            return super().forward(x)
+        x = x.permute(0, 2, 3, 1).reshape(-1, channels)
+        *layers, _ = self
+        for convolution, activation in zip(layers[::2], layers[1::2], strict=True):
+            x, height, width = convolve(convolution, x, height, width)  # type: ignore[arg-type]
+            x = activation(x)
+        return x.view(count, height * width * x.shape[1])
 
 
 class _Flatten(nn.Module):

@@ -13,6 +13,7 @@ from offtrail.core.observations import ObservationCodec
 from offtrail.core.parts import Part
 from offtrail.core.statistics import Moments
 from offtrail.nets.convolutions import CONVOLUTIONS
+from offtrail.nets.pixels import byte_moments, standardised
 
 EncoderModel = str | Callable[[gym.Space[Any]], nn.Module]
 
@@ -38,28 +39,21 @@ class Inputs(nn.Module):
         model = model if callable(model) else choose("encoder", model, ENCODER_MODELS)
         self.models = [_model_for(part, model, codec) for part in codec.parts]
         rms = choose("obs_norm_type", norm, OBS_NORM_TYPES) == "rms"
-        self.norms = nn.ModuleDict(
-            {
-                str(i): _RunningNorm(part)
-                for i, (part, model) in enumerate(zip(codec.parts, self.models, strict=True))
-                if rms and part.kind != "categories" and model != "grid"
-            }
-        )
+        numeric = {
+            str(i): part
+            for i, (part, model) in enumerate(zip(codec.parts, self.models, strict=True))
+            if part.kind != "categories" and model != "grid"
+        }
+        self.norms = nn.ModuleDict({key: _RunningNorm(part) for key, part in numeric.items() if rms})
+        self._scalers = nn.ModuleDict({key: _Scaler(part) for key, part in numeric.items() if not rms})
+        self._floats = {
+            int(key): module.forward for key, module in (*self.norms.items(), *self._scalers.items())
+        }
 
     def forward(self, rows: torch.Tensor) -> list[torch.Tensor]:
-        tensors = []
-        for i, part in enumerate(self.codec.parts):
-            x = self._part(rows, i)
-            if part.kind != "categories" and self.models[i] != "grid":
-                if part.kind == "grid":
-                    x = x.permute(0, 3, 1, 2)
-                if part.kind != "vector":
-                    x = x.contiguous(memory_format=torch.channels_last)
-                if str(i) in self.norms:
-                    x = self.norms[str(i)](x)
-                elif x.dtype == torch.uint8:
-                    x = x.float().mul_(1 / 255) if part.kind == "picture" else x.float()
-            tensors.append(x)
+        tensors = [self._part(rows, i) for i in range(len(self.models))]
+        for i, to_floats in self._floats.items():
+            tensors[i] = to_floats(tensors[i])
         return tensors
 
     def update(self, rows: np.ndarray) -> None:
@@ -76,8 +70,8 @@ class Inputs(nn.Module):
         return rows.view(_DTYPES[part.dtype]).view(len(rows), *part.shape)
 
 
-class _RunningNorm(nn.Module):
-    """Standardises one part. Pictures count in [0, 1], so that 1e-8 means the same for any dtype."""
+class _Scaler(nn.Module):
+    """One part as floats: channels first in shape and last in memory, and pictures in [0, 1]."""
 
     mean: torch.Tensor
     scale: torch.Tensor
@@ -85,40 +79,64 @@ class _RunningNorm(nn.Module):
     def __init__(self, part: Part) -> None:
         super().__init__()
         self.part = part
-        self.moments = Moments(part.shape)
         self._unit = 255.0 if part.kind == "picture" and part.dtype is np.uint8 else 1.0
         self.register_buffer("mean", torch.zeros(()), persistent=False)
-        self.register_buffer("scale", torch.tensor(1 / self._unit), persistent=False)
+        self.register_buffer("scale", torch.zeros(()), persistent=False)
+        self._set(np.zeros(part.shape), np.full(part.shape, 1 / self._unit))
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        return (x - self.mean).mul_(self.scale).clamp_(-5, 5)
+        return self._standardised(x) if self._unit > 1 else self._arranged(x).float()
+
+    def _standardised(self, x: torch.Tensor) -> torch.Tensor:
+        if self._unit > 1 and not x.is_cuda:
+            return standardised(x, self.mean, self.scale)
+        return (self._arranged(x) - self.mean).mul_(self.scale).clamp_(-5, 5)
+
+    def _arranged(self, x: torch.Tensor) -> torch.Tensor:
+        if self.part.kind == "vector":
+            return x
+        x = x.permute(0, 3, 1, 2) if self.part.kind == "grid" else x
+        return x.contiguous(memory_format=torch.channels_last)
+
+    def _set(self, mean: np.ndarray, scale: np.ndarray) -> None:
+        with torch.inference_mode(False):
+            self.mean, self.scale = (
+                self._arranged(torch.from_numpy(array[None].astype(np.float32))).to(self.mean.device)
+                for array in (mean, scale)
+            )
+
+
+class _RunningNorm(_Scaler):
+    """Standardises one part. As pictures count in [0, 1], 1e-8 means the same for any dtype."""
+
+    def __init__(self, part: Part) -> None:
+        super().__init__(part)
+        self.moments = Moments(part.shape)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return self._standardised(x)
 
     def update(self, samples: np.ndarray) -> None:
-        step = max(1, 2**18 // self.part.nbytes)  # bounds the float64 temporaries
-        for start in range(0, len(samples), step):
-            self.moments.update(samples[start : start + step])
+        if samples.dtype == np.uint8:
+            self.moments.merge(len(samples), *byte_moments(samples))
+        else:
+            step = max(1, 2**18 // self.part.nbytes)  # bounds the float64 temporaries
+            for start in range(0, len(samples), step):
+                self.moments.update(samples[start : start + step])
         self._refresh()
 
     def _refresh(self) -> None:
-        self.mean = self._as_input(self.moments.mean)
-        self.scale = self._as_input(1 / np.sqrt(self.moments.var + 1e-8 * self._unit**2))
-
-    def _as_input(self, array: np.ndarray) -> torch.Tensor:
-        tensor = torch.tensor(array[None], dtype=torch.float32, device=self.mean.device)
-        if self.part.kind == "vector":
-            return tensor
-        tensor = tensor.permute(0, 3, 1, 2) if self.part.kind == "grid" else tensor
-        return tensor.contiguous(memory_format=torch.channels_last)
+        variance = self.moments.var + 1e-8 * self._unit**2
+        self._set(
+            self.moments.mean, 1 / np.sqrt(variance if self.moments.count else variance * 0 + self._unit**2)
+        )
 
     def get_extra_state(self) -> dict[str, torch.Tensor]:
         return {name: torch.tensor(np.asarray(value)) for name, value in self.moments.state_dict().items()}
 
     def set_extra_state(self, state: dict[str, torch.Tensor]) -> None:
         self.moments.load_state_dict({**state, "count": float(state["count"])})
-        if self.moments.count:
-            self._refresh()
-        else:
-            self.mean, self.scale = self.mean.new_zeros(()), self.scale.new_tensor(1 / self._unit)
+        self._refresh()
 
 
 def _model_for(part: Part, model: EncoderModel, codec: ObservationCodec) -> EncoderModel:

@@ -166,7 +166,7 @@ class BaseReward:
                 step.truncateds[ended & step.valid] = True
                 ended = ended & ~step.valid
             mask = ended
-        self._episodes.end(mask)
+        self._weight.end_episodes(self._episodes.end(mask))
 
     def scale(self, raw: Values) -> torch.Tensor:
         """Normalise and weigh a raw bonus [time, env]. A handwritten `compute` calls it once."""

@@ -82,6 +82,8 @@ class StateEncoder(nn.Module):
     def _run(self, states: States) -> torch.Tensor:
         device = self.last.weight.device
         rows, index = states.table.tensor(device), send(states.index, device)
+        if self.training and len(states) == 1:  # a user's batch norm refuses to train on one row
+            return self.net(self._inputs(rows.index_select(0, index.repeat(2))))[:1]
         size = rows_at_once(self._width, device)
         if len(states) <= size or torch.is_grad_enabled():
             return self.net(self._inputs(rows.index_select(0, index)))
