@@ -81,6 +81,17 @@ def test_a_handwritten_reward_has_the_whole_interface(monkeypatch):
         Handwritten(VECTORS).compute(changed(walk(), rewards=np.full((12, 3), np.nan)))
 
 
+def test_a_compute_that_has_no_sync_is_followed_by_an_update():
+    class Bare(Handwritten):
+        def compute(self, samples):
+            return super().compute(samples, sync=False)
+
+    reward = Bare(VECTORS)
+    for sync in (True, False):
+        reward.compute(walk(), sync)
+    assert reward.updates == 1
+
+
 def test_a_subclass_can_add_to_a_methods_compute():
     class Clipped(RND):
         def compute(self, samples, sync=True):

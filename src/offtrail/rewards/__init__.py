@@ -1,5 +1,6 @@
 """Intrinsic rewards for any training loop."""
 
+from offtrail.core.settings import setting
 from offtrail.rewards.base import BaseReward
 from offtrail.rewards.batch import Batch
 from offtrail.rewards.cfn import CFN
@@ -45,5 +46,6 @@ __all__ = [
     "check_reward",
     "make",
     "resolve_options",
+    "setting",
     "user_modules",
 ]

@@ -57,7 +57,7 @@ class BaseReward:
         own = vars(cls)
         for name in WRAPPERS.keys() & own.keys():
             setattr(cls, name, WRAPPERS[name](own[name]))
-        if "compute" in own and not own.keys() & {"score", "episodic"}:
+        if "compute" in own and cls.score is BaseReward.score:  # nothing can give its bonus again
             cls.episodic = True
         inherited = cls.__init__ is BaseReward.__init__
         cls.__signature__ = declarations.signature(cls, cls.positional) if inherited else None  # type: ignore[attr-defined]
@@ -77,6 +77,7 @@ class BaseReward:
         self._last = torch.zeros(0, 0)
         self._computing: Batch | None = None
         self._record: list[Packed] = []
+        self._updates = 0
         self._has_formula = type(self).bonus is not BaseReward.bonus
         self._unsaved = {*vars(self), "_unsaved", "episodic"}
         self.rng = np.random.default_rng(derive_seed(seed, "reward"))
@@ -287,5 +288,6 @@ class BaseReward:
         return send(values.astype(np.float32), self.device)
 
     def _log_losses(self, losses: dict[str, float]) -> dict[str, float]:
+        self._updates += 1
         self.metrics |= {f"loss/{self.name}_{name}": loss for name, loss in losses.items()}
         return losses

@@ -56,7 +56,10 @@ def wrap_compute(method: Callable[..., Any]) -> Callable[..., torch.Tensor]:
             if not self._has_formula:
                 self._episodes.mark(batch)
             self.metrics.pop(f"bonus/{self.name}", None)
+            updates = self._updates
             result = method(self, as_samples(self, batch), **options)
+            if sync and not takes_sync and self._updates == updates:  # it leaves training to its caller
+                self.update(batch)
         finally:
             self._computing = None
         shape = batch.packed.valid.shape
