@@ -5,7 +5,7 @@ from typing import NoReturn
 
 import typer
 
-from offtrail.cli import evaluate, listing, report, resume, sweep, train
+from offtrail.cli import check, evaluate, listing, report, resume, sweep, train
 from offtrail.core.errors import InputError, RunError
 from offtrail.experiments.stopping import Interrupted
 
@@ -23,6 +23,7 @@ app.command("eval")(evaluate.evaluate)
 app.command("sweep")(sweep.sweep)
 app.command("report")(report.report)
 app.command("list")(listing.show)
+app.command("check")(check.check)
 
 
 def _version(wanted: bool) -> None:

@@ -51,7 +51,7 @@ def close_up(run: Run, title: str, phases: list[Phase]) -> Figure:
         axes.set_title(NAMES.get(keys[0], "raw bonus"))
         label_x(axes, "steps")
         if keys is terms:
-            axes.legend(lines, [wrapped(key.removeprefix("bonus/"), 24) for key in keys])
+            axes.legend(lines, [wrapped(key.removeprefix("bonus/"), 24) for key in keys], frameon=True)
             if len(keys) > 1 and all(run.series[key][1].min() > 0 for key in keys):
                 axes.set_yscale("log")  # raw terms differ by orders of magnitude
                 _plain_ticks(axes.yaxis)
@@ -73,6 +73,8 @@ def _maps(figure: SubFigure, phases: list[Phase]) -> None:
             beside.set(title=f"bonus per visit\n{name}", xticks=[], yticks=[])
             figure.colorbar(beside.imshow(bonus, norm=CenteredNorm(), cmap="RdBu_r"), shrink=0.7)
     _plain_ticks(figure.colorbar(picture, shrink=0.7).ax.yaxis)
+    for each in axes:
+        each.set_anchor("C")
 
 
 def _plain_ticks(axis: Axis) -> None:

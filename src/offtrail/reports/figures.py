@@ -43,7 +43,7 @@ def wrapped(text: str, width: int) -> str:
 
 def label_x(axes: Axes, name: str) -> None:
     axes.set_xlabel(name)
-    axes.xaxis.set_major_locator(MaxNLocator(4))
+    axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
     axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: number(value)))
     axes.grid()
 

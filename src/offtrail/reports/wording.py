@@ -1,12 +1,15 @@
 """Numbers and users' text as they appear in tables, notes and figures."""
 
 import math
+import zlib
 from collections.abc import Sequence
 from typing import Any
 
 
 def show(value: Any) -> str:
-    """A setting's value, in full, so that two values never look the same."""
+    """A setting's value, unrounded, so that two values never look the same."""
+    if isinstance(value, str) and "\n" in value:  # the text of a maze
+        return f"text {zlib.crc32(value.encode()):08x}"
     if isinstance(value, bool):
         return str(value).lower()
     if isinstance(value, float) and value.is_integer():

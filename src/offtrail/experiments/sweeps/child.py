@@ -16,7 +16,6 @@ from pathlib import Path
 from offtrail.core.errors import InputError, RunError
 from offtrail.experiments.folder import RunFolder
 from offtrail.experiments.stopping import Interrupted
-from offtrail.experiments.sweeps.jobs import fingerprint
 from offtrail.experiments.tables import Table
 
 
@@ -24,10 +23,10 @@ def main() -> None:
     """After a failure, the last line of output is the error."""
     began = time.monotonic()
     with open(0, "rb", buffering=0, closefd=False) as orders:
-        folder, digest, text = json.loads(orders.readline())
+        folder, text = json.loads(orders.readline())
     threading.Thread(target=_stop_when_input_closes, daemon=True).start()
     try:
-        _train(Path(folder), digest, tomllib.loads(text), began)
+        _train(Path(folder), tomllib.loads(text), began)
     except (InputError, RunError, Interrupted) as error:
         sys.exit(" ".join(str(error).split()))
     except Exception as error:
@@ -40,17 +39,13 @@ def _stop_when_input_closes() -> None:
     signal.raise_signal(signal.SIGTERM)
 
 
-def _train(folder: Path, digest: str, table: Table, began: float) -> None:
+def _train(folder: Path, table: Table, began: float) -> None:
     import numpy as np
 
     from offtrail.experiments.config import Config
     from offtrail.experiments.resolve import allow_imports
     from offtrail.experiments.training import resume, start
 
-    if fingerprint(table) != digest:
-        raise InputError(
-            f"{os.path.abspath(table['env'])} is missing, or is not the file that the sweep read."
-        )
     if RunFolder(folder).holds_run():
         resume(folder, trust=True, progress=False)  # the sweep has checked that its config is the user's own
     else:

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 import re
 from collections.abc import Mapping
 from contextlib import suppress
@@ -68,13 +67,9 @@ def defining(table: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def fingerprint(table: Mapping[str, Any]) -> str:
-    """A digest of the defining settings but the seed, and of the env's file if it is one."""
-    digest = hashlib.sha256(
-        json.dumps(defining(table) | {"seed": None}, sort_keys=True, default=str).encode()
-    )
-    if os.path.isfile(table["env"]):
-        digest.update(b" ".join(Path(table["env"]).read_bytes().split()))  # the same with any line ending
-    return digest.hexdigest()[:12]
+    """A digest of the defining settings but the seed. They hold the text of a maze file too."""
+    text = json.dumps(defining(table) | {"seed": None}, sort_keys=True, default=str)
+    return hashlib.sha256(text.encode()).hexdigest()[:12]
 
 
 def last_lines(path: Path) -> list[str]:

@@ -34,12 +34,12 @@ class Child:
                 stderr=output,
                 bufsize=0,
                 env=os.environ | limits,
-                start_new_session=True,  # Ctrl-C goes to the sweep alone, which then asks each run to save
+                process_group=0,  # Ctrl-C goes to the sweep alone, which then asks each run to save
             )
         assert self.process.stdin is not None
         self._orders = self.process.stdin
         with suppress(BrokenPipeError):
-            line = json.dumps([str(self.folder.resolve()), job.digest, tomli_w.dumps(job.table)])
+            line = json.dumps([str(self.folder.resolve()), tomli_w.dumps(job.table)])
             self._orders.write(f"{line}\n".encode())
 
     def stop(self) -> None:

@@ -28,25 +28,28 @@ def plan(
     Raises:
         InputError: For a mistake anywhere in the sweep.
     """
-    wanted = flatten(parse_lists(only))
+    wanted, changes = flatten(parse_lists(only)), parse_lists(overrides)
     choices: dict[str, tuple[Table, list[Any]]] = {}
-    for table in expand(read_sweep(source), parse_lists(overrides)):
+    for table in expand(read_sweep(source), changes):
         if _matches(table, wanted):
             seed = table.pop("seed", 0)
             choices.setdefault(repr(table), (table, []))[1].append(seed)
     if not choices:
         raise InputError(f"No run of this sweep has {_words(wanted)}. See its runs with --dry-run.")
-    return _resolve(list(choices.values()))
+    # Narrowing a sweep may leave a section of its file without a use, which is no mistake.
+    written = [changes] if changes or wanted else [table for table, _ in choices.values()]
+    sections = {name for table in written for name, value in table.items() if isinstance(value, Mapping)}
+    return _resolve(list(choices.values()), sections)
 
 
-def _resolve(choices: list[tuple[Table, list[Any]]]) -> list[Job]:
+def _resolve(choices: list[tuple[Table, list[Any]]], idle: set[str]) -> list[Job]:
+    """The jobs for tables and their seeds. Some job must use each of the sections named in `idle`."""
     from offtrail.experiments.config import applying_sections, run_settings
     from offtrail.experiments.resolve import resolve
 
     seeds = {repr(seed): seed for _, listed in choices for seed in listed}
     checked = {text: run_settings({"seed": seed}).seed for text, seed in seeds.items()}
     varied = _varied([flatten(table) for table, _ in choices])
-    idle = {name for table, _ in choices for name, value in table.items() if isinstance(value, Mapping)}
     tried: set[str] = set()
     jobs: dict[tuple[str, int], Job] = {}
     for table, listed in choices:

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from offtrail.core.errors import InputError, RunError
-from offtrail.experiments.folder import RunFolder, replace
+from offtrail.core.files import replace
+from offtrail.experiments.folder import RunFolder
 from offtrail.experiments.stopping import Interrupted, stop_requests
 from offtrail.experiments.sweeps.jobs import PLAN_FILE, Job
 

@@ -1,0 +1,116 @@
+"""A real Dask scheduler and two workers, all on 127.0.0.1."""
+
+import json
+import socket
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+import numpy as np
+import pytest
+from runs import TINY, tiny_run, weights
+
+from offtrail import InputError, RunError
+from offtrail.experiments import sweeps
+from offtrail.experiments.folder import RunFolder
+from offtrail.experiments.sweeps import cluster
+
+pytest.importorskip("distributed")
+
+ENV = "MiniGrid-Empty-5x5-v0"
+SMALL = {key: TINY[key] for key in ("task", "log", "ppo")} | {"env": ENV, "bonus": "none", "steps": 5000}
+# Dask serves health checks over HTTP even without a dashboard, by default on every interface.
+LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+
+
+def eventually(look):
+    deadline = time.monotonic() + 300
+    while not (found := look()):
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+    return found
+
+
+@pytest.fixture
+def dask(tmp_path):
+    """Starts `dask VERB` in a folder of its own, and ends it after the test."""
+    processes = []
+
+    def start(name, verb, *options):
+        (tmp_path / name).mkdir()
+        command = [sys.executable, "-m", f"distributed.cli.dask_{verb}", *options, *LOOPBACK]
+        processes.append(subprocess.Popen(command, cwd=tmp_path / name))
+        return processes[-1]
+
+    yield start
+    for process in processes:
+        process.kill()
+        process.wait()
+
+
+def start_scheduler(dask, tmp_path):
+    process = dask("scheduler", "scheduler", "--port", "0", "--scheduler-file", "address.json")
+    file = tmp_path / "scheduler" / "address.json"
+    return process, json.loads(eventually(lambda: file.exists() and file.read_text()))["address"]
+
+
+def test_a_worker_killed_in_mid_run_loses_no_run(dask, tmp_path):
+    _, address = start_scheduler(dask, tmp_path)
+    options = [address, "--no-nanny", "--nthreads", "1", "--local-directory", "."]
+    workers = {name: dask(name, "worker", *options) for name in ("worker-a", "worker-b")}
+    jobs, out = sweeps.plan(SMALL | {"seed": [0, 1, 2]}), tmp_path / "out"
+
+    # The first run is half done at home, and has to go on from there.
+    half = tiny_run(ENV, out / jobs[0].name, bonus="none", steps=2048)
+    RunFolder(half).write_config(jobs[0].table)
+    RunFolder(half).write_summary(half.summary | {"status": "interrupted"})
+    first_rows = RunFolder(half).read_metrics()
+
+    with ThreadPoolExecutor(1) as pool:
+        sweeping = pool.submit(sweeps.run, jobs, out, scheduler=address)
+        victim, scratch = eventually(lambda: sweeping.done() or starting(tmp_path, workers, jobs, out))
+        safe = {
+            path: path.read_bytes() for path in out.glob("*/summary.json") if b"finished" in path.read_bytes()
+        }
+        workers[victim].kill()
+        folders = sweeping.result(timeout=300)
+
+    assert RunFolder(scratch).read_summary()["status"] != "finished"
+    assert safe
+    assert all(path.read_bytes() == text for path, text in safe.items())
+    assert [job.state(out) for job in jobs] == ["finished"] * 3
+    assert RunFolder(folders[0]).read_metrics()[: len(first_rows)] == first_rows
+    (job,) = (job for job in jobs if job.name == scratch.name)
+    alone = tiny_run(ENV, tmp_path / "alone", bonus="none", steps=5000, seed=job.seed)
+    np.testing.assert_array_equal(weights(out / job.name), weights(alone.path))
+
+
+def starting(tmp_path, workers, jobs, out):
+    """A worker and the folder of a run that it has just begun to train, once another run has come home."""
+    if any(job.state(out) == "finished" for job in jobs):
+        for name in workers:
+            with suppress(OSError):  # scratch folders come and go
+                for path in (tmp_path / name).rglob("metrics.jsonl"):
+                    if 0 < len(path.read_bytes().splitlines()) < 20:
+                        return name, path.parent
+    return None
+
+
+def test_losing_the_scheduler_is_an_error_and_no_hang(dask, tmp_path, capsys):
+    scheduler, address = start_scheduler(dask, tmp_path)
+    with ThreadPoolExecutor(1) as pool:
+        sweeping = pool.submit(sweeps.run, sweeps.plan(SMALL), tmp_path / "out", scheduler=address)
+        eventually(lambda: sweeping.done() or "has no worker" in capsys.readouterr().out)
+        scheduler.kill()
+        with pytest.raises(RunError, match="Lost the scheduler"):
+            sweeping.result(timeout=120)
+
+
+def test_a_scheduler_that_is_not_there_is_named(tmp_path, monkeypatch):
+    monkeypatch.setattr(cluster, "CONNECT_SECONDS", 0.2)
+    with socket.socket() as ours:
+        ours.bind(("127.0.0.1", 0))  # held, and not listening
+        with pytest.raises(InputError, match="Cannot reach a Dask scheduler"):
+            sweeps.run(sweeps.plan(SMALL), tmp_path, scheduler=f"tcp://127.0.0.1:{ours.getsockname()[1]}")
