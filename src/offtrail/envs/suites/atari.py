@@ -112,7 +112,7 @@ class AtariTask(Task):
         "any other ALE/<Game>-v5",
     )
     clip_rewards = True
-    defaults: ClassVar[dict[str, Any]] = {}
+    defaults: ClassVar[dict[str, Any]] = {"log": {"eval_episodes": 10}}
 
     def __init__(self, id: str, options: Mapping[str, Any]) -> None:
         super().__init__(id, options)

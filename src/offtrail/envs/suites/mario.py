@@ -119,7 +119,7 @@ class MarioTask(Task):
     """Success is reaching the flag or the axe. `task/progress` is the share of the stage completed."""
 
     ids = ("SuperMarioBros-1-1-v3", "SuperMarioBrosRandomStages-v3", "any stage up to SuperMarioBros-8-4-v3")
-    defaults: ClassVar[dict[str, Any]] = {}
+    defaults: ClassVar[dict[str, Any]] = {"steps": 1_000_000, "log": {"eval_episodes": 8, "every": 2048}}
 
     def __init__(self, id: str, options: Mapping[str, Any]) -> None:
         super().__init__(id, options)

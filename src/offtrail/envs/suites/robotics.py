@@ -113,7 +113,7 @@ class RoboticsTask(Task):
     """Success is coming within 0.45 of the goal at any step. Nothing counts as a death."""
 
     ids = ("AntMaze_UMaze-v5", "PointMaze_UMaze-v3", "any other AntMaze_<Map>-v5 or PointMaze_<Map>-v3")
-    defaults: ClassVar[dict[str, Any]] = {"agent": "sac"}
+    defaults: ClassVar[dict[str, Any]] = {"agent": "sac", "steps": 1_000_000}
 
     def __init__(self, id: str, options: Mapping[str, Any]) -> None:
         super().__init__(id, options)
