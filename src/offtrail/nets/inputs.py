@@ -19,7 +19,7 @@ EncoderModel = str | Callable[[gym.Space[Any]], nn.Module]
 
 ENCODER_MODELS = ("auto", "grid", "mlp", *CONVOLUTIONS)
 OBS_NORM_TYPES = ("none", "rms")
-_DTYPES = {np.uint8: torch.uint8, np.int32: torch.int32, np.float32: torch.float32}
+_DTYPES: dict[Any, torch.dtype] = {np.uint8: torch.uint8, np.int32: torch.int32, np.float32: torch.float32}
 
 
 class Inputs(nn.Module):

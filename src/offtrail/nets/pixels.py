@@ -14,8 +14,8 @@ def standardised(pictures: torch.Tensor, mean: torch.Tensor, scale: torch.Tensor
     floats = torch.empty(count, height, width, channels, dtype=torch.float32)
     planes = pictures.contiguous().numpy().reshape(count, channels, height * width)
     planes.flags.writeable = False  # of this view only: one compiled signature then serves every input
-    moments = (tensor.permute(0, 2, 3, 1).numpy().ravel() for tensor in (mean, scale))
-    _standardise(planes, *moments, floats.numpy().reshape(count, height * width * channels))
+    means, scales = (tensor.permute(0, 2, 3, 1).numpy().ravel() for tensor in (mean, scale))
+    _standardise(planes, means, scales, floats.numpy().reshape(count, height * width * channels))
     return floats.permute(0, 3, 1, 2)
 
 

@@ -6,8 +6,8 @@ from typing import Any, ClassVar, Literal, Self
 import numpy as np
 import torch
 
+from offtrail.core.arrays import as_array, check_shape
 from offtrail.core.errors import InputError, RunError
-from offtrail.core.memory import check_fits
 from offtrail.core.seeds import derive_seed
 from offtrail.core.settings import setting
 from offtrail.core.spaces import Spaces
@@ -19,6 +19,7 @@ from offtrail.rewards.batch import Batch, fetch, send
 from offtrail.rewards.episodes import Episodes
 from offtrail.rewards.handwritten import WRAPPERS
 from offtrail.rewards.normaliser import Normaliser
+from offtrail.rewards.record import Record
 from offtrail.rewards.samples import Packed, Reader
 from offtrail.rewards.weight import Weight
 
@@ -76,12 +77,11 @@ class BaseReward:
         self.metrics: dict[str, float] = {}
         self._last = torch.zeros(0, 0)
         self._computing: Batch | None = None
-        self._record: list[Packed] = []
         self._updates = 0
         self._has_formula = type(self).bonus is not BaseReward.bonus
         self._unsaved = {*vars(self), "_unsaved", "episodic"}
         self.rng = np.random.default_rng(derive_seed(seed, "reward"))
-        self._episodes = Episodes()
+        self._record, self._episodes = Record(), Episodes()
         self._normaliser = Normaliser(self.rwd_norm_type, self.gamma)
         self._weight = Weight(self.beta, self.kappa)
         with seeded(derive_seed(seed, "networks")), torch.inference_mode(False):
@@ -110,13 +110,8 @@ class BaseReward:
         """Record one vector step [env, ...], so that `compute` needs no argument."""
         fields = observations, actions, rewards, terminateds, truncateds, next_observations, valid
         step = self.reader.pack(dict(zip(Packed._fields, fields, strict=True)), ("env",))
-        if self._record and (expected := self._record[0].valid.shape) != step.valid.shape:
-            raise InputError(f"rewards should have the shape {expected}, but has {step.valid.shape}.")
         self._episodes.check((1, *step.valid.shape))
-        if len(self._record) % 256 == 255:
-            size = 4 * len(self._record) * step.observations.nbytes
-            check_fits(size, "The record of watched steps", "Call compute() after every rollout.")
-        self._record.append(Packed(*(field.copy() for field in step)))
+        self._record.add(step)
 
     def compute(self, samples: Any = None, sync: bool = True) -> torch.Tensor:
         """The weighted bonus [time, env] of new experience, given in order and once. Trains if `sync`."""
@@ -159,15 +154,13 @@ class BaseReward:
 
     def end_episodes(self, mask: Any = None) -> None:
         """Say that the episodes of the envs in `mask` [env], or of all, were cut outside the data."""
-        if self._record:
-            cut = Episodes()
-            cut.open = np.zeros(self._record[-1].valid.shape, np.int64)
-            ended = cut.end(mask)
-            for step in reversed(self._record):
-                step.truncateds[ended & step.valid] = True
-                ended = ended & ~step.valid
-            mask = ended
-        self._weight.end_episodes(self._episodes.end(mask))
+        num_envs = len(self._record.steps[0].valid) if self._record.steps else len(self._episodes.open)
+        if num_envs:
+            mask = np.ones(num_envs, bool) if mask is None else as_array(mask, "mask").astype(bool)
+            check_shape(mask, (num_envs,), "mask")
+            mask = self._record.cut(mask)
+            self._episodes.end(mask)
+            self._weight.end_episodes(mask)
 
     def scale(self, raw: Values) -> torch.Tensor:
         """Normalise and weigh a raw bonus [time, env]. A handwritten `compute` calls it once."""
@@ -189,15 +182,11 @@ class BaseReward:
 
     def state_dict(self) -> dict[str, Any]:
         """A snapshot on the CPU, which `torch.load(weights_only=True)` opens."""
-        state = saving.snapshot(
-            {name: value for name, value in vars(self).items() if name not in self._unsaved}
-        )
-        return self._header | saving.snapshot({"record": self._record}) | {"state": state}
+        return saving.save(self)
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Restore a snapshot of a reward with the same settings. If it does not fit, nothing changes."""
-        backup = self.state_dict()
-        saving.load(self, state, backup)
+        saving.load(self, state)
 
     def to(self, device: str | torch.device) -> Self:
         """Move to `device`."""
@@ -238,13 +227,9 @@ class BaseReward:
 
     def _accept(self, samples: Any) -> Batch:
         """New experience, from `samples` or else from the record, with the last check made."""
-        if samples is None:
-            if not self._record:
-                raise InputError("compute() needs samples, or steps recorded by watch().")
-            samples = Batch.of(Packed(*map(np.stack, zip(*self._record, strict=True))))
-        batch = self._read(samples)
+        batch = Batch.of(self._record.stacked()) if samples is None else self._read(samples)
         self._episodes.check(batch.packed.valid.shape)
-        self._record = []
+        self._record.steps = []
         return batch
 
     def _pay(self, batch: Batch) -> torch.Tensor:
@@ -278,11 +263,6 @@ class BaseReward:
     def _schedule(self) -> Weight:
         self._weight.beta, self._weight.kappa = self.beta, self.kappa  # users may assign to them
         return self._weight
-
-    @property
-    def _header(self) -> dict[str, Any]:
-        widths = [self.reader.observations.width, self.reader.actions.features]
-        return {"format": saving.FORMAT, "method": self.name, "widths": widths}
 
     def _tensor(self, values: np.ndarray) -> torch.Tensor:
         return send(values.astype(np.float32), self.device)

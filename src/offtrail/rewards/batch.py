@@ -138,9 +138,11 @@ class Batch:
 
     def __getitem__(self, chosen: Any) -> "Batch":
         """Some of the transitions. The result is no longer whole episodes, so it has no `starts`."""
-        columns = self.observations, self.next_observations, self.actions, self.rewards, self.step, self.env
-        extra = {name: column[chosen] for name, column in self.extra.items()}
-        return Batch(*(column[chosen] for column in columns), self.packed, extra=extra)  # type: ignore[arg-type, call-arg]
+        return Batch(
+            self.observations[chosen], self.next_observations[chosen], self.actions[chosen],
+            self.rewards[chosen], self.step[chosen], self.env[chosen], self.packed,
+            extra={name: column[chosen] for name, column in self.extra.items()},
+        )  # fmt: skip
 
     def between(self, observations: States, next_observations: States, **columns: Any) -> "Batch":
         """A batch of the same length with other experience in it."""

@@ -141,7 +141,7 @@ def seeding(build: Build, probes: Probes) -> None:
         runs.append(_run(reward, probes, packed, 4, sync=True))
         after = saving.snapshot({"all": [torch.get_rng_state(), np.random.get_state(), random.getstate()]})
         _expect(same_state(before, after), "It draws from a global generator. Use self.rng.")
-    repeats = np.array_equal(*runs) if reward.device.type == "cpu" else _close(*runs)
+    repeats = np.array_equal(runs[0], runs[1]) if reward.device.type == "cpu" else _close(*runs)
     _expect(repeats, "Two rewards with one seed differ. Draw from self.rng only.")
 
 

@@ -1,11 +1,8 @@
 """Which episode each transition belongs to. Memories learn of episode ends from here alone."""
 
-from typing import Any
-
 import numpy as np
 from numba import njit
 
-from offtrail.core.arrays import as_array, check_shape
 from offtrail.core.errors import InputError
 from offtrail.core.state import Stateful
 from offtrail.rewards.batch import Batch
@@ -37,13 +34,10 @@ class Episodes(Stateful):
         ends = (packed.terminateds | packed.truncateds)[packed.valid]
         batch.starts, batch.episode, self.begun = _number(batch.env, ends, self.open, self.begun)
 
-    def end(self, mask: Any) -> np.ndarray:
-        """End the episodes of the envs in `mask`, or of all; return the mask as checked."""
-        mask = np.ones(len(self.open), bool) if mask is None else as_array(mask, "mask").astype(bool)
-        if len(self.open):
-            check_shape(mask, self.open.shape, "mask")
+    def end(self, mask: np.ndarray) -> None:
+        """End the episodes of the envs in `mask`. With another number of envs, none is open."""
+        if len(mask) == len(self.open):
             self.open[mask] = -1
-        return mask
 
 
 @njit(cache=True)

@@ -1,5 +1,7 @@
 """The kernel that turns an episode's nearest neighbours into a count (Badia et al. 2020, Algorithm 1)."""
 
+from typing import ClassVar
+
 import numpy as np
 
 from offtrail.core.settings import setting
@@ -20,7 +22,7 @@ class KernelReward(LearnedReward):
     capacity: int = setting(30_000, "Distinct states remembered in each env's episode", least=2)
 
     episodic = True
-    positional: tuple[str, ...] = (  # type: ignore[misc]
+    positional: ClassVar[tuple[str, ...]] = (
         "latent_dim", "lr", "batch_size", "k", "kernel_cluster_distance", "kernel_epsilon", "c", "sm",
         "update_proportion", "encoder_model", "weight_init",
     )  # fmt: skip

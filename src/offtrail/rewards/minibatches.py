@@ -27,6 +27,7 @@ def minibatches(
     minibatches then add up to what they would without it.
     """
     steps = -(-len(batch) // size)
+    counts: np.ndarray
     if merge is None:
         places, counts = rng.permutation(len(batch)), np.ones(len(batch))
     else:

@@ -56,7 +56,7 @@ class Reader:
         # Filler rows may hold anything, so only a fault in another row counts.
         if not valid.any():
             rows = np.zeros((*lead, self.observations.width), np.uint8)
-            actions = np.zeros((*lead, self.actions.width), self.actions.dtype)
+            actions: np.ndarray = np.zeros((*lead, self.actions.width), self.actions.dtype)
             return Packed(rows, actions, np.zeros(lead), valid, valid, rows, valid)
         return self._pack({name: _refill(given[name], valid) for name in FIELDS}, valid)
 

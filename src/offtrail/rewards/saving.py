@@ -10,7 +10,6 @@ import numpy as np
 import torch
 
 from offtrail.core.errors import InputError
-from offtrail.rewards.samples import Packed
 
 FORMAT = 1
 
@@ -86,8 +85,16 @@ def moved(value: Any, device: torch.device) -> Any:
     return value.to(device) if hasattr(value, "to") else value
 
 
-def load(reward: Any, state: Any, backup: dict[str, Any]) -> None:
-    """Put `state` into `reward`; if it does not fit, put `backup` there and raise."""
+def save(reward: Any) -> dict[str, Any]:
+    """The state of `reward`, under a header that says what it is the state of."""
+    state = snapshot({name: value for name, value in vars(reward).items() if name not in reward._unsaved})
+    widths = [reward.reader.observations.width, reward.reader.actions.features]
+    return {"format": FORMAT, "method": reward.name, "widths": widths, "state": state}
+
+
+def load(reward: Any, state: Any) -> None:
+    """Put `state` into `reward`; if it does not fit, leave the reward as it was and raise."""
+    backup = save(reward)
     for key in ("format", "method", "widths"):
         found = state.get(key) if isinstance(state, Mapping) else None
         if found != backup[key]:
@@ -112,4 +119,3 @@ def _load(reward: Any, state: Mapping[str, Any]) -> None:
         if name.startswith("__") or name in reward._unsaved or callable(getattr(type(reward), name, None)):
             raise KeyError(name)
         setattr(reward, name, restore(getattr(reward, name, None), saved, reward.device))
-    reward._record = [Packed(*(field.cpu().numpy().copy() for field in step)) for step in state["record"]]
