@@ -25,7 +25,7 @@ docs: $(VENV)/.tools
 cuda: $(VENV)/.ready
 	$(BIN)/python -c "import torch, sys; sys.exit(0 if torch.cuda.is_available() else 'PyTorch finds no GPU.')"
 	$(BIN)/pytest -q -m cuda
-	$(BIN)/pip install -q --no-deps --upgrade --target .peers rllte-core==1.0.1
+	$(BIN)/pip install -q --no-deps --upgrade --target .peers rllte-core==1.0.1 termcolor nvidia-ml-py
 	PYTHONPATH=.peers $(BIN)/python benchmarks/reward_speed.py --device cuda
 
 $(VENV)/.ready: pyproject.toml constraints.txt

@@ -1,11 +1,7 @@
 """Driving a loop: logging, confirming success, and saving."""
 
-import os
-import platform
-import sys
 import time
 from contextlib import closing, suppress
-from importlib.metadata import PackageNotFoundError, version
 from typing import Any
 
 import numpy as np
@@ -18,6 +14,7 @@ from offtrail.core.spaces import describe
 from offtrail.envs.episodes import summarise
 from offtrail.envs.task import Task
 from offtrail.experiments import guidance
+from offtrail.experiments.accounts import clocks, versions
 from offtrail.experiments.checkpoint import read_checkpoint, restoring, write_checkpoint
 from offtrail.experiments.config import DEFAULT_SUCCESS, Config
 from offtrail.experiments.folder import RunFolder
@@ -27,27 +24,6 @@ from offtrail.experiments.progress import Progress
 from offtrail.experiments.stopping import Interrupted, stop_requests
 
 FIRST_CHECKPOINT_SECONDS = 15.0
-PACKAGES = ("offtrail", "torch", "numpy", "numba", "gymnasium")
-SIMULATORS = {
-    "offtrail.envs.grid": "minigrid",
-    "ale_py": "ale-py",
-    "envpool": "envpool",
-    "gym_super_mario_bros": "gym-super-mario-bros",
-    "gymnasium_robotics": "gymnasium-robotics",
-    "mujoco": "mujoco",
-}
-
-
-def clocks() -> np.ndarray:
-    """CPU seconds, those of env processes included, and wall seconds."""
-    times = os.times()
-    cpu = time.process_time() + times.children_user + times.children_system
-    if (processes := sys.modules.get("multiprocessing")) and (children := processes.active_children()):
-        import psutil
-
-        with suppress(psutil.Error):
-            cpu += sum(sum(psutil.Process(child.pid).cpu_times()[:2]) for child in children)
-    return np.array([cpu, time.monotonic()])
 
 
 class Trainer:
@@ -75,7 +51,7 @@ class Trainer:
                 loop.load_state_dict(state["loop"])
                 self._record = {key: state["record"][key] for key in self._record}
             self._began = began - self._record["seconds"]
-        self._versions = _versions()
+        self._versions = versions()
 
     @property
     def steps(self) -> int:
@@ -192,11 +168,3 @@ class Trainer:
             | guidance.summary(self._loop)
             | {"versions": self._versions}
         )
-
-
-def _versions() -> dict[str, str]:
-    found = {"python": platform.python_version()}
-    for name in (*PACKAGES, *(name for module, name in SIMULATORS.items() if module in sys.modules)):
-        with suppress(PackageNotFoundError):
-            found[name] = version(name)
-    return found

@@ -16,12 +16,13 @@ from offtrail.core.errors import InputError
 from offtrail.core.seeds import derive_seed
 from offtrail.envs.registry import find_task
 from offtrail.envs.task import FROM_PYTHON
+from offtrail.experiments.accounts import clocks
 from offtrail.experiments.building import build_loop, build_task, check_trust, computing
 from offtrail.experiments.config import Config
 from offtrail.experiments.folder import RunFolder
 from offtrail.experiments.resolve import resolve
 from offtrail.experiments.tables import Table, merge, read_table
-from offtrail.experiments.trainer import Trainer, clocks
+from offtrail.experiments.trainer import Trainer
 
 
 @dataclass(frozen=True)
