@@ -1,6 +1,8 @@
 """A real Dask scheduler and two workers, all on 127.0.0.1."""
 
 import json
+import os
+import signal
 import socket
 import subprocess
 import sys
@@ -15,6 +17,7 @@ from runs import TINY, tiny_run, weights
 from offtrail import InputError, RunError
 from offtrail.experiments import sweeps
 from offtrail.experiments.folder import RunFolder
+from offtrail.experiments.stopping import Interrupted
 from offtrail.experiments.sweeps import cluster
 
 pytest.importorskip("distributed")
@@ -23,6 +26,7 @@ ENV = "MiniGrid-Empty-5x5-v0"
 SMALL = {key: TINY[key] for key in ("task", "log", "ppo")} | {"env": ENV, "bonus": "none", "steps": 5000}
 # Dask serves health checks over HTTP even without a dashboard, by default on every interface.
 LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+WORKER = ["--no-nanny", "--nthreads", "1", "--local-directory", "."]
 
 
 def eventually(look):
@@ -58,8 +62,7 @@ def start_scheduler(dask, tmp_path):
 
 def test_a_worker_killed_in_mid_run_loses_no_run(dask, tmp_path):
     _, address = start_scheduler(dask, tmp_path)
-    options = [address, "--no-nanny", "--nthreads", "1", "--local-directory", "."]
-    workers = {name: dask(name, "worker", *options) for name in ("worker-a", "worker-b")}
+    workers = {name: dask(name, "worker", address, *WORKER) for name in ("worker-a", "worker-b")}
     jobs, out = sweeps.plan(SMALL | {"seed": [0, 1, 2]}), tmp_path / "out"
 
     # The first run is half done at home, and has to go on from there.
@@ -96,6 +99,23 @@ def starting(tmp_path, workers, jobs, out):
                     if 0 < len(path.read_bytes().splitlines()) < 20:
                         return name, path.parent
     return None
+
+
+def test_ctrl_c_brings_the_running_job_home(dask, tmp_path):
+    _, address = start_scheduler(dask, tmp_path)
+    dask("worker", "worker", address, *WORKER)
+    jobs = sweeps.plan(SMALL | {"steps": "1B", "seed": [0, 1]})
+
+    def interrupt():
+        eventually(lambda: list((tmp_path / "worker").rglob("summary.json")))
+        os.kill(os.getpid(), signal.SIGINT)
+
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(interrupt)
+        with pytest.raises(Interrupted, match="2 runs to do"):
+            sweeps.run(jobs, tmp_path / "out", scheduler=address)
+    (checkpoint,) = tmp_path.glob("out/*/checkpoint.pt")
+    assert RunFolder(checkpoint.parent).read_summary()["status"] == "interrupted"
 
 
 def test_losing_the_scheduler_is_an_error_and_no_hang(dask, tmp_path, capsys):

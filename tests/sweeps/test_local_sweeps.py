@@ -83,6 +83,14 @@ def test_runs_go_side_by_side_on_every_core(sweep, monkeypatch):
     assert sorted(sweep(workers=None, seed=[0, 1])) == ["none:0", "none:1"]
 
 
+def test_a_container_quota_limits_the_cores(tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
+    monkeypatch.setattr(local, "CPU_QUOTA", tmp_path / "cpu.max")
+    for text, cores in [("max 100000", 64), ("250000 100000", 3)]:
+        local.CPU_QUOTA.write_text(text)
+        assert local.cores() == cores
+
+
 def test_one_folder_takes_one_sweep_at_a_time(sweep, tmp_path):
     with RunFolder(tmp_path).writing(), pytest.raises(InputError, match="Another process"):
         sweep()

@@ -1,6 +1,7 @@
 """Running jobs on this machine, each in a process of its own."""
 
 import json
+import math
 import os
 import subprocess
 import sys
@@ -16,6 +17,7 @@ from offtrail.experiments.sweeps.display import Display
 from offtrail.experiments.sweeps.jobs import OUTPUT_FILE, Job, last_lines
 
 COMMAND = (sys.executable, "-P", "-u", "-m", "offtrail.experiments.sweeps.child")
+CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
 
 
 class Child:
@@ -65,7 +67,12 @@ class Child:
 
 
 def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """The cores that this process may use. In a container, that can be far fewer than it sees."""
+    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    with suppress(OSError, ValueError):
+        quota, period = map(int, CPU_QUOTA.read_text().split())
+        count = min(count, math.ceil(quota / period))
+    return count
 
 
 def run_locally(jobs: Sequence[Job], out: Path, workers: int, display: Display, stops: list[int]) -> None:

@@ -26,7 +26,7 @@ def run(
     Args:
         jobs: What `plan` gave.
         out: The sweep's folder. Sweeps that share one also share the runs that they have in common.
-        workers: How many runs go at once on this machine. By default, enough to use every core.
+        workers: How many runs go at once here. By default, enough to use every core, or one with a GPU.
         scheduler: The address of a Dask scheduler, whose workers then do the runs.
         progress: Whether to show the progress.
 
@@ -73,10 +73,11 @@ def _local_workers(jobs: Sequence[Job], workers: int | None) -> int:
     from offtrail.experiments.sweeps.local import cores
     from offtrail.nets.devices import choose_device
 
-    for device in {job.settings["device"] for job in jobs}:
-        choose_device(device)
+    devices = {choose_device(name).type for name in {job.settings["device"] for job in jobs}}
+    if workers is None and devices != {"cpu"}:
+        return 1  # a run for each core could fill the one GPU's memory
     if workers is None:
-        return max(1, cores() // max((job.settings["threads"] for job in jobs), default=1))
+        return max(1, cores() // max(job.settings["threads"] for job in jobs))
     if workers < 1:
         raise InputError(f"--workers must be at least 1, but is {workers}.")
     return workers
