@@ -117,9 +117,9 @@ class TabularLoop(Loop):
         collector.episodes += len(ends)
         collector.recent = (collector.recent + collector.finished)[-RECENT_EPISODES:]
         if self.visits is not None:
-            positions = np.stack([reached % lesson.width, reached // lesson.width], 1)
-            self.visits.watch(Step(*[np.zeros(0, bool)] * 7), {"position": positions})
-            self.visits.add(np.zeros((1, taken)), np.ones((1, taken), bool), collector.steps)
+            self.visits.count(
+                reached % lesson.width, reached // lesson.width, np.zeros(taken), collector.steps
+            )
         if self.guide is not None:
             ended = bool(lengths[-1])
             self._follow(self._curriculum.decide(ended), lesson.keys[world.start : world.start + ended])

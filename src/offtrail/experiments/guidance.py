@@ -10,11 +10,14 @@ from gymnasium.vector import VectorEnv
 
 from offtrail.agents.imitation_settings import PUBLISHED
 from offtrail.core.errors import InputError
+from offtrail.core.files import replace
 from offtrail.core.observations import ObservationCodec
 from offtrail.core.seeds import derive_seed
+from offtrail.envs.suites.maze import MazeTask
+from offtrail.envs.suites.minigrid import MiniGridTask
 from offtrail.envs.task import Task
 from offtrail.experiments.config import Config
-from offtrail.experiments.folder import RunFolder, replace
+from offtrail.experiments.folder import RunFolder
 from offtrail.experiments.tables import Table
 from offtrail.poter.cells import arrays_of
 from offtrail.poter.choice import make_cells
@@ -27,6 +30,15 @@ if TYPE_CHECKING:
 
 Goals = Mapping[str, Any]  # a `PotER.goal_state`
 
+# The next goal is near and soon changes, so in mazes and grids learners look less far ahead and adapt faster.
+# Standardised advantages would blow up the noise before a new goal is found, and ruin PPO's entropy.
+SHORT_HOPS: Table = {
+    "task": {"num_envs": 16},
+    "a2c": {"gamma": 0.95, "optimiser": "adam", "lr": 2e-3, "entropy": 0.03},
+    "ppo": {"gamma": 0.95, "rollout": 32, "advantage_norm": "none", "entropy": 0.05},
+    "dqn": {"gamma": 0.9, "lr": 2e-3, "target_every": 20, "buffer_size": 30_000, "epsilon_steps": 5000},
+}
+
 
 def defaults(chosen: Config, task: Task) -> Table:
     """The settings that follow from choosing PotER or self-imitation. They lie under the user's."""
@@ -37,11 +49,11 @@ def defaults(chosen: Config, task: Task) -> Table:
         table["imitation"] = PUBLISHED["rapid" if imitation.method == "rapid" else chosen.run.agent]
     if curriculum := chosen.sections.get("curriculum"):
         table["bonus"] = "none"
-        if chosen.run.agent == "ppo":  # each phase waits for new episodes in every env
-            table["task"] = {"num_envs": 8}
+        if isinstance(task, MazeTask | MiniGridTask) and chosen.run.agent in SHORT_HOPS:
+            table |= SHORT_HOPS
         own = ":" in curriculum.cell + curriculum.death and task.id.startswith("ALE/")
         if own or (game_of(task.id) and curriculum.cell.lower() in ("auto", "ram")):
-            table.setdefault("task", {})["options"] = {"ram": True}
+            table["task"] = {"options": {"ram": True}}
     return table
 
 

@@ -118,7 +118,7 @@ class Curriculum:
             case book.GIVE_UP:
                 self._back_out(self._chain()[-1])
             case book.MOVE_ON:
-                full = before == self.settings.max_goals
+                full = before >= min(self.settings.max_goals, self.settings.max_cells // 2)
                 self._run["final"] = full or self.cells["ends"][self._chain()[-1]].any()
                 self._enter(book.HOLD if self._run["final"] else book.EXPLORE)
             case book.PAUSE:

@@ -28,7 +28,7 @@ def evict(ledger: Ledger, chain: list[np.ndarray]) -> None:
         rank[cell] = 3
         while (cell := parents[cell]) >= 0:
             rank[cell] = max(rank[cell], 2)
-    kept = np.sort(np.lexsort((cells["seen"], rank))[-max(int(KEPT * count), len(chain) - 1) :])
+    kept = np.sort(np.lexsort((cells["seen"], rank))[-int(KEPT * count) :])
 
     renumber = np.full(count + 1, -1, np.int32)  # the last entry sends -1 to -1
     renumber[kept] = np.arange(len(kept))
@@ -37,5 +37,6 @@ def evict(ledger: Ledger, chain: list[np.ndarray]) -> None:
         array[: len(kept)] = array[kept]
         array[len(kept) : count] = 0
     ledger.trails[:] = renumber[ledger.trails]
+    ledger.walkers["cell"] = renumber[ledger.walkers["cell"]]
     ledger.run["cells"] = len(kept)
     ledger.slots[:] = make_slots(ledger.cells, len(kept))

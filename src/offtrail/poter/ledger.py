@@ -9,7 +9,7 @@ from offtrail.poter.index import helper, kernel, make_slots, slot_of
 from offtrail.poter.settings import CurriculumSettings
 
 NOWHERE = np.iinfo(np.int64).min
-"""The key of a state that is in no cell. It never becomes a goal, and no path leads through it."""
+"""The key of a state that is in no cell. It never becomes a goal, and paths pass over it."""
 
 SUCCESSORS = 16
 EXPLORE, LEARN, HOLD, FROZEN, RETIRED = range(5)
@@ -37,6 +37,7 @@ WALKER = np.dtype(
         ("version", "i8"),  # of the phase in which the episode began
         ("ticket", "i8"),  # its number in the round of exploration, or -1
         ("since", "i8"),  # steps since it last stood on the anchor in this life, or -1
+        ("cell", "i8"),  # the last cell that it was in, in this life, or -1
         ("age", "i8"),  # the cells entered in this life; the last few are in its trail
     ]
 )
@@ -103,7 +104,7 @@ def begin(ledger: Ledger, env: int, key: int, x: int, y: int) -> None:
             walker["ticket"] = run["issued"]
             run["issued"] += 1
     walker["open"], walker["stage"], walker["version"] = 1, 0, run["version"]
-    walker["since"], walker["age"] = -1, 0
+    walker["since"], walker["cell"], walker["age"] = -1, -1, 0
     if run["phase"] < FROZEN:
         _enter(ledger, env, key, x, y, True)
 
@@ -158,7 +159,6 @@ def verdict(ledger: Ledger) -> int:
 def _enter(ledger: Ledger, env: int, key: int, x: int, y: int, first: bool) -> int:
     run, walker, trail = ledger.run[0], ledger.walkers[env], ledger.trails[env]
     cell = _cell(ledger, key, x, y)
-    previous = trail[(walker["age"] - 1) % len(trail)] if walker["age"] else -1
     trail[walker["age"] % len(trail)] = cell
     walker["age"] += 1
     walker["since"] += walker["since"] >= 0
@@ -168,6 +168,7 @@ def _enter(ledger: Ledger, env: int, key: int, x: int, y: int, first: bool) -> i
     record = ledger.cells[cell]
     record["seen"] = run["clock"]
     record["start"] |= first
+    previous, walker["cell"] = walker["cell"], cell
     if previous >= 0 and previous != cell:
         _link(ledger.successors[previous], cell)
     count, ticket = run["goals"], walker["ticket"]
@@ -210,7 +211,7 @@ def _mark_death(ledger: Ledger, env: int) -> None:
         cell = trail[(walker["age"] - 1 - steps) % len(trail)]
         if cell >= 0 and steps < ledger.cells[cell]["to_death"]:
             ledger.cells[cell]["to_death"] = steps
-    walker["age"], walker["since"] = 0, -1
+    walker["since"], walker["cell"], walker["age"] = -1, -1, 0
 
 
 @helper

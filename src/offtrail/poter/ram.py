@@ -16,7 +16,7 @@ class Reading(NamedTuple):
         cell: The numbers that make the cell.
         x, y: The agent's pixel on the 160 x 210 screen.
         first_scene: Whether it is in the scene in which the game starts, which pictures show.
-        present: False while it is dying.
+        present: False while it is in no cell.
     """
 
     cell: tuple[np.ndarray, ...]
@@ -28,10 +28,11 @@ class Reading(NamedTuple):
 
 def _montezuma(ram: np.ndarray) -> Reading:
     level, room, x, y, inventory = ram[[57, 3, 42, 43, 65]]
-    dying = (ram[55] > 0) | (ram[2] == 5) | (ram[2] == 6)
-    return Reading(
-        (level, room, x // 8, y // 8, inventory), x + 3, 318 - y, (room == 1) & (level == 0), ~dying
-    )
+    # Else a deadly fall would look like a short way to the places that it passes, or become a goal.
+    airborne = (ram[88] > 0) | (ram[86] != 255)
+    dying = (ram[55] > 0) | (ram[2] == 6)
+    cell = level, room, x // 8, y // 8, inventory
+    return Reading(cell, x + 3, 318 - y, (room == 1) & (level == 0), ~(dying | airborne))
 
 
 def _freeway(ram: np.ndarray) -> Reading:
@@ -67,7 +68,7 @@ class RamCells(Cells):
 
     name = "ram"
     privileged = "the console's RAM"
-    influence = 10
+    influence = 3
 
     def __init__(self, game: str) -> None:
         self._game = GAMES[game]

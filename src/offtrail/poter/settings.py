@@ -22,7 +22,7 @@ class CurriculumSettings:
     bins: int = setting(20, "Cells along each coordinate.", least=2, most=10_000)
     influence: int | None = setting(
         None,
-        "d_o: a death repels cells up to this many steps before it. By default 1, on Atari 10.",
+        "d_o: a death repels cells up to this many steps before it. By default 1; RAM 3; pixels 10.",
         most=1000,
     )
     attraction: float = setting(1.0, "k_a: the weight of the distance from the last goal.", positive=True)

@@ -1,0 +1,117 @@
+"""Tabular Q-learning on mazes: steps until 95% of greedy episodes succeed, all exploration counted.
+
+    python benchmarks/poter_mazes.py [--seeds 20] [--first-seed 0]
+
+A run is that of `offtrail train MAZE --agent q --until-success 0.95 --steps 500k --seed N`, without the
+folder; the first seed of each PotER row with d_o = 1 is repeated through `offtrail.train` to prove it.
+Unsolved seeds count as infinity. Writes results/poter_mazes.csv.
+"""
+
+import argparse
+import csv
+import dataclasses
+import itertools
+import math
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+
+import offtrail
+from offtrail.core.errors import InputError
+from offtrail.core.seeds import derive_seed
+from offtrail.envs.maze import MAZE_IDS, parse_maze
+from offtrail.experiments.building import build_loop, build_task, computing
+from offtrail.experiments.folder import RunFolder
+from offtrail.experiments.resolve import resolve
+from offtrail.experiments.tables import merge
+from offtrail.experiments.trainer import Trainer, clocks
+
+METHODS = {
+    "Q": {},
+    "Q+Count": {"q": {"count_bonus": 0.01}},
+    "optimistic Q": {"q": {"initial": 1.0}},
+    "Q+PotER": {"poter": True},
+}
+COMMON = {"agent": "q", "steps": 500_000, "until_success": 0.95}
+RANDOM_MAZES, SIDE, DEADLY = 40, 12, 0.18
+
+
+def random_maze(rng: np.random.Generator) -> str:
+    """Start and goal in opposite corners, and each other tile deadly by chance; redrawn until solvable."""
+    while True:
+        tiles = np.where(rng.random((SIDE, SIDE)) < DEADLY, "X", ".")
+        tiles[0, 0], tiles[-1, -1] = "S", "G"
+        try:
+            return parse_maze("\n".join(map("".join, tiles))).text
+        except InputError:
+            continue
+
+
+def steps_to_success(table: dict, seed: int, scratch: Path) -> tuple[float, int]:
+    """The trainer's own rule for success, and the steps taken."""
+    config = resolve(table)
+    config = dataclasses.replace(config, run=dataclasses.replace(config.run, seed=seed))
+    task, env_seed = build_task(config), derive_seed(seed, "envs")
+    loop = build_loop(config, task, task.make(1, env_seed), env_seed)
+    trainer = Trainer(RunFolder(scratch), config, task, loop, clocks())
+    while not trainer._finished():
+        loop.advance()
+        if loop.may_be_solved(0.0, 0.95):
+            trainer._check_success()
+    return trainer._record["steps_to_success"] or math.inf, trainer.steps
+
+
+def measure(runs: list[tuple[str, int]], settings: dict, scratch: Path, verify: bool) -> dict:
+    tables = [merge(COMMON, settings, {"env": env}) for env, _ in runs]
+    steps, taken = np.array(
+        [steps_to_success(t, seed, scratch) for t, (_, seed) in zip(tables, runs, strict=True)]
+    ).T
+    if verify:
+        run = offtrail.train(out=tempfile.mkdtemp(dir=scratch), progress=False, seed=runs[0][1], **tables[0])
+        assert (run.steps_to_success or math.inf) == steps[0], (settings, run.steps_to_success, steps[0])
+    ordered = np.sort(steps)
+    return {
+        "runs": len(steps),
+        "solved": int(np.isfinite(steps).sum()),
+        "median": np.median(steps),
+        "lower_quartile": ordered[len(steps) // 4],
+        "upper_quartile": ordered[-1 - len(steps) // 4],
+        "mean": steps.mean().round(),
+        "steps_taken": int(taken.sum()),
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seeds", type=int, default=20)
+    parser.add_argument("--first-seed", type=int, default=0)
+    parser.add_argument("--out", type=Path, default=Path(__file__).parent / "results" / "poter_mazes.csv")
+    arguments = parser.parse_args()
+    seeds, rows = range(arguments.first_seed, arguments.first_seed + arguments.seeds), []
+    with tempfile.TemporaryDirectory() as folder, computing(1):
+        scratch, rng = Path(folder), np.random.default_rng(arguments.first_seed)
+        groups = {maze: [(maze, seed) for seed in seeds] for maze in MAZE_IDS} | {"random 12x12": []}
+        for number in range(RANDOM_MAZES):
+            (path := scratch / f"{number}.txt").write_text(random_maze(rng))
+            groups["random 12x12"].append((str(path), seeds[0] + number))
+        cases = list(itertools.product(groups, METHODS, (False, True), (0.1, 0.5), [1]))
+        cases += itertools.product(MAZE_IDS, ["Q+PotER"], (False, True), [0.1], (0, 2, 3, 4))
+        for maze, method, replay, lr, d_o in cases:
+            settings = merge(
+                METHODS[method], {"q": {"lr": lr, "replay": replay}, "curriculum": {"influence": d_o}}
+            )
+            poter = method == "Q+PotER"
+            row = {"maze": maze, "method": method, "replay": replay, "lr": lr, "d_o": d_o if poter else ""}
+            rows.append(row | measure(groups[maze], settings, scratch, verify=poter and d_o == 1))
+            print(*rows[-1].values(), sep="\t", flush=True)
+    with arguments.out.open("w", newline="") as file:
+        writer = csv.DictWriter(file, rows[0], lineterminator="\n")
+        writer.writeheader()
+        writer.writerows(rows)
+    print(f"{sum(row['steps_taken'] for row in rows):,} steps in {time.process_time():.0f} CPU seconds")
+
+
+if __name__ == "__main__":
+    main()

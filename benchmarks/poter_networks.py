@@ -1,0 +1,57 @@
+"""Learners with networks on maze b, with and without PotER: steps until 95% of fresh episodes succeed.
+
+    python benchmarks/poter_networks.py [LEARNER ...] [--seeds 3] [--steps 200000]
+
+Both arms of a learner have the same settings: those that `--poter` gives it, on a smaller network.
+Writes the learners' rows of results/poter_networks.csv.
+"""
+
+import argparse
+import csv
+import itertools
+import tempfile
+from pathlib import Path
+
+import offtrail
+from offtrail.experiments.guidance import SHORT_HOPS
+from offtrail.experiments.tables import merge
+
+TABLE = Path(__file__).parent / "results" / "poter_networks.csv"
+SMALL = {"features": 64, "hidden": 64}
+LEARNERS = {
+    "DQN": {"agent": "dqn", "dqn": SMALL},
+    "A2C": {"agent": "a2c", "a2c": SMALL},
+    "SIL": {"agent": "a2c", "a2c": SMALL, "sil": True, "imitation": {"updates": 1, "batch_size": 256}},
+    "PPO": {"agent": "ppo", "ppo": SMALL},
+}
+COMMON = {"bonus": "none", "until_success": 0.95, "log": {"tensorboard": False}}
+
+
+def measure(learner: str, poter: bool, seed: int, steps: int) -> dict:
+    settings = merge(SHORT_HOPS, COMMON, LEARNERS[learner], {"poter": poter, "seed": seed, "steps": steps})
+    with tempfile.TemporaryDirectory() as out:
+        run = offtrail.train("Maze-B-v0", out=out, progress=False, **settings)
+    figures = {name: run.summary[name] for name in ("steps_to_success", "steps", "success_rate")}
+    extras = {"goals": run.poter["goals"] if poter else None, "cpu_seconds": round(run.cpu_seconds)}
+    return {"learner": learner, "poter": poter, "seed": seed} | figures | extras
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("learners", nargs="*", default=list(LEARNERS), metavar="LEARNER")
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--steps", type=int, default=200_000)
+    arguments = parser.parse_args()
+    rows = list(csv.DictReader(TABLE.read_text().splitlines())) if TABLE.exists() else []
+    rows = [row for row in rows if row["learner"] not in arguments.learners]
+    for case in itertools.product(arguments.learners, (True, False), range(arguments.seeds)):
+        rows.append(measure(*case, arguments.steps))
+        print(*rows[-1].values(), sep="\t", flush=True)
+        with TABLE.open("w", newline="") as file:
+            writer = csv.DictWriter(file, rows[-1], lineterminator="\n")
+            writer.writeheader()
+            writer.writerows(rows)
+
+
+if __name__ == "__main__":
+    main()
