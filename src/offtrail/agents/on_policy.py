@@ -60,7 +60,9 @@ class OnPolicyLoop(Loop):
             self.imitation.watch(steps, states, progress)
         if progress:
             steps = steps._replace(rewards=steps.rewards + [step.rewards for step in progress])
-        scale = self._scale.update(steps) if settings.reward_scale == "auto" else settings.reward_scale
+        scale = settings.reward_scale
+        if scale == "auto":
+            scale = self._scale.update(steps, 0.0 if self.bonus is None else self.bonus.weight)
         parts = [steps.rewards, bonus] if settings.value_heads == 2 else [steps.rewards + bonus]
         gains = self.advantages(steps, decided, scale * np.stack(parts, -1), forced)
 

@@ -8,13 +8,13 @@ from offtrail.core.statistics import Moments
 from offtrail.envs.autoreset import Step
 
 PEAK = 10.0  # what the largest reward of a sparse task becomes
+BONUS = 0.05  # the most that the weight of a bonus becomes
 
 
 class RewardScale(Stateful):
-    """1 / max(largest reward / 10, root mean square of the discounted sums of rewards).
+    """1 / max(largest reward / 10, root mean square of the discounted sums of rewards, 20 x bonus weight).
 
-    The first term rules in sparse tasks and the second in dense ones. Only the task's rewards count,
-    and until one is seen the largest is taken to be 1.
+    The first term rules in sparse tasks, the second in dense ones, and the third before any pays.
     """
 
     saved = ("_peak", "_squares", "_sums")
@@ -25,8 +25,8 @@ class RewardScale(Stateful):
         self._squares = Moments()
         self._sums = np.zeros(num_envs)
 
-    def update(self, steps: Step) -> float:
+    def update(self, steps: Step, bonus_weight: float) -> float:
         sums, self._sums = running_sums(steps.rewards, self._sums, self._gamma, steps.ends, steps.valid)
         self._squares.update(sums[steps.valid] ** 2)
         self._peak = max(self._peak, float(np.abs(steps.rewards).max()))
-        return 1 / max((self._peak or 1.0) / PEAK, float(np.sqrt(self._squares.mean)))
+        return 1 / (max(self._peak / PEAK, float(np.sqrt(self._squares.mean)), bonus_weight / BONUS) or 1.0)

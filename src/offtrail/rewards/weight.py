@@ -10,24 +10,39 @@ from offtrail.core.returns import running_sums
 from offtrail.core.state import Stateful
 from offtrail.core.statistics import Moments
 
-LEAD = 0.01  # of the largest task reward, while the task does not pay
-FLOOR = 0.001  # of the largest task reward, once it does
-DENSE = 0.5  # of the mean size of the task's rewards, while the task does not pay
-WINS = 20.0  # the bonus yields over about this many paying episodes
+FLOOR = 0.001  # of the largest task reward, for ever
+LEAD = 0.01  # of the largest positive one, until the task pays often
+COST = 0.05  # of the largest penalty for ending an episode, likewise
+DENSE = 0.5  # of a cost that is about the same at every step and so teaches nothing, likewise
+WINS = 20.0  # those three yield over about this many paying episodes
+GUESS = 0.1  # until the task first pays, its prize is unknown, and is taken to be ten times this
+FIRST_WINS = 1.0  # the guess yields over about this many paying episodes
+PATIENCE = 100_000  # ... and over this many steps that have a task reward of any sign
 MOURNING = 10.0  # an ending that does not pay costs the bonus of this many worn-out steps
 
 
 class Weight(Stateful):
     """beta (1 - kappa)^t, with t in env steps summed over envs.
 
-    With beta="auto", beta follows the task's rewards, and multiplying those by a constant multiplies
-    it by the same constant. Until the first of them is seen, they are taken to be about 1.
+    With beta="auto", the bonus leads until the task pays and then yields to it. Apart from a first
+    guess, which soon fades, multiplying the task's rewards by a constant multiplies beta by the same.
 
     Attributes:
         steps: The valid env steps seen so far.
     """
 
-    saved = ("steps", "_peak", "_sizes", "_wins", "_timeouts", "_returns", "_gains")
+    saved = (
+        "steps",
+        "_peak",
+        "_penalty",
+        "_rewarded",
+        "_rewards",
+        "_prize",
+        "_wins",
+        "_timeouts",
+        "_returns",
+        "_gains",
+    )
 
     def __init__(self, beta: float | Literal["auto"], kappa: float) -> None:
         if beta != "auto" and not (isinstance(beta, int | float | np.number) and 0 <= beta < math.inf):
@@ -36,8 +51,9 @@ class Weight(Stateful):
             raise InputError(f"kappa must be at least 0 and below 1, but is {kappa!r}.")
         self.beta, self.kappa = beta, kappa
         self.steps = 0
-        self._peak = 0.0
-        self._sizes = Moments(memory=20_000)
+        self._peak = self._prize = self._penalty = 0.0
+        self._rewarded = 0
+        self._rewards = Moments(memory=20_000)
         self._wins = 0.0
         self._timeouts = Moments(memory=100)
         self._returns = np.zeros(0)  # of each env's open episode
@@ -52,9 +68,10 @@ class Weight(Stateful):
     def _beta(self) -> float:
         if self.beta != "auto":
             return float(self.beta)
-        peak = self._peak or 1.0
-        leading = math.exp(-self._wins / WINS)
-        return FLOOR * peak + leading * (LEAD * peak + DENSE * float(self._sizes.mean))
+        flat_cost = max(0.0, float(-self._rewards.mean - 3 * self._rewards.std))
+        lead = LEAD * self._prize + COST * self._penalty + DENSE * flat_cost
+        guess = GUESS * math.exp(-self._wins / FIRST_WINS - self._rewarded / PATIENCE)
+        return FLOOR * self._peak + lead * math.exp(-self._wins / WINS) + guess
 
     def advance(
         self,
@@ -94,11 +111,13 @@ class Weight(Stateful):
         ends = terminateds | truncateds
         returns, self._returns = running_sums(rewards, self._returns, 1.0, ends, valid)
         gains, self._gains = running_sums(np.maximum(rewards, 0), self._gains, 1.0, ends, valid)
-        sizes = np.abs(rewards[valid])
-        self._peak = max(self._peak, float(sizes.max(initial=0)))
-        self._sizes.update(sizes)
+        self._prize = max(self._prize, float(rewards.max(initial=0)))
+        self._peak = max(self._peak, self._prize, -float(rewards.min(initial=0)))
+        self._rewarded += int(np.count_nonzero(rewards))
+        self._rewards.update(rewards[valid])
         if not ends.any():
             return ends
+        self._penalty = max(self._penalty, -float(rewards[terminateds].min(initial=0)))
         self._timeouts.update(returns[truncateds & ~terminateds])
         # Where every step costs, an episode pays by ending before the costs of a time-out have run up.
         escaped = terminateds & (returns > self._timeouts.mean) & (self._timeouts.count > 0)
