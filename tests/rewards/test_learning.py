@@ -7,6 +7,7 @@ import torch
 from reward_data import RAW, along, apply, build, embed
 
 from offtrail import Spaces
+from offtrail.rewards.checks import same_state
 from offtrail.rewards.etd import distances
 
 RING = Spaces(gym.spaces.Discrete(12), gym.spaces.Discrete(2))
@@ -31,9 +32,22 @@ def train(name, rollouts, **options):
     "name", ["rnd", "noveld", "icm", "disagreement", "pseudocounts", "ngu", "ride", "e3b"]
 )
 def test_every_loss_falls_to_a_third(name):
-    _, losses = train(name, 120 if name in ("icm", "ride") else 40)  # whose forward targets move at first
+    if name in ("icm", "ride"):  # their forward targets move at first
+        _, losses = train(name, 120, inverse_weight=1, forward_weight=1)
+    else:
+        _, losses = train(name, 40)
     for key in losses[0]:
         assert losses[-1][key] < max(each[key] for each in losses) / 3
+
+
+@pytest.mark.parametrize("silent", ["inverse", "forward"])
+def test_a_loss_of_weight_0_leaves_its_model_alone(silent):
+    reward = build("icm", RING, **{f"{silent}_weight": 0})
+    before = reward.state_dict()["state"]
+    assert reward.update(round_the_ring(np.random.default_rng(0)))[silent] > 0
+    for model in ("inverse", "forward"):
+        kept = same_state(before[f"{model}_model"], reward.state_dict()["state"][f"{model}_model"])
+        assert kept == (model == silent)
 
 
 def test_deir_learns_to_tell_the_true_next_state():

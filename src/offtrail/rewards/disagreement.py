@@ -20,6 +20,7 @@ class Disagreement(LearnedReward):
 
     ensemble_size: int = setting(5, "How many forward models", least=2, most=256)
     obs_norm_type = "rms"
+    lr = 1e-4
 
     merge = "transitions"
     positional = (

@@ -24,9 +24,12 @@ class DynamicsReward(LearnedReward):
     def loss(self, batch: Batch) -> Losses:
         before, after = self.encoder.pair(batch)
         return {
-            "inverse": self.inverse_weight * self.inverse_model(before, after, batch.actions),
-            "forward": self.forward_weight * msq(self.forward_model(before, batch.actions) - after),
+            "inverse": self.inverse_model(before, after, batch.actions),
+            "forward": msq(self.forward_model(before, batch.actions) - after),
         }
+
+    def loss_weights(self) -> dict[str, float]:
+        return {"inverse": self.inverse_weight, "forward": self.forward_weight}
 
 
 class ICM(DynamicsReward):

@@ -82,6 +82,10 @@ class LearnedReward(EncodedReward):
         """Named losses [n] of each sample in a minibatch. Their sum is minimised."""
         raise NotImplementedError(f"{type(self).__name__} must define loss(batch).")
 
+    def loss_weights(self) -> dict[str, float]:
+        """The weights of those losses that do not weigh 1. They are logged without them."""
+        return {}
+
     def experience(self, batch: Batch) -> Batch:
         """What to train on when given `batch`. A method with a store of its own draws as many from it."""
         return batch
@@ -129,9 +133,9 @@ class LearnedReward(EncodedReward):
 
     def _descend(self, batch: Batch, weights: torch.Tensor, means: dict[str, Any]) -> None:
         """Add the gradient of some samples, and their losses to `means`."""
-        total: Any = None
+        total, factors = [], self.loss_weights()
         for name, loss in self.loss(batch).items():
             loss = loss @ weights if loss.ndim else loss * weights.sum()
             means[name] = means.get(name, 0) + loss.detach()
-            total = loss if total is None else total + loss
-        total.backward()
+            total.append(factors[name] * loss if name in factors else loss)
+        sum(total[1:], total[0]).backward()

@@ -15,6 +15,11 @@ class RIDE(KernelReward, DynamicsReward):
     discrete observations, and 1 + sum_i K_i for others. The encoder trains as ICM's does.
     """
 
+    # Trained as fast as ICM's, the features exaggerate turning and handling, and agents do nothing else.
+    lr = 1e-4
+    inverse_weight = 0.1
+    forward_weight = 10.0
+
     def build(self) -> None:
         super().build()
         self.counts = Counts(episodic=True, capacity=self.capacity)
