@@ -67,7 +67,8 @@ class Inputs(nn.Module):
         part = self.codec.parts[i]
         if len(self.codec.parts) > 1:  # a fresh copy is aligned for its dtype
             rows = rows[:, self.codec.slices[i]].clone(memory_format=torch.contiguous_format)
-        return rows.view(_DTYPES[part.dtype]).view(len(rows), *part.shape)
+        values = rows.view(_DTYPES[part.dtype])
+        return values if len(part.shape) == 1 else values.view(rows.shape[0], *part.shape)
 
 
 class _Scaler(nn.Module):

@@ -12,6 +12,7 @@ from offtrail.rewards.samples import Packed
 
 Merge = Literal["states", "transitions"]
 PIECE = 4096
+TINY = 4096  # bytes of observations on which it is quicker to repeat work than to look it up
 
 
 def send(array: np.ndarray, device: torch.device) -> torch.Tensor:
@@ -30,14 +31,9 @@ class Table:
 
     def __init__(self, rows: np.ndarray, keys: np.ndarray) -> None:
         self.rows, self.keys = rows, keys
+        self.tiny = rows.nbytes <= TINY
         self.outputs: dict[object, tuple[torch.Tensor, np.ndarray]] = {}
-        self._tensor = torch.from_numpy(rows)
-
-    def tensor(self, device: torch.device) -> torch.Tensor:
-        """The rows on `device`. They cross once, as uint8."""
-        if device.type != "cpu" and not self._tensor.is_cuda:
-            self._tensor = send(self.rows, device)
-        return self._tensor.to(device)
+        self.on_device: torch.Tensor | None = None
 
 
 @dataclass(slots=True)
@@ -47,6 +43,8 @@ class States:
     table: Table
     index: np.ndarray
     unique: bool = False  # known to hold no state twice
+    read_by: Any = None  # what last turned it into `tensors`, which the next encoder may reuse
+    tensors: Any = None
 
     @classmethod
     def of(cls, *blocks: np.ndarray) -> list["States"]:
@@ -70,11 +68,19 @@ class States:
 
     @property
     def rows(self) -> np.ndarray:
-        return self.table.rows[self.index]
+        return self.table.rows.take(self.index, 0)
+
+    def on(self, device: torch.device) -> torch.Tensor:
+        """The rows as a tensor. A table crosses to a GPU once, as uint8."""
+        if device.type == "cpu":
+            return torch.from_numpy(self.rows)
+        if self.table.on_device is None:
+            self.table.on_device = send(self.table.rows, device)
+        return self.table.on_device.index_select(0, send(self.index, device))
 
     def once(self, function: Callable[["States"], torch.Tensor]) -> torch.Tensor:
         """`function` of the list, worked out for its distinct states only."""
-        if not self.unique:
+        if not self.unique and not (self.table.tiny and len(self) <= len(self.table.keys)):
             first, inverse = distinct(self.index)
             values = function(States(self.table, self.index[first], unique=True))
             return (
@@ -119,14 +125,13 @@ class Batch:
 
     @classmethod
     def of(cls, packed: Packed) -> "Batch":
-        places = np.flatnonzero(packed.valid)
-        real = slice(None) if len(places) == packed.valid.size else places
+        step, env = np.ascontiguousarray(packed.valid.nonzero())
+        real = slice(None) if len(step) == packed.valid.size else packed.valid.ravel()
         before, after, actions = (
             rows.reshape(-1, rows.shape[-1])[real]
             for rows in (packed.observations, packed.next_observations, packed.actions)
         )
         reached, left = States.of(after, before)
-        step, env = np.divmod(places, packed.valid.shape[1])
         return cls(left, reached, actions, packed.rewards.reshape(-1)[real], step, env, packed)
 
     @property

@@ -42,6 +42,7 @@ class StateEncoder(nn.Module):
         self.features, self.frozen = features, frozen
         self._inputs = inputs.forward  # not a submodule: the reward saves it, once
         self._width = inputs.codec.width
+        self._shares = not any(map(callable, inputs.models))  # a user's module might write to its input
         if "grid" in inputs.models:  # its cells are embedded linearly, so it needs a hidden layer here
             last = nn.Linear(GRID_HIDDEN, features)
             self.net: nn.Module = nn.Sequential(
@@ -62,7 +63,7 @@ class StateEncoder(nn.Module):
         return self._last[0]
 
     def forward(self, states: States) -> torch.Tensor:
-        return states.once(self._remembered if self.frozen else self._run)
+        return states.once(self._remembered if self.frozen and not states.table.tiny else self._run)
 
     def train(self, mode: bool = True) -> Self:
         """A frozen encoder never trains, so that a user's dropout or batch norm stays still too."""
@@ -80,14 +81,15 @@ class StateEncoder(nn.Module):
         return self(States(table, np.arange(len(table.keys)), unique=True))
 
     def _run(self, states: States) -> torch.Tensor:
-        device = self.last.weight.device
-        rows, index = states.table.tensor(device), send(states.index, device)
         if self.training and len(states) == 1:  # a user's batch norm refuses to train on one row
-            return self.net(self._inputs(rows.index_select(0, index.repeat(2))))[:1]
-        size = rows_at_once(self._width, device)
-        if len(states) <= size or torch.is_grad_enabled():
-            return self.net(self._inputs(rows.index_select(0, index)))
-        return torch.cat([self.net(self._inputs(rows.index_select(0, piece))) for piece in index.split(size)])
+            return self._run(states[[0, 0]])[:1]
+        if states.read_by != self._inputs or not self._shares:
+            device = self.last.weight.device
+            size = rows_at_once(self._width, device)
+            if len(states) > size and not torch.is_grad_enabled():
+                return torch.cat([self._run(states[i : i + size]) for i in range(0, len(states), size)])
+            states.read_by, states.tensors = self._inputs, self._inputs(states.on(device))
+        return self.net.forward(states.tensors)
 
     def _remembered(self, states: States) -> torch.Tensor:
         table, device = states.table, self.last.weight.device
@@ -96,7 +98,8 @@ class StateEncoder(nn.Module):
             with torch.inference_mode(False):
                 table.outputs[self] = torch.empty(count, self.features, device=device), np.zeros(count, bool)
         vectors, known = table.outputs[self]
-        if len(new := states[~known[states.index]]):
+        missing = ~known[states.index]
+        if len(new := states if missing.all() else states[missing]):
             with torch.no_grad():
                 vectors.index_copy_(0, send(new.index, device), self._run(new))
             known[new.index] = True
@@ -111,7 +114,7 @@ class Distillation(nn.Module):
         self.predictor, self.target = predictor, target
 
     def forward(self, states: States) -> torch.Tensor:
-        return states.once(lambda each: msq(self.predictor(each) - self.target(each)))
+        return states.once(lambda each: msq(self.predictor.forward(each) - self.target.forward(each)))
 
 
 def action_features(codec: ActionCodec, actions: np.ndarray, device: torch.device) -> torch.Tensor:

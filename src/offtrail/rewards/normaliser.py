@@ -24,9 +24,10 @@ class Normaliser(Stateful):
         self.sums = np.zeros(0)
 
     def update(self, raw: np.ndarray, batch: Batch) -> None:
-        if self.kind not in ("rms", "zscore"):
+        if self.kind not in ("rms", "zscore") or not len(raw):
             return
-        self.bonuses.update(raw)
+        mean = raw.sum() / len(raw)  # NumPy's own mean and var take longer than the rest of a single step
+        self.bonuses.merge(len(raw), mean, (raw - mean) @ (raw - mean) / len(raw))
         if self.gamma is not None:
             valid = batch.packed.valid
             start = self.sums if len(self.sums) == batch.num_envs else np.zeros(batch.num_envs)
