@@ -129,7 +129,9 @@ def compare(workload: str, methods: list[str], device: str, peer: Any) -> list[d
             floats = [
                 {name: x if name == "actions" else x.float() for name, x in each.items()} for each in rollouts
             ]
-            theirs = rate(getattr(peer, method)(envs, **options), floats, device)
+            other = getattr(peer, method)(envs, **options)
+            other.mrs = 5.0  # its NGU takes this keyword, but fails for not keeping it
+            theirs = rate(other, floats, device)
             row |= {"rlexplore": round(theirs), "ratio": round(ours / theirs, 2)}
         print(row, flush=True)
         rows.append(row)

@@ -13,6 +13,7 @@ from offtrail.core.observations import ObservationCodec
 from offtrail.nets.cores import Core
 from offtrail.nets.devices import choose_device
 from offtrail.nets.distributions import Categorical, Gaussian
+from offtrail.nets.gates import GRUCell
 from offtrail.nets.inputs import Inputs
 from offtrail.nets.optimiser import Optimiser
 from offtrail.nets.symbols import GridLinear
@@ -34,6 +35,21 @@ def test_the_grid_layer_is_two_linear_maps_of_one_hot_codes(shape, symbols):
     torch.testing.assert_close(layer.dense(grids), slow)
     grads = (torch.autograd.grad(out.sin().mean(), list(layer.parameters())) for out in (fast, slow))
     torch.testing.assert_close(*grads, rtol=1e-4, atol=1e-6)
+
+
+@pytest.mark.parametrize("scale", [0.1, 1, 30])
+def test_the_compiled_gru_equals_that_of_pytorch(scale):
+    ours, theirs = GRUCell(5, 19), nn.GRUCell(5, 19).double()
+    theirs.load_state_dict(ours.state_dict())
+    x, h = (scale * torch.randn(33, 5)).requires_grad_(), torch.randn(33, 19, requires_grad=True)
+    fast, slow = ours(x, ours(x, h)), theirs(x.double(), theirs(x.double(), h.double()))
+    torch.testing.assert_close(fast, slow.float())
+    grads = [
+        [grad.float() for grad in torch.autograd.grad(out.sin().mean(), [x, h, *cell.parameters()])]
+        for out, cell in ((fast, ours), (slow, theirs))
+    ]
+    torch.testing.assert_close(*grads, rtol=1e-4, atol=1e-6)
+    assert ours(x * torch.nan, h).isnan().all()
 
 
 @pytest.mark.parametrize("limit", [None, 0.1, 1e3])

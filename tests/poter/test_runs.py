@@ -128,7 +128,12 @@ def test_a2c_learns_a_maze_through_goals_that_never_show_in_its_return(tmp_path)
 def test_a_grid_run_records_its_privileged_cells_and_evaluates_on_minigrid(tmp_path):
     task = {"options": {"layout_seed": 0}}
     run = tiny_run(
-        "MiniGrid-LavaCrossingS9N1-v0", tmp_path, task=task, steps=768, poter=True, curriculum={"episodes": 4}
+        "MiniGrid-LavaCrossingS9N1-v0",
+        tmp_path,
+        task=task,
+        steps=1344,
+        poter=True,
+        curriculum={"episodes": 4},
     )
     assert (run.poter["privileged"], run.poter["goals"] > 0) == ('info["cell"]', True)
     assert (tmp_path / "poter.png").exists()

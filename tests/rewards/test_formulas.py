@@ -10,6 +10,7 @@ from reward_data import GRIDS, RAW, VECTORS, along, apply, build, changed, each_
 
 from offtrail import Spaces
 from offtrail.rewards.etd import distances
+from offtrail.rewards.normaliser import Normaliser
 
 
 def msq(vector):
@@ -223,6 +224,7 @@ def test_normalisers(kind, gamma):
         build("count", beta=2.0, kappa=0.01, rwd_norm_type=kind, gamma=gamma),
     )
     raws, sums, running, steps = [], [], np.zeros(3), 0
+    shares = np.zeros(0)
     for start in range(0, 30, 10):
         chunk = part(samples, slice(start, start + 10))
         raw, weights = plain.compute(chunk).double().numpy(), np.zeros((10, 3))
@@ -233,9 +235,23 @@ def test_normalisers(kind, gamma):
                 raws.append(raw[t, env]), sums.append(running[env])
                 steps += 1
         low, high = raw[chunk.valid].min(), raw.max()
-        expected = {"rms": raw / np.std(sums), "zscore": (raw - np.mean(raws)) / np.std(sums)}
+        new = steps - len(shares)  # this early, the z-score forgets over 256 steps
+        shares = np.concatenate([shares * np.exp(-new / 256), np.ones(new)])
+        centred = raw - np.average(raws, weights=shares)
+        expected = {
+            "rms": raw / np.std(sums),
+            "zscore": centred / np.sqrt(np.cov(sums, aweights=shares, ddof=0)),
+        }
         expected["minmax"] = (raw - low) / (high - low)
         np.testing.assert_allclose(reward.compute(chunk), weights * expected[kind], rtol=2e-3, atol=1e-3)
+
+
+def test_huge_first_errors_do_not_silence_the_z_score_later():
+    normaliser, rng = Normaliser("zscore", None), np.random.default_rng(0)
+    normaliser.update(rng.normal(100, 30, 500), None)
+    for _ in range(100):
+        normaliser.update(raw := rng.normal(0.1, 0.03, 500), None)
+    assert normaliser(raw).std() == pytest.approx(1, rel=0.15)
 
 
 def test_observations_are_standardised_from_the_first_step_and_then_at_updates():

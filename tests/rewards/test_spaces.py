@@ -80,3 +80,15 @@ def test_counts_of_pictures_see_a_sprite_move_but_not_faint_noise():
     reward = build("count", Spaces(Box(0, 255, (1, 84, 84), np.uint8), Discrete(2)), **RAW)
     assert (reward.compute(along(frames)) == 1).float().mean() > 0.8
     assert (reward.compute(along(frames + (rng.random(frames.shape) < 0.1))) < 1).float().mean() > 0.7
+
+
+@pytest.mark.parametrize("shape", [(3, 64, 64), (1, 85, 47)])
+@pytest.mark.parametrize("name", ["count", "noveld"])
+def test_a_small_sprite_on_a_busy_background_makes_a_new_state_wherever_it_stands(name, shape):
+    frames = np.tile(np.random.default_rng(0).integers(0, 100, shape, np.uint8), (12, 1, 1, 1, 1))
+    for t in range(12):
+        y, x = (round(t * (side - 3) / 11) for side in shape[1:])
+        frames[t, ..., y : y + 3, x : x + 3] = 255
+    reward = build(name, Spaces(Box(0, 255, shape, np.uint8), Discrete(2)), **RAW)
+    bonus = reward.compute(along(frames))
+    assert (bonus == 1).all() if name == "count" else (bonus > 0).all()

@@ -79,14 +79,14 @@ class ActorCritic(nn.Module):
         With `starts` [length, sequences], the rows are time-major sequences, and the core runs along
         each from its first state.
         """
-        x = self.norm(self.encoder(self.inputs(observations))).relu()
+        x = self.norm(self.encoder(self.inputs(observations))).relu_()
         if self.core is not None:
             size = self.core.state_size
             seen = x if size == self.state_size else torch.cat([x, states[:, size:]], 1)
             states = self.core(seen, states[: None if starts is None else starts.shape[1], :size], starts)
             x = torch.cat([x, states if size == self.core.size else states[:, : self.core.size]], 1)
         if self.hidden is not None:
-            x = self.hidden(x).relu()
+            x = self.hidden(x).relu_()
         outputs, values = self.heads(x).split_with_sizes(self._outputs, 1)
         return self.distribution(outputs), values, states
 

@@ -6,6 +6,7 @@ from pathlib import Path
 import torch
 
 from offtrail.core.errors import InputError
+from offtrail.core.files import replace
 from offtrail.integrations.payer import Payer
 from offtrail.rewards import BaseReward
 
@@ -41,13 +42,7 @@ class Controls:
         """Write the bonus's whole state to a file. An older file stays until the new one is complete."""
         path = Path(path)
         path.parent.mkdir(parents=True, exist_ok=True)
-        partial = path.with_name(f".{path.name}.{os.getpid()}")
-        try:
-            with partial.open("wb") as file:
-                torch.save({"format": FORMAT, **self._payer.state_dict()}, file)
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
+        replace(path, lambda file: torch.save({"format": FORMAT, **self._payer.state_dict()}, file))
 
     def load_bonus(self, path: str | os.PathLike[str]) -> None:
         """Read what `save_bonus` wrote for a reward with the same settings. The file can run no code."""

@@ -3,6 +3,8 @@
 import torch
 from torch import nn
 
+from offtrail.nets.gates import GRUCell
+
 
 class Core(nn.Module):
     """A GRU or an LSTM of `size` units. The first `size` numbers of its state are its output."""
@@ -11,7 +13,7 @@ class Core(nn.Module):
         super().__init__()
         self.size = size
         self.state_size = 2 * size if kind == "lstm" else size
-        self.cell = nn.LSTMCell(inputs, size) if kind == "lstm" else nn.GRUCell(inputs, size)
+        self.cell = nn.LSTMCell(inputs, size) if kind == "lstm" else GRUCell(inputs, size)
 
     def forward(self, inputs: torch.Tensor, state: torch.Tensor, starts: torch.Tensor | None) -> torch.Tensor:
         """The state after each step, [length * n, state_size], from `state` [n, state_size].

@@ -5,13 +5,12 @@ from typing import Any, Literal
 
 import torch
 from torch import nn
-from torch.optim.adam import adam
 
 
 class Optimiser:
     """Fused Adam, or RMSProp in TensorFlow's form, with optional clipping of the gradient's norm.
 
-    It calls PyTorch's functional Adam because building a `torch.optim.Optimizer` imports the
+    It calls PyTorch's Adam kernel itself, because building a `torch.optim.Optimizer` imports the
     compiler, which takes over a second, and its hooks cost as much as a small network's step.
     Its state follows the parameters to whichever device they move.
     """
@@ -54,8 +53,9 @@ class Optimiser:
             norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(grads)))
             excess = (norm / self.max_grad_norm).clamp_(min=1)
         if self.kind == "adam":
-            adam(
-                parameters, grads, means, squares, [], steps, fused=True, grad_scale=excess, amsgrad=False,
+            torch._foreach_add_(steps, 1)
+            torch._fused_adam_(
+                parameters, grads, means, squares, [], steps, grad_scale=excess, amsgrad=False,
                 beta1=0.9, beta2=0.999, lr=self.lr, weight_decay=0, eps=self.eps, maximize=False,
             )  # fmt: skip
         else:

@@ -12,7 +12,7 @@ from offtrail.rewards.memories.simhash import SimHash
 
 EPISODE_CAPACITY = 30_000
 HASH_BITS = setting(
-    64, "Random planes that divide floats and pictures into cells; 0 counts exactly", most=1024
+    64, "Random planes that divide floats into cells; 0 counts floats and pictures exactly", most=1024
 )
 
 

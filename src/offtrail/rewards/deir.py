@@ -6,6 +6,7 @@ from torch import nn
 
 from offtrail.core.settings import setting
 from offtrail.core.statistics import Moments
+from offtrail.nets.gates import GRUCell
 from offtrail.rewards.batch import Batch, States, fetch, send
 from offtrail.rewards.learned import LearnedReward, Losses
 from offtrail.rewards.memories.bank import Bank
@@ -33,7 +34,7 @@ class DEIR(LearnedReward):
         size, width = self.latent_dim, self.reader.observations.width
         self.encoder = self.make_encoder()
         self.norm = nn.LayerNorm(size)
-        self.gru = nn.GRUCell(size, size)
+        self.gru = GRUCell(size, size)
         self.discriminator = head(2 * size + self.reader.actions.features, 1, self.weight_init)
         self.hidden = torch.zeros(0, size)  # each env's latest h
         self.bank = Bank(2 * size, self.capacity, "ratio")

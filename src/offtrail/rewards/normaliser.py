@@ -7,7 +7,9 @@ from offtrail.core.state import Stateful
 from offtrail.core.statistics import Moments
 from offtrail.rewards.batch import Batch
 
-MEMORY = 80_000  # samples, for the z-score's moving moments
+# The z-score's moments move. They span a share of the samples so far, or an untrained network's
+# huge first errors would set the deviation, and so silence the bonus, for a long time.
+SHARE, LEAST_MEMORY, MEMORY = 1 / 12, 256, 80_000
 LEAST_SPREAD = 0.02  # of the mean: a bonus that hardly varies is not blown up
 WORST = -3.0  # deviations: a raw 0 can lie far below any bonus that a step really earns
 
@@ -15,17 +17,20 @@ WORST = -3.0  # deviations: a raw 0 can lie far below any bonus that a step real
 class Normaliser(Stateful):
     """One of none, rms, minmax and zscore. With `gamma`, the deviation is that of discounted sums."""
 
-    saved = ("bonuses", "returns", "sums")
+    saved = ("bonuses", "returns", "sums", "seen")
 
     def __init__(self, kind: str, gamma: float | None) -> None:
         self.kind, self.gamma = kind, gamma
-        memory = MEMORY if kind == "zscore" else np.inf
-        self.bonuses, self.returns = Moments(memory=memory), Moments(memory=memory)
+        self.bonuses, self.returns = Moments(), Moments()
+        self.seen = 0
         self.sums = np.zeros(0)
 
     def update(self, raw: np.ndarray, batch: Batch) -> None:
         if self.kind not in ("rms", "zscore") or not len(raw):
             return
+        self.seen += len(raw)
+        if self.kind == "zscore":
+            self.bonuses.memory = self.returns.memory = min(max(SHARE * self.seen, LEAST_MEMORY), MEMORY)
         mean = raw.sum() / len(raw)  # NumPy's own mean and var take longer than the rest of a single step
         self.bonuses.merge(len(raw), mean, (raw - mean) @ (raw - mean) / len(raw))
         if self.gamma is not None:

@@ -1,0 +1,107 @@
+"""PPO with RND on Montezuma's Revenge: offtrail against Stable-Baselines3's PPO with RLeXplore's RND.
+
+    pip install --no-deps --target .peers rllte-core==1.0.1
+    PYTHONPATH=.peers python benchmarks/suite_atari_speed.py
+
+Both have the settings of the preset rlexplore-montezuma and networks of equal size, and run on one thread,
+each in a fresh process. Start-up and the first rollout are not timed. Takes about three minutes, and writes
+results/suite_atari_speed.csv.
+"""
+
+import csv
+import resource
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import torch
+
+ENVS, ROLLOUT, TIMED_ROLLOUTS = 8, 128, 3
+GAME = "ALE/MontezumaRevenge-v5"
+
+
+def offtrail_side(proportion: float):
+    from offtrail.experiments.building import build_loop, build_task
+    from offtrail.experiments.resolve import resolve
+
+    config = resolve({"preset": "rlexplore-montezuma", "reward": {"update_proportion": proportion}})
+    task = build_task(config)
+    loop = build_loop(config, task, task.make(ENVS, 0), 0)
+    return loop.advance, loop.agent.network, loop.bonus.predictor
+
+
+def peer_side(proportion: float):
+    import ale_py  # noqa: F401 (registers the games)
+    from rllte.xplore.reward import RND
+    from stable_baselines3 import PPO
+    from stable_baselines3.common.callbacks import BaseCallback
+    from stable_baselines3.common.env_util import make_atari_env
+    from stable_baselines3.common.vec_env import VecFrameStack
+
+    class QuickStartRND(RND):
+        def init_normalization(self):
+            """Skips 20,480 random steps at start-up; the first rollout sets the statistics."""
+
+    class AddBonus(BaseCallback):
+        def _on_step(self):
+            return True
+
+        def _on_rollout_end(self):
+            buffer, last = self.model.rollout_buffer, self.locals["new_obs"]
+            successors = np.concatenate([buffer.observations[1:], last[None]])
+            fields = {
+                "observations": buffer.observations,
+                "next_observations": successors,
+                "actions": buffer.actions,
+                "rewards": buffer.rewards,
+                "terminateds": buffer.episode_starts,
+                "truncateds": buffer.episode_starts,
+            }
+            buffer.rewards += bonus.compute(
+                {k: torch.as_tensor(v).float() for k, v in fields.items()}
+            ).numpy()
+            buffer.compute_returns_and_advantage(self.locals["values"], self.locals["dones"])
+
+    envs = make_atari_env(
+        GAME, ENVS, seed=0, env_kwargs={"frameskip": 1}, wrapper_kwargs={"terminal_on_life_loss": False}
+    )
+    settings = {"n_steps": ROLLOUT, "batch_size": 256, "n_epochs": 4, "learning_rate": 1e-4, "ent_coef": 0.01}
+    model = PPO("CnnPolicy", VecFrameStack(envs, 4), clip_range=0.1, clip_range_vf=0.1, seed=0, **settings)
+    bonus = QuickStartRND(model.get_env(), update_proportion=proportion)
+
+    def advance():
+        model.learn(ENVS * ROLLOUT, AddBonus(), reset_num_timesteps=False)
+
+    return advance, model.policy, bonus.predictor
+
+
+def measure(side, proportion: float) -> dict:
+    torch.set_num_threads(1)
+    torch.set_flush_denormal(True)  # as offtrail's trainer does; the peer gets it too
+    advance, policy, predictor = side(proportion)
+    advance()
+    start = time.process_time()
+    for _ in range(TIMED_ROLLOUTS):
+        advance()
+    return {
+        "side": side.__name__.removesuffix("_side"),
+        "update_proportion": proportion,
+        "steps_per_cpu_second": round(TIMED_ROLLOUTS * ENVS * ROLLOUT / (time.process_time() - start), 1),
+        "peak_gb": round(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9, 2),
+        "policy_parameters": sum(parameter.numel() for parameter in policy.parameters()),
+        "predictor_parameters": sum(parameter.numel() for parameter in predictor.parameters()),
+    }
+
+
+if __name__ == "__main__":
+    rows = []
+    with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
+        for proportion in (0.25, 1.0):
+            for side in (offtrail_side, peer_side):
+                rows.append(pool.submit(measure, side, proportion).result())
+                print(rows[-1], flush=True)
+    with (Path(__file__).parent / "results" / "suite_atari_speed.csv").open("w", newline="") as file:
+        writer = csv.DictWriter(file, rows[0], lineterminator="\n")
+        writer.writeheader()
+        writer.writerows(rows)
