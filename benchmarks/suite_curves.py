@@ -51,9 +51,11 @@ RUNS = {
         12,
         {
             "env": "SuperMarioBros-1-1-v3",
-            "bonus": "none",
-            "steps": 32_768,
-            "ppo": SMALL | {"epochs": 4, "rollout": 32, "minibatch": 64, "gamma": 0.9, "lr": 5e-4},
+            "bonus": "e3b",
+            "steps": 49_152,
+            "task": {"reward_weight": 0},
+            "ppo": SMALL | {"encoder": "espeholt", "epochs": 3, "rollout": 64, "gamma": 0.95, "lr": 5e-4},
+            "reward": {"encoder_model": "espeholt", "latent_dim": 64, "update_proportion": 0.1},
         },
     ),
     "pointmaze": (

@@ -10,6 +10,7 @@ from toy_envs import picture
 from offtrail import InputError
 from offtrail.core.actions import ActionCodec
 from offtrail.core.observations import ObservationCodec
+from offtrail.nets import muon
 from offtrail.nets.cores import Core
 from offtrail.nets.devices import choose_device
 from offtrail.nets.distributions import Categorical, Gaussian
@@ -69,6 +70,25 @@ def test_adam_equals_that_of_pytorch(limit):
         nn.utils.clip_grad_norm_(theirs.parameters(), limit or np.inf)
         reference.step()
     torch.testing.assert_close(list(ours.parameters()), list(theirs.parameters()))
+
+
+@pytest.mark.parametrize(("precision", "error"), [(torch.float32, 1e-4), (torch.bfloat16, 0.03)])
+@pytest.mark.parametrize(("shape", "rows"), [((5, 12), 5), ((6, 8, 4), 48), ((4, 3, 2, 2), 4)])
+def test_muon_follows_the_singular_vectors_of_its_momentum(shape, rows, precision, error, monkeypatch):
+    monkeypatch.setattr(muon, "_precision", lambda device: precision)
+    matrix, bias = nn.Parameter(torch.zeros(shape)), nn.Parameter(torch.zeros(1))
+    optimiser, momentum = Optimiser([matrix, bias], 0.1, max_grad_norm=1e-3, matrices=[matrix]), 0
+    for grad in torch.randn(3, *shape):
+        before = matrix.detach().clone()
+        optimiser.minimise((matrix * grad).sum() + bias.sum())
+        momentum = 0.9 * momentum + 0.1 * grad.double().reshape(rows, -1).numpy()
+        u, s, v = np.linalg.svd(0.9 * momentum + 0.1 * grad.reshape(rows, -1).numpy(), full_matrices=False)
+        s /= np.linalg.norm(s)
+        for _ in range(5):
+            s = 3.4445 * s - 4.775 * s**3 + 2.0315 * s**5
+        step = (before - matrix.detach()).reshape(rows, -1) / (0.1 * 0.6 * max(momentum.shape) ** 0.5)
+        np.testing.assert_allclose(step, (u * s) @ v, atol=error * 3)
+    assert bias.item() == pytest.approx(-0.3, rel=1e-3)
 
 
 def test_rmsprop_has_its_epsilon_inside_the_root():

@@ -90,6 +90,14 @@ class ActorCritic(nn.Module):
         outputs, values = self.heads(x).split_with_sizes(self._outputs, 1)
         return self.distribution(outputs), values, states
 
+    def matrices(self) -> list[nn.Parameter]:
+        """The weights that suit Muon: those of the hidden layers, and no embedding or head."""
+        return [
+            parameter
+            for name, parameter in self.named_parameters()
+            if "weight" in name and parameter.ndim > 1 and parameter is not self.heads.weight
+        ]
+
 
 class OnPolicyAgent(Agent):
     """An agent with an `ActorCritic`. Subclasses give `update`."""
@@ -105,7 +113,8 @@ class OnPolicyAgent(Agent):
             settings.lr,
             eps=1e-5,
             max_grad_norm=settings.max_grad_norm,
-            kind=getattr(settings, "optimiser", "adam"),
+            kind="rmsprop" if settings.optimiser == "rmsprop" else "adam",
+            matrices=self.network.matrices() if settings.optimiser == "muon" else (),
         )
 
     def update(self, rollout: Rollout, num_envs: int) -> dict[str, float]:

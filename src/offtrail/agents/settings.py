@@ -7,6 +7,8 @@ from offtrail.core.errors import InputError
 from offtrail.core.settings import setting
 
 WIDEST = 16_384
+OptimiserName = Literal["adam", "muon", "rmsprop"]
+OPTIMISERS = "muon trains the hidden matrices, with Adam for the rest; rmsprop has epsilon inside the root"
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,7 @@ class OnPolicySettings(NetworkSettings):
     )
     previous_action: bool = setting(False, "Give the core the previous action")
     rollout: int = setting(128, "Steps of each env between updates", least=1)
+    optimiser: OptimiserName = setting("adam", OPTIMISERS)
     lr: float = setting(1e-3, "The learning rate", positive=True)
     lr_schedule: Literal["constant", "linear"] = setting("constant", "linear falls to 0 over the run")
     gae_lambda: float = setting(0.95, "The trace of generalised advantage estimation", most=1)
@@ -74,7 +77,7 @@ class A2CSettings(OnPolicySettings):
     rollout: int = setting(5, "Steps of each env between updates", least=1)
     lr: float = setting(7e-4, "The learning rate", positive=True)
     gae_lambda: float = setting(1.0, "The trace of generalised advantage estimation", most=1)
-    optimiser: Literal["rmsprop", "adam"] = setting("rmsprop", "RMSProp has its epsilon inside the root")
+    optimiser: OptimiserName = setting("rmsprop", OPTIMISERS)
 
 
 @dataclass(frozen=True)

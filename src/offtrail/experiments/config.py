@@ -41,7 +41,7 @@ class TaskSettings:
     success_return: float | None = setting(
         None, "An episode succeeds at this return; none leaves it to the task", least=None
     )
-    options: dict[str, Any] = setting({}, "Keywords for the env")  # noqa: RUF009 (it makes a field)
+    options: dict[str, Any] = setting({}, "Keywords for the env")
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,8 @@ from typing import Any, Literal
 import torch
 from torch import nn
 
+from offtrail.nets import muon
+
 
 class Optimiser:
     """Fused Adam, or RMSProp in TensorFlow's form, with optional clipping of the gradient's norm.
@@ -13,6 +15,8 @@ class Optimiser:
     It calls PyTorch's Adam kernel itself, because building a `torch.optim.Optimizer` imports the
     compiler, which takes over a second, and its hooks cost as much as a small network's step.
     Its state follows the parameters to whichever device they move.
+
+    Those of the parameters that are also in `matrices` take Muon's steps, whose size needs no clipping.
     """
 
     def __init__(
@@ -23,9 +27,12 @@ class Optimiser:
         eps: float = 1e-8,
         max_grad_norm: float | None = None,
         kind: Literal["adam", "rmsprop"] = "adam",
+        matrices: Iterable[nn.Parameter] = (),
     ) -> None:
         self.lr, self.eps, self.max_grad_norm, self.kind = lr, eps, max_grad_norm, kind
         self._parameters = [parameter for parameter in parameters if parameter.requires_grad]
+        chosen = set(matrices)
+        self._matrices = [i for i, parameter in enumerate(self._parameters) if parameter in chosen]
         fill = torch.zeros_like if kind == "adam" else torch.ones_like
         self._state = {
             "means": [torch.zeros_like(parameter) for parameter in self._parameters],
@@ -44,6 +51,10 @@ class Optimiser:
         if self._state["steps"][0].device != self._parameters[0].device:
             device = self._parameters[0].device
             self._state = {name: [t.to(device) for t in tensors] for name, tensors in self._state.items()}
+        for i in self._matrices:
+            if (matrix := self._parameters[i]).grad is not None:
+                muon.descend(matrix, matrix.grad, self._state["means"][i], self.lr)
+                matrix.grad = None
         used = [i for i, parameter in enumerate(self._parameters) if parameter.grad is not None]
         parameters: list[Any] = [self._parameters[i] for i in used]
         grads = [parameter.grad for parameter in parameters]

@@ -17,8 +17,8 @@ class CurriculumSettings:
     death: str = setting(
         "auto", "What counts as a death: auto (the task's own rule), never or module:function."
     )
-    coordinates: list | None = setting(None, "The entries of a vector observation that make the cell.")  # noqa: RUF009
-    bounds: list | None = setting(None, "A [low, high] for each coordinate; by default those of the space.")  # noqa: RUF009
+    coordinates: list | None = setting(None, "The entries of a vector observation that make the cell.")
+    bounds: list | None = setting(None, "A [low, high] for each coordinate; by default those of the space.")
     bins: int = setting(20, "Cells along each coordinate.", least=2, most=10_000)
     influence: int | None = setting(
         None,

@@ -41,7 +41,7 @@ IDS = {f"{name}-v{v}": (stage, mode) for name, stage in _NAMES.items() for v, mo
 
 @dataclass(frozen=True)
 class MarioOptions:
-    stages: list[str] | None = setting(None, "Those that RandomStages draws, as ['1-1', '4-2']")  # noqa: RUF009
+    stages: list[str] | None = setting(None, "Those that RandomStages draws, as ['1-1', '4-2']")
 
 
 @functools.cache
