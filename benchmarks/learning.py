@@ -1,66 +1,94 @@
-"""Steps and CPU seconds until a task is solved: `python benchmarks/learning.py TABLE...`.
+"""Steps and CPU seconds until a task is solved: `python benchmarks/learning.py [TABLE ...] [--seeds N]`.
 
 Each run is an `offtrail train` process on one thread, so start-up counts. `offtrail.evaluate` then plays
 unseen episodes, on the `minigrid` package for its tasks. Rows go to results/learning_TABLE.csv as they
 finish, and rows that are already there are not run again: delete the file to measure anew.
 """
 
-import csv
+import argparse
 import os
 import shlex
 import subprocess
 import sys
 import tempfile
-from pathlib import Path
+from functools import partial
+from typing import NamedTuple
+
+import tables
 
 import offtrail
 from offtrail.experiments.folder import RunFolder
+from offtrail.rewards import METHODS
 
 SOLVE = "--until-success 0.95"
-ROOMS = f"MiniGrid-MultiRoom-N12-S10-v0 {SOLVE}"
-EIGHT = ["icm", "rnd", "disagreement", "ngu", "pseudocounts", "ride", "re3", "e3b"]
 RETURN_90 = "--until-success 0.9 --set task.success_return"
+EIGHT = ["icm", "rnd", "disagreement", "ngu", "pseudocounts", "ride", "re3", "e3b"]
+BONUSES = [f"--bonus {name}" for name in ["none", *METHODS, "e3b*rnd"]]
+EVERY = [*BONUSES, "--bonus none --sil --set imitation.method=rapid"]
+WITH_AND_WITHOUT = ["", "--bonus none"]
+ROOMS = [f"MultiRoom-{name}" for name in ("N12-S10", "N10-S10", "N7-S8", "N6")]
+COMPARED = ["DoorKey-8x8", "DoorKey-16x16", "MultiRoom-N7-S8", "KeyCorridorS4R3"]
 
-# table: (its seeds, the arguments of each row)
+
+class Table(NamedTuple):
+    envs: list[str]
+    flags: str
+    variants: list[str] = [""]  # noqa: RUF012
+    seeds: int = 3
+    episodes: int = 100
+
+
+def grids(*names: str) -> list[str]:
+    return [f"MiniGrid-{name}-v0" for name in names]
+
+
 TABLES = {
-    "main": (5, [ROOMS]),
-    "main_without_bonus": (3, [f"{ROOMS} --bonus none --steps 1M"]),
-    "dense": (
-        3,
-        [
-            f"{env} --bonus {b} --steps 100k"
-            for env in ("CartPole-v1", "Pendulum-v1")
-            for b in ("noveld", "none")
-        ],
+    "recipe": Table(
+        grids(*ROOMS, *COMPARED[:2], "Dynamic-Obstacles-16x16", "KeyCorridorS4R3", "ObstructedMaze-2Dlh"),
+        f"{SOLVE} --steps 2M",
+        seeds=5,
     ),
-    "eight": (
-        3,
-        [f"MiniGrid-DoorKey-8x8-v0 --bonus {b} --steps 1M {RETURN_90}=0.9" for b in [*EIGHT, "none"]],
+    "corridor": Table(grids("KeyCorridorS6R3"), f"{SOLVE} --steps 8M"),
+    "locked_room": Table(grids("LockedRoom"), "--steps 5M"),
+    "large_corridor": Table(grids("KeyCorridorS8R5"), f"{SOLVE} --steps 20M"),
+    "hardest": Table(
+        grids("ObstructedMaze-Full", "KeyCorridorS9R6", "KeyCorridorS10R7"),
+        f"{SOLVE} --steps 4M",
+        [""],
+        1,
+        32,
     ),
-    "dqn": (3, [f"MountainCar-v0 --agent dqn --bonus {b} --steps 100k {SOLVE}" for b in ("noveld", "none")]),
-    "sac": (
-        3,
-        [
-            f"MountainCarContinuous-v0 --agent sac --bonus {b} --steps 100k {RETURN_90}=90"
-            for b in ("noveld", "none")
-        ],
+    "without_bonus": Table(grids(ROOMS[0]), f"{SOLVE} --steps 1M --bonus none"),
+    "cars": Table(["MountainCar-v0", "MountainCarContinuous-v0"], f"{SOLVE} --steps 150k", WITH_AND_WITHOUT),
+    "dense": Table(["CartPole-v1", "Pendulum-v1", "Acrobot-v1"], "--steps 150k", WITH_AND_WITHOUT),
+    "lava": Table(grids("LavaCrossingS9N2"), f"{SOLVE} --steps 1M", WITH_AND_WITHOUT),
+    "scale": Table(
+        grids("MultiRoom-N6", "DoorKey-8x8"),
+        f"{SOLVE} --steps 1M",
+        [f"--set task.reward_weight={factor}" for factor in (0.01, 100)],
     ),
+    "stays": Table(grids("MultiRoom-N6"), "--steps 1.5M"),
+    "preset": Table(grids("DoorKey-8x8", "MultiRoom-N6"), f"{SOLVE} --steps 1M --preset sample-efficient"),
+    "eight": Table(grids("DoorKey-8x8"), f"--steps 1M {RETURN_90}=0.9", [f"--bonus {b}" for b in EIGHT]),
+    "dqn": Table(["MountainCar-v0"], f"--agent dqn --steps 100k {SOLVE}", WITH_AND_WITHOUT),
+    "sac": Table(["MountainCarContinuous-v0"], f"--agent sac --steps 100k {RETURN_90}=90", WITH_AND_WITHOUT),
+    "noisy_tv": Table(grids("NoisyTV-DoorKey-8x8"), f"{SOLVE} --steps 500k", EVERY, episodes=32),
+    **{f"methods_{name}": Table(grids(name), f"{SOLVE} --steps 3M", EVERY, episodes=32) for name in COMPARED},
 }
 
 
-def measure(arguments: str, seed: int) -> dict[str, object]:
+def measure(table: Table, env: str, variant: str, seed: int) -> dict[str, object]:
     with tempfile.TemporaryDirectory() as folder:
-        command = [sys.executable, "-m", "offtrail", "train", *shlex.split(arguments)]
+        arguments = shlex.split(f"train {env} {table.flags} {variant} --seed {seed}")
         process = subprocess.Popen(
-            [*command, "--seed", str(seed), "--out", folder], stdout=subprocess.DEVNULL
+            [sys.executable, "-m", "offtrail", *arguments, "--out", folder], stdout=subprocess.DEVNULL
         )
         _, status, usage = os.wait4(process.pid, 0)
         if status:
-            raise SystemExit(f"offtrail train {arguments} failed.")
-        summary, result = RunFolder(folder).read_summary(), offtrail.evaluate(folder)
+            raise SystemExit(f"offtrail {shlex.join(arguments)} failed.")
+        summary, result = RunFolder(folder).read_summary(), offtrail.evaluate(folder, table.episodes)
     return {
-        "arguments": arguments,
-        "seed": seed,
+        "flags": table.flags,
         "steps": summary["steps"],
         "steps_to_success": summary["steps_to_success"],
         "cpu_seconds": round(usage.ru_utime + usage.ru_stime, 1),
@@ -71,20 +99,17 @@ def measure(arguments: str, seed: int) -> dict[str, object]:
     }
 
 
-def fill(table: str) -> None:
-    path = Path(__file__).parent / "results" / f"learning_{table}.csv"
-    rows = list(csv.DictReader(path.read_text().splitlines())) if path.exists() else []
-    done = {(row["arguments"], int(row["seed"])) for row in rows}
-    seeds, runs = TABLES[table]
-    for arguments, seed in ((run, seed) for run in runs for seed in range(seeds) if (run, seed) not in done):
-        rows.append(measure(arguments, seed))
-        print(rows[-1], flush=True)
-        with path.open("w", newline="") as file:
-            writer = csv.DictWriter(file, list(rows[0]), lineterminator="\n")
-            writer.writeheader()
-            writer.writerows(rows)
-
-
 if __name__ == "__main__":
-    for name in sys.argv[1:] or TABLES:
-        fill(name)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", default=list(TABLES), metavar="TABLE", help=", ".join(TABLES))
+    parser.add_argument("--seeds", type=int)
+    options = parser.parse_args()
+    for name in options.names:
+        table = TABLES[name]
+        cases = [
+            {"env": env, "variant": variant, "seed": seed}
+            for seed in range(options.seeds or table.seeds)
+            for env in table.envs
+            for variant in table.variants
+        ]
+        tables.fill(f"learning_{name}", cases, partial(measure, table))

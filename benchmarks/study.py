@@ -23,7 +23,15 @@ BASELINE = {
     "task": {"num_envs": 32},
     "log": {"every": 4096, "eval_episodes": 100, "tensorboard": False},
     "ppo": {"encoder": "grid", "features": 128, "hidden": 128, "memory": "none", "memory_size": 64}
-    | {"rollout": 64, "epochs": 2, "minibatch": 512, "optimiser": "adam", "lr": 1e-3, "entropy": 0.01},
+    | {
+        "rollout": 64,
+        "epochs": 2,
+        "minibatch": 512,
+        "optimiser": "adam",
+        "lr": 1e-3,
+        "entropy": 0.01,
+        "entropy_floor": 0.0,
+    },
     "reward": {"beta": 0.0025, "kappa": 0.0, "obs_norm_type": "rms", "rwd_norm_type": "rms"}
     | {"weight_init": "orthogonal", "encoder_model": "mlp", "latent_dim": 32},
 }

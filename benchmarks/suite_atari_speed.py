@@ -28,7 +28,7 @@ def offtrail_side(proportion: float):
     config = resolve({"preset": "rlexplore-montezuma", "reward": {"update_proportion": proportion}})
     task = build_task(config)
     loop = build_loop(config, task, task.make(ENVS, 0), 0)
-    return loop.advance, loop.agent.network, loop.bonus.predictor
+    return loop.advance, loop.agent.network, loop.bonus.error.predictor
 
 
 def peer_side(proportion: float):

@@ -14,4 +14,4 @@ class A2C(OnPolicyAgent):
         terms = self._minimise(
             -batch.advantages * log_probs, (values - batch.returns).square(), entropy, batch
         )
-        return self._report([terms])
+        return self._conclude([terms])

@@ -102,7 +102,7 @@ class ActorCritic(nn.Module):
 class OnPolicyAgent(Agent):
     """An agent with an `ActorCritic`. Subclasses give `update`."""
 
-    saved = ("network", "optimiser", "rng")
+    saved = ("network", "optimiser", "rng", "_boost")
 
     def __init__(self, spaces: Spaces, settings: OnPolicySettings, seed: int, device: torch.device) -> None:
         super().__init__(spaces, settings, seed, device)
@@ -116,6 +116,7 @@ class OnPolicyAgent(Agent):
             kind="rmsprop" if settings.optimiser == "rmsprop" else "adam",
             matrices=self.network.matrices() if settings.optimiser == "muon" else (),
         )
+        self._boost = 1.0  # of the entropy's weight
 
     def update(self, rollout: Rollout, num_envs: int) -> dict[str, float]:
         """Learn from a rollout, and return the losses."""
@@ -170,11 +171,15 @@ class OnPolicyAgent(Agent):
         terms = torch.stack([policy_loss, squared_errors.sum(1), entropy]) @ (
             batch.counted / batch.counted.sum()
         )
-        weights = terms.new_tensor([1.0, 0.5 * self.settings.value_weight, -self.settings.entropy])
+        weights = terms.new_tensor(
+            [1.0, 0.5 * self.settings.value_weight, -self._boost * self.settings.entropy]
+        )
         self.optimiser.minimise(terms @ weights)
         return terms.detach()
 
-    @staticmethod
-    def _report(terms: list[torch.Tensor]) -> dict[str, float]:
-        means = torch.stack(terms).mean(0).tolist() if terms else []
-        return dict(zip(("loss/policy", "loss/value", "loss/entropy"), means, strict=False))
+    def _conclude(self, terms: list[torch.Tensor]) -> dict[str, float]:
+        """An update's mean losses. A policy that has settled on milking the bonus is loosened again."""
+        policy, value, entropy = torch.stack(terms).mean(0).tolist()
+        if floor := self.settings.entropy_floor * float(np.log(self.action_codec.sizes).sum()):
+            self._boost = float(np.clip(self._boost * (1.1 if entropy < floor else 1 / 1.1), 1, 10))
+        return {"loss/policy": policy, "loss/value": value, "loss/entropy": entropy}

@@ -22,7 +22,7 @@ class PPO(OnPolicyAgent):
         for _ in range(self.settings.epochs):
             for chosen in np.array_split(self.rng.permutation(sequences.shape[1]), count):
                 terms.append(self._learn(rollout.take(to_tensor(sequences[:, chosen].ravel(), self.device))))
-        return self._report(terms)
+        return self._conclude(terms)
 
     def _learn(self, batch: Rollout) -> torch.Tensor:
         clip, value_clip = self.settings.clip, self.settings.value_clip

@@ -35,7 +35,14 @@ Goals = Mapping[str, Any]  # a `PotER.goal_state`
 SHORT_HOPS: Table = {
     "task": {"num_envs": 16},
     "a2c": {"gamma": 0.95, "optimiser": "adam", "lr": 2e-3, "entropy": 0.03},
-    "ppo": {"gamma": 0.95, "optimiser": "adam", "rollout": 32, "advantage_norm": "none", "entropy": 0.05},
+    "ppo": {
+        "gamma": 0.95,
+        "optimiser": "adam",
+        "entropy_floor": 0.0,
+        "rollout": 32,
+        "advantage_norm": "none",
+        "entropy": 0.05,
+    },
     "dqn": {"gamma": 0.9, "lr": 2e-3, "target_every": 20, "buffer_size": 30_000, "epsilon_steps": 5000},
 }
 

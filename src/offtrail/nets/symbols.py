@@ -144,9 +144,9 @@ def _forward(
                 total += vectors[pair, k] * weight[place, k, f]
             products[pair, f] = total
     empty = bias.copy()
-    for place in range(size):
+    for pair in range(size):
         for f in range(features):
-            empty[f] += products[place, f]
+            empty[f] += products[pair, f]
     out = np.empty((len(ends) - 1, features), np.float32)
     for i in range(len(out)):
         for f in range(features):
@@ -183,9 +183,9 @@ def _backward(
             pair = members[j]
             for f in range(features):
                 by_product[pair, f] += grad[i, f]
-    for place in range(size):
+    for zero in range(size):
         for f in range(features):
-            by_product[place, f] = by_bias[f]
+            by_product[zero, f] = by_bias[f]
     vectors = _embed(table, symbols, size)
     by_table, by_weight = np.zeros_like(table), np.zeros_like(weight)
     for pair in range(len(places)):

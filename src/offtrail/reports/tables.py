@@ -43,7 +43,7 @@ class Table:
         """Numbers keep all their digits, and an interval takes two more columns."""
         rows = []
         for row in self.rows:
-            flat = {}
+            flat: dict[str, object] = {}
             for key, cell in row.items():
                 name = key.lower().replace(" ", "_")
                 if isinstance(cell, Estimate):

@@ -10,15 +10,14 @@ from offtrail.core.returns import running_sums
 from offtrail.core.state import Stateful
 from offtrail.core.statistics import Moments
 
-FLOOR = 0.001  # of the largest task reward, for ever
-LEAD = 0.01  # of the largest positive one, until the task pays often
-COST = 0.05  # of the largest penalty for ending an episode, likewise
-DENSE = 0.5  # of a cost that is about the same at every step and so teaches nothing, likewise
-WINS = 20.0  # those three yield over about this many paying episodes
-GUESS = 0.1  # until the task first pays, its prize is unknown, and is taken to be ten times this
-FIRST_WINS = 1.0  # the guess yields over about this many paying episodes
+# A verdict is an episode that pays, or that ends in a penalty: either gives the agent something to learn.
+FLOOR = 0.001  # of the largest positive task reward, or else of the largest cost, for ever
+LEAD = 0.01  # of the largest positive reward
+DENSE = 0.5  # of a cost that is about the same at every step and so teaches nothing
+VERDICTS = 20.0  # those two yield over about this many verdicts
+GUESS = 0.1  # until the first verdict the task's scale is unknown; this yields over about one
 PATIENCE = 100_000  # ... and over this many steps that have a task reward of any sign
-MOURNING = 10.0  # an ending that does not pay costs the bonus of this many worn-out steps
+MOURNING = 10.0  # an ending without a verdict costs the bonus of this many worn-out steps
 
 
 class Weight(Stateful):
@@ -34,11 +33,10 @@ class Weight(Stateful):
     saved = (
         "steps",
         "_peak",
-        "_penalty",
         "_rewarded",
         "_rewards",
         "_prize",
-        "_wins",
+        "_verdicts",
         "_timeouts",
         "_returns",
         "_gains",
@@ -51,10 +49,10 @@ class Weight(Stateful):
             raise InputError(f"kappa must be at least 0 and below 1, but is {kappa!r}.")
         self.beta, self.kappa = beta, kappa
         self.steps = 0
-        self._peak = self._prize = self._penalty = 0.0
+        self._peak = self._prize = 0.0
         self._rewarded = 0
         self._rewards = Moments(memory=20_000)
-        self._wins = 0.0
+        self._verdicts = 0
         self._timeouts = Moments(memory=100)
         self._returns = np.zeros(0)  # of each env's open episode
         self._gains = np.zeros(0)  # ... and of its positive rewards alone
@@ -69,9 +67,9 @@ class Weight(Stateful):
         if self.beta != "auto":
             return float(self.beta)
         flat_cost = max(0.0, float(-self._rewards.mean - 3 * self._rewards.std))
-        lead = LEAD * self._prize + COST * self._penalty + DENSE * flat_cost
-        guess = GUESS * math.exp(-self._wins / FIRST_WINS - self._rewarded / PATIENCE)
-        return FLOOR * self._peak + lead * math.exp(-self._wins / WINS) + guess
+        lead = LEAD * self._prize + DENSE * flat_cost
+        guess = GUESS * math.exp(-self._verdicts - self._rewarded / PATIENCE)
+        return FLOOR * (self._prize or self._peak) + lead * math.exp(-self._verdicts / VERDICTS) + guess
 
     def advance(
         self,
@@ -86,12 +84,13 @@ class Weight(Stateful):
 
         `worn` is what a raw bonus of 0 becomes under the normaliser. Where that is negative, ending
         an episode would be a way to stop paying it, so "auto" charges for endings that do not pay.
+        Those that the task punishes itself are let be: a double charge makes agents stand still.
         """
         if self.beta == "auto":
-            won = self._watch_task(
+            judged = self._watch_task(
                 np.where(valid, rewards, 0), terminateds & valid, truncateds & valid, valid
             )
-            bonus = bonus + MOURNING * min(worn, 0.0) * (terminateds & ~won)
+            bonus = bonus + MOURNING * min(worn, 0.0) * (terminateds & ~judged)
         counts = valid.sum(1)
         decay = (1 - self.kappa) ** (self.steps + np.cumsum(counts) - counts)
         self.steps += int(counts.sum())
@@ -105,7 +104,7 @@ class Weight(Stateful):
     def _watch_task(
         self, rewards: np.ndarray, terminateds: np.ndarray, truncateds: np.ndarray, valid: np.ndarray
     ) -> np.ndarray:
-        """Take in the task's rewards, and mark the steps that end an episode which paid."""
+        """Take in the task's rewards, and mark the steps that end an episode with a verdict."""
         if len(self._returns) != rewards.shape[1]:
             self._returns, self._gains = np.zeros((2, rewards.shape[1]))
         ends = terminateds | truncateds
@@ -117,10 +116,9 @@ class Weight(Stateful):
         self._rewards.update(rewards[valid])
         if not ends.any():
             return ends
-        self._penalty = max(self._penalty, -float(rewards[terminateds].min(initial=0)))
         self._timeouts.update(returns[truncateds & ~terminateds])
         # Where every step costs, an episode pays by ending before the costs of a time-out have run up.
         escaped = terminateds & (returns > self._timeouts.mean) & (self._timeouts.count > 0)
-        won = ends & ((gains > 0) | escaped)
-        self._wins += float(won.sum())
-        return won
+        judged = (ends & (gains > 0)) | escaped | (terminateds & (rewards < 0))
+        self._verdicts += int(judged.sum())
+        return judged

@@ -34,7 +34,7 @@ class GymnasiumTask(Task):
         return vectorise(lambda: self._note(self._make_one(render)), num_envs)
 
     def _make_one(self, render: bool) -> Any:
-        options = self.options | ({"render_mode": "rgb_array"} if render else {})
+        options: dict[str, Any] = self.options | ({"render_mode": "rgb_array"} if render else {})
         try:
             return gym.make(self.id, disable_env_checker=True, **options)
         except gym.error.DependencyNotInstalled as error:

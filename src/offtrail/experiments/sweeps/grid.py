@@ -63,7 +63,7 @@ def expand(sweep: Mapping[str, Any], overrides: Mapping[str, Any]) -> Iterator[T
 
 def flatten(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """A nested table with dotted names, such as "ppo.lr"."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in table.items():
         flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {prefix + key: value}
     return flat

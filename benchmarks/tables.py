@@ -1,0 +1,29 @@
+"""The small CSV tables in results/, which the docs are drawn from."""
+
+import csv
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+RESULTS = Path(__file__).parent / "results"
+
+
+def read(name: str) -> list[dict]:
+    path = RESULTS / f"{name}.csv"
+    return list(csv.DictReader(path.read_text().splitlines())) if path.exists() else []
+
+
+def write(name: str, rows: list[dict]) -> None:
+    path = RESULTS / f"{name}.csv"
+    path.parent.mkdir(exist_ok=True)
+    with path.open("w", newline="") as file:
+        writer = csv.DictWriter(file, rows[0], lineterminator="\n")
+        writer.writeheader()
+        writer.writerows(rows)
+
+
+def fill(name: str, cases: Iterable[dict], measure: Callable[..., dict]) -> None:
+    """Add the row `case | measure(**case)` for each case that has none. Processes may share a table."""
+    for case in cases:
+        if not any(all(row[key] == str(value) for key, value in case.items()) for row in read(name)):
+            print(row := case | measure(**case), flush=True)
+            write(name, [*read(name), row])
