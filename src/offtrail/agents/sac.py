@@ -46,8 +46,10 @@ class Critics(nn.Module):
 
 class SAC(OffPolicyAgent):
     settings: SACSettings
-    saved = ("inputs", "actor", "critics", "targets", "log_alpha", "rng", "_updates")
-    saved += ("_actor_optimiser", "_critic_optimiser", "_alpha_optimiser")
+    saved = (
+        "inputs", "actor", "critics", "targets", "log_alpha", "rng", "_updates",
+        "_actor_optimiser", "_critic_optimiser", "_alpha_optimiser",
+    )  # fmt: skip
 
     def __init__(self, spaces: Spaces, settings: SACSettings, seed: int, device: torch.device) -> None:
         super().__init__(spaces, settings, seed, device)

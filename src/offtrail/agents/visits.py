@@ -23,9 +23,9 @@ class VisitMap(Stateful):
     saved = ("visits", "bonus", "steps", "_span")
 
     def __init__(self, shape: tuple[int, int]) -> None:
-        self.visits = np.zeros((1, *shape), np.int64)
-        self.bonus = np.zeros((1, *shape))
-        self.steps = np.zeros(1, np.int64)
+        self.visits: np.ndarray = np.zeros((1, *shape), np.int64)
+        self.bonus: np.ndarray = np.zeros((1, *shape))
+        self.steps: np.ndarray = np.zeros(1, np.int64)
         self._span = 512
         self._positions: list[np.ndarray] = []
 

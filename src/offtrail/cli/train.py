@@ -51,7 +51,8 @@ def train(
     from offtrail.experiments.tables import merge, parse_overrides
     from offtrail.experiments.training import read_config, start
 
-    flags = {"env": env, "bonus": bonus, "agent": agent, "poter": poter or None, "sil": sil or None}
+    flags: dict[str, object] = {"env": env, "bonus": bonus, "agent": agent}
+    flags |= {"poter": poter or None, "sil": sil or None}
     flags |= {"steps": steps, "seed": seed, "until_success": until_success, "preset": preset}
     flags |= {"threads": threads, "device": device}
     changes = parse_overrides([*(overrides or ()), *(more or ())])

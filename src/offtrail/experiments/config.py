@@ -95,7 +95,9 @@ class Config:
         for name, values in tables.items():
             if not isinstance(values, Mapping):
                 raise InputError(f"{name} is a table of settings: write {name}.KEY=VALUE, not {values!r}.")
-        sections = {name: build(settings, tables[name], name) for name, settings in SECTIONS.items()}
+        sections: dict[str, Any] = {
+            name: build(settings, tables[name], name) for name, settings in SECTIONS.items()
+        }
         applying = applying_sections(run)
         reward = dict(tables["reward"]) if "reward" in applying else {}
         return cls(run, reward, {name: values for name, values in sections.items() if name in applying})

@@ -31,12 +31,12 @@ class ReplayBuffer:
         check_fits(capacity * per_step, f"A replay buffer of {capacity:,} steps", "Lower buffer_size.")
         self.capacity = capacity
         self.added = 0
-        self.columns = {name: np.zeros((capacity, *shape), dtype) for name, (shape, dtype) in layout.items()}
+        self.columns: dict[str, np.ndarray] = {
+            name: np.zeros((capacity, *shape), dtype) for name, (shape, dtype) in layout.items()
+        }
         self._store = ObservationStore(codec, 2 * capacity)
         self._links = np.zeros(capacity, np.int64)  # the index of the episode's next transition, or -1
-        self._tails = np.full(
-            num_envs, -1
-        )  # for each env's open episode, the value of `added` at its last step
+        self._tails = np.full(num_envs, -1)  # `added` at the last step of each env's open episode
 
     def __len__(self) -> int:
         return min(self.added, self.capacity)

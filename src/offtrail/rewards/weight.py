@@ -17,6 +17,7 @@ DENSE = 0.5  # of a cost that is about the same at every step and so teaches not
 VERDICTS = 20.0  # those two yield over about this many verdicts
 GUESS = 0.1  # until the first verdict the task's scale is unknown; this yields over about one
 PATIENCE = 100_000  # ... and over this many steps that have a task reward of any sign
+CAUTION = 20  # in a task that only punishes, the weight falls as (1 - share of episodes punished)^this
 MOURNING = 10.0  # an ending without a verdict costs the bonus of this many worn-out steps
 
 
@@ -31,16 +32,9 @@ class Weight(Stateful):
     """
 
     saved = (
-        "steps",
-        "_peak",
-        "_rewarded",
-        "_rewards",
-        "_prize",
-        "_verdicts",
-        "_timeouts",
-        "_returns",
-        "_gains",
-    )
+        "steps", "_peak", "_prize", "_rewarded", "_rewards", "_verdicts", "_punished", "_timeouts",
+        "_returns", "_gains",
+    )  # fmt: skip
 
     def __init__(self, beta: float | Literal["auto"], kappa: float) -> None:
         if beta != "auto" and not (isinstance(beta, int | float | np.number) and 0 <= beta < math.inf):
@@ -53,6 +47,7 @@ class Weight(Stateful):
         self._rewarded = 0
         self._rewards = Moments(memory=20_000)
         self._verdicts = 0
+        self._punished = Moments(memory=30)
         self._timeouts = Moments(memory=100)
         self._returns = np.zeros(0)  # of each env's open episode
         self._gains = np.zeros(0)  # ... and of its positive rewards alone
@@ -69,7 +64,8 @@ class Weight(Stateful):
         flat_cost = max(0.0, float(-self._rewards.mean - 3 * self._rewards.std))
         lead = LEAD * self._prize + DENSE * flat_cost
         guess = GUESS * math.exp(-self._verdicts - self._rewarded / PATIENCE)
-        return FLOOR * (self._prize or self._peak) + lead * math.exp(-self._verdicts / VERDICTS) + guess
+        beta = FLOOR * (self._prize or self._peak) + lead * math.exp(-self._verdicts / VERDICTS) + guess
+        return beta if self._prize else beta * max((1 - float(self._punished.mean)) ** CAUTION, 0.01)
 
     def advance(
         self,
@@ -119,6 +115,8 @@ class Weight(Stateful):
         self._timeouts.update(returns[truncateds & ~terminateds])
         # Where every step costs, an episode pays by ending before the costs of a time-out have run up.
         escaped = terminateds & (returns > self._timeouts.mean) & (self._timeouts.count > 0)
-        judged = (ends & (gains > 0)) | escaped | (terminateds & (rewards < 0))
+        punished = terminateds & (rewards < 0)
+        self._punished.update(punished[ends])
+        judged = (ends & (gains > 0)) | escaped | punished
         self._verdicts += int(judged.sum())
         return judged

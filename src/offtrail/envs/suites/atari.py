@@ -27,7 +27,7 @@ class AtariOptions:
     max_num_frames_per_episode: int = setting(108_000, "Frames until truncation", least=1, most=2**31 - 1)
 
 
-class AtariEnv(gym.Env[np.ndarray, int]):
+class AtariEnv(gym.Env[np.ndarray, Any]):
     """An episode is a whole game, and rewards are its true score.
 
     `info` has `lives`, and `life_lost` for the step just made. Sticky actions are drawn here, because the

@@ -59,7 +59,7 @@ def console_class() -> Any:
     return Console
 
 
-class MarioEnv(gym.Env[np.ndarray, int]):
+class MarioEnv(gym.Env[np.ndarray, Any]):
     """An episode ends at the flag or with a lost life, and is truncated when the game's clock runs out.
 
     `info` has `progress`, the furthest point so far as a share of the stage, `flag_get`, `x_pos`, `y_pos`,
