@@ -6,14 +6,13 @@ is offtrail's whole default recipe, bonus included, against SB3's default MLP PP
 Takes about three minutes and writes results/agent_speed.csv.
 """
 
-import csv
 import statistics
 import time
 from collections.abc import Callable
-from pathlib import Path
 
 import gymnasium as gym
 import stable_baselines3 as sb3
+import tables
 import torch
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
@@ -123,7 +122,4 @@ if __name__ == "__main__":
     for case in (a2c, dqn, sac, recipe):
         rows.append(compare(case))
         print(rows[-1], flush=True)
-    with (Path(__file__).parent / "results" / "agent_speed.csv").open("w", newline="") as file:
-        writer = csv.DictWriter(file, list(rows[0]), lineterminator="\n")
-        writer.writeheader()
-        writer.writerows(rows)
+    tables.write("agent_speed", rows)

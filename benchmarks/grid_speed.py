@@ -4,11 +4,10 @@
 three minutes, nearly all of it in `minigrid`, and writes results/grid_speed.csv.
 """
 
-import csv
 import time
-from pathlib import Path
 
 import numpy as np
+import tables
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 from minigrid.wrappers import ImgObsWrapper
 
@@ -57,7 +56,4 @@ if __name__ == "__main__":
     for task in TASKS:
         rows.append(compare(task))
         print(rows[-1], flush=True)
-    with (Path(__file__).parent / "results" / "grid_speed.csv").open("w", newline="") as file:
-        writer = csv.DictWriter(file, list(rows[0]), lineterminator="\n")
-        writer.writeheader()
-        writer.writerows(rows)
+    tables.write("grid_speed", rows)

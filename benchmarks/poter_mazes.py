@@ -8,7 +8,6 @@ Unsolved seeds count as infinity. Writes results/poter_mazes.csv.
 """
 
 import argparse
-import csv
 import dataclasses
 import itertools
 import math
@@ -17,6 +16,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import tables
 
 import offtrail
 from offtrail.core.errors import InputError
@@ -65,12 +65,12 @@ def steps_to_success(table: dict, seed: int, scratch: Path) -> tuple[float, int]
 
 
 def measure(runs: list[tuple[str, int]], settings: dict, scratch: Path, verify: bool) -> dict:
-    tables = [merge(COMMON, settings, {"env": env}) for env, _ in runs]
+    configs = [merge(COMMON, settings, {"env": env}) for env, _ in runs]
     steps, taken = np.array(
-        [steps_to_success(t, seed, scratch) for t, (_, seed) in zip(tables, runs, strict=True)]
+        [steps_to_success(t, seed, scratch) for t, (_, seed) in zip(configs, runs, strict=True)]
     ).T
     if verify:
-        run = offtrail.train(out=tempfile.mkdtemp(dir=scratch), progress=False, seed=runs[0][1], **tables[0])
+        run = offtrail.train(out=tempfile.mkdtemp(dir=scratch), progress=False, seed=runs[0][1], **configs[0])
         assert (run.steps_to_success or math.inf) == steps[0], (settings, run.steps_to_success, steps[0])
     ordered = np.sort(steps)
     return {
@@ -88,7 +88,6 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=20)
     parser.add_argument("--first-seed", type=int, default=0)
-    parser.add_argument("--out", type=Path, default=Path(__file__).parent / "results" / "poter_mazes.csv")
     arguments = parser.parse_args()
     seeds, rows = range(arguments.first_seed, arguments.first_seed + arguments.seeds), []
     with tempfile.TemporaryDirectory() as folder, computing(1):
@@ -107,10 +106,7 @@ def main() -> None:
             row = {"maze": maze, "method": method, "replay": replay, "lr": lr, "d_o": d_o if poter else ""}
             rows.append(row | measure(groups[maze], settings, scratch, verify=poter and d_o == 1))
             print(*rows[-1].values(), sep="\t", flush=True)
-    with arguments.out.open("w", newline="") as file:
-        writer = csv.DictWriter(file, rows[0], lineterminator="\n")
-        writer.writeheader()
-        writer.writerows(rows)
+    tables.write("poter_mazes", rows)
     print(f"{sum(row['steps_taken'] for row in rows):,} steps in {time.process_time():.0f} CPU seconds")
 
 

@@ -1,6 +1,6 @@
 """The first room of Montezuma's Revenge: A2C with self-imitation, with or without PotER, on a small scale.
 
-    python benchmarks/poter_montezuma.py {sil,sil+poter} [--steps 600000] [--seed 0] [--runs FOLDER]
+    python benchmarks/poter_montezuma.py {sil,sil+poter} [--steps 512000] [--seed 0] [--runs FOLDER]
 
 To fit minutes of one core it differs from the paper, in both arms alike: the learner is a one-layer network
 on two standardised 42x42 frames, with one small imitation update for each rollout, and an episode is one
@@ -9,13 +9,13 @@ Writes the arm's row of results/poter_montezuma.csv, and poter.png in FOLDER.
 """
 
 import argparse
-import csv
 import time
 from functools import partial
 from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
+import tables
 
 from offtrail.core.seeds import derive_seed
 from offtrail.envs.simulators import SimulatorVectorEnv
@@ -26,7 +26,6 @@ from offtrail.experiments.folder import RunFolder
 from offtrail.experiments.guidance import save_picture
 from offtrail.experiments.resolve import resolve
 
-TABLE = Path(__file__).parent / "results" / "poter_montezuma.csv"
 GAME = "ALE/MontezumaRevenge-v5"
 OPTIONS = {"ram": True, "repeat_action_probability": 0.0, "max_num_frames_per_episode": 1200}
 SETTINGS = {
@@ -94,7 +93,7 @@ def train(arm: str, steps: int, seed: int, folder: RunFolder) -> dict:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("arm", choices=["sil", "sil+poter"])
-    parser.add_argument("--steps", type=int, default=600_000)
+    parser.add_argument("--steps", type=int, default=512_000)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--runs", type=Path, default=Path("runs/montezuma"))
     arguments = parser.parse_args()
@@ -102,12 +101,9 @@ def main() -> None:
     folder.path.mkdir(parents=True, exist_ok=True)
     with computing(1):
         record = train(arguments.arm, arguments.steps, arguments.seed, folder)
-    rows = list(csv.DictReader(TABLE.read_text().splitlines())) if TABLE.exists() else []
-    rows = [row for row in rows if (row["arm"], int(row["seed"])) != (arguments.arm, arguments.seed)]
-    with TABLE.open("w", newline="") as file:
-        writer = csv.DictWriter(file, record, lineterminator="\n")
-        writer.writeheader()
-        writer.writerows([*rows, record])
+    earlier = tables.read("poter_montezuma")
+    kept = [row for row in earlier if (row["arm"], int(row["seed"])) != (arguments.arm, arguments.seed)]
+    tables.write("poter_montezuma", [*kept, record])
 
 
 if __name__ == "__main__":

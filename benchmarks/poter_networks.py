@@ -3,20 +3,20 @@
     python benchmarks/poter_networks.py [LEARNER ...] [--seeds 3] [--steps 200000]
 
 Both arms of a learner have the same settings: those that `--poter` gives it, on a smaller network.
-Writes the learners' rows of results/poter_networks.csv.
+Adds the rows that results/poter_networks.csv lacks.
 """
 
 import argparse
-import csv
 import itertools
 import tempfile
-from pathlib import Path
+from functools import partial
+
+import tables
 
 import offtrail
 from offtrail.experiments.guidance import SHORT_HOPS
 from offtrail.experiments.tables import merge
 
-TABLE = Path(__file__).parent / "results" / "poter_networks.csv"
 SMALL = {"features": 64, "hidden": 64}
 LEARNERS = {
     "DQN": {"agent": "dqn", "dqn": SMALL},
@@ -33,7 +33,7 @@ def measure(learner: str, poter: bool, seed: int, steps: int) -> dict:
         run = offtrail.train("Maze-B-v0", out=out, progress=False, **settings)
     figures = {name: run.summary[name] for name in ("steps_to_success", "steps", "success_rate")}
     extras = {"goals": run.poter["goals"] if poter else None, "cpu_seconds": round(run.cpu_seconds)}
-    return {"learner": learner, "poter": poter, "seed": seed} | figures | extras
+    return figures | extras
 
 
 def main() -> None:
@@ -42,15 +42,9 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--steps", type=int, default=200_000)
     arguments = parser.parse_args()
-    rows = list(csv.DictReader(TABLE.read_text().splitlines())) if TABLE.exists() else []
-    rows = [row for row in rows if row["learner"] not in arguments.learners]
-    for case in itertools.product(arguments.learners, (True, False), range(arguments.seeds)):
-        rows.append(measure(*case, arguments.steps))
-        print(*rows[-1].values(), sep="\t", flush=True)
-        with TABLE.open("w", newline="") as file:
-            writer = csv.DictWriter(file, rows[-1], lineterminator="\n")
-            writer.writeheader()
-            writer.writerows(rows)
+    cases = itertools.product(arguments.learners, (True, False), range(arguments.seeds))
+    rows = [{"learner": learner, "poter": poter, "seed": seed} for learner, poter, seed in cases]
+    tables.fill("poter_networks", rows, partial(measure, steps=arguments.steps))
 
 
 if __name__ == "__main__":

@@ -8,16 +8,14 @@ command's address space is capped. Linux only.
 """
 
 import argparse
-import csv
 import json
-import os
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
 import numpy as np
+import tables
 import tomli_w
+from measuring import run_offtrail
 
 from offtrail.experiments import sweeps
 
@@ -25,7 +23,6 @@ ENVS = [f"MiniGrid-{kind}-{size}x{size}-v0" for kind in ("Empty", "DoorKey") for
 ENVS += ["MiniGrid-FourRooms-v0", "MiniGrid-MultiRoom-N6-v0"]
 BONUSES = ["none", "count", "noveld", "rnd", "icm", "ride", "re3", "e3b", "ngu", "e3b+rnd"]
 STEPS = np.arange(1, 124) * 8192
-CAP = 4 * 2**30
 
 
 def write_folder(folder: Path, job: sweeps.Job, rng: np.random.Generator) -> None:
@@ -50,24 +47,10 @@ def write_folder(folder: Path, job: sweeps.Job, rng: np.random.Generator) -> Non
     np.savez(folder / "visits.npz", visits=visits, bonus=visits * 0.01, steps=np.arange(1, 17) * 62_976)
 
 
-def measure(folder: Path, *arguments: str) -> list[str]:
-    """CPU seconds and peak megabytes. The command reads its own peak, as a child inherits its parent's."""
-    code = (
-        f"import atexit, resource; resource.setrlimit(resource.RLIMIT_AS, ({CAP}, {CAP}));"
-        "atexit.register(lambda: print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0]));"
-        "from offtrail.cli import main; main()"
-    )
-    before = sum(os.times()[2:4])
-    done = subprocess.run(
-        [sys.executable, "-c", code, *arguments], cwd=folder, check=True, stdout=subprocess.PIPE
-    )
-    return [f"{sum(os.times()[2:4]) - before:.1f}", f"{int(done.stdout.split()[-1]) / 1024:.0f}"]
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, nargs="+", default=[1000, 10_000])
-    rows = [["command", "runs", "cpu_seconds", "peak_mb"]]
+    rows = []
     for runs in parser.parse_args().runs:
         sweep = {"env": ENVS, "bonus": BONUSES, "seed": list(range(runs // 100)), "steps": 1_000_000}
         with tempfile.TemporaryDirectory() as scratch:
@@ -75,11 +58,10 @@ def main() -> None:
             (folder / "many.toml").write_text(tomli_w.dumps(sweep))
             for job in sweeps.plan(sweep):
                 write_folder(folder / "out" / job.name, job, rng)
-            rows.append(["sweep", runs, *measure(folder, "sweep", "many.toml", "--out", "out")])
-            rows.append(["report", runs, *measure(folder, "report", "out")])
+            for command, *arguments in (("sweep", "many.toml", "--out", "out"), ("report", "out")):
+                rows.append({"command": command, "runs": runs} | run_offtrail(folder, command, *arguments))
         print(*rows[-2:], sep="\n", flush=True)
-    with (Path(__file__).parent / "results" / "report_scale.csv").open("w", newline="") as file:
-        csv.writer(file, lineterminator="\n").writerows(rows)
+    tables.write("report_scale", rows)
 
 
 if __name__ == "__main__":

@@ -14,8 +14,9 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+import tables
 import torch
-from reward_speed import collect, seconds, write
+from reward_speed import collect, seconds
 
 import offtrail
 from offtrail.rewards import METHODS
@@ -55,4 +56,4 @@ if __name__ == "__main__":
         )
         print(row, flush=True)
         rows.append(row)
-    write("reward_costs.csv", rows)
+    tables.write("reward_costs", rows)

@@ -8,20 +8,19 @@ and are timed over `watch` for every step, then `compute` with its update. It ta
 writes results/reward_speed.csv. With --device cuda it times wall seconds and writes reward_speed_cuda.csv.
 
 A method's arithmetic limit is the time that the matrix products and convolutions which it runs would take
-at the rate of one large float32 product.
+at the rate of one large float32 product or convolution, whichever is faster.
 """
 
 import argparse
-import csv
 import importlib.util
 import statistics
 import time
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
+import tables
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
@@ -101,8 +100,15 @@ def rate(reward: Any, rollouts: list[Rollout], device: str) -> float:
 
 
 def peak_flops(device: str) -> float:
-    matrix = torch.rand(1024, 1024, device=device)
-    return 2 * 1024**3 / min(seconds(lambda: matrix @ matrix, device) for _ in range(8))
+    matrix, planes, kernel = (
+        torch.rand(shape, device=device) for shape in ((1024, 1024), (16, 128, 34, 34), (128, 128, 3, 3))
+    )
+    planes = planes.contiguous(memory_format=torch.channels_last)
+    work = {
+        1024**3: lambda: matrix @ matrix,
+        16 * 32**2 * kernel.numel(): lambda: torch.conv2d(planes, kernel),
+    }
+    return max(2 * products / seconds(run, device) for products, run in work.items() for _ in range(8))
 
 
 def compare(workload: str, methods: list[str], device: str, peer: Any) -> list[dict[str, Any]]:
@@ -142,13 +148,6 @@ def compare(workload: str, methods: list[str], device: str, peer: Any) -> list[d
     return rows
 
 
-def write(name: str, rows: list[dict[str, Any]]) -> None:
-    with (Path(__file__).parent / "results" / name).open("w", newline="") as file:
-        table = csv.DictWriter(file, rows[0], lineterminator="\n")
-        table.writeheader()
-        table.writerows(rows)
-
-
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -163,4 +162,4 @@ if __name__ == "__main__":
     if peer is None or args.methods != METHODS or args.workloads != list(WORKLOADS):
         print("The table is written only for a whole run beside RLeXplore.")
     else:
-        write("reward_speed.csv" if args.device == "cpu" else "reward_speed_cuda.csv", rows)
+        tables.write("reward_speed" if args.device == "cpu" else "reward_speed_cuda", rows)

@@ -1,15 +1,15 @@
 """The seven questions of the RLeXplore paper, at a scale that one core finishes in half an hour.
 
-    python benchmarks/study.py [--out runs/study] [--seeds 4] [--workers N]
+    python benchmarks/study.py [--out runs/study] [--seeds 8] [--workers N]
 
 Each question changes one setting of a shared baseline. Running it again goes on where it stopped.
 """
 
 import argparse
-import csv
 from pathlib import Path
 
 import numpy as np
+import tables
 from scipy import stats
 
 from offtrail import reports
@@ -47,7 +47,6 @@ CHANGES = [
     ("Q5", "ppo", "memory", "lstm"),
     ("Q6", "ppo", "value_heads", 2),
 ]
-RESULTS = Path(__file__).parent / "results" / "study.csv"
 
 
 def conditions() -> dict[tuple[str, str, str], dict]:
@@ -90,7 +89,7 @@ def summarise(runs: dict[tuple[str, str, str], list[reports.Run]]) -> list[dict]
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path("runs/study"))
-    parser.add_argument("--seeds", type=int, default=4)
+    parser.add_argument("--seeds", type=int, default=8)
     parser.add_argument("--workers", type=int)
     arguments = parser.parse_args()
     seeds = f"seed={list(range(arguments.seeds))}"
@@ -99,11 +98,7 @@ def main() -> None:
     runs, _ = reports.load_runs(sweeps.run(every, arguments.out, workers=arguments.workers))
     by_folder = {run.folder.name: run for run in runs}
     rows = summarise({name: [by_folder[job.name] for job in some] for name, some in jobs.items()})
-    with RESULTS.open("w", newline="") as file:
-        writer = csv.DictWriter(file, rows[0], lineterminator="\n")
-        writer.writeheader()
-        writer.writerows(rows)
-    print(RESULTS.read_text())
+    tables.write("study", rows)
 
 
 if __name__ == "__main__":

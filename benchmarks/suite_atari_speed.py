@@ -8,13 +8,12 @@ each in a fresh process. Start-up and the first rollout are not timed. Takes abo
 results/suite_atari_speed.csv.
 """
 
-import csv
 import resource
 import time
 from concurrent.futures import ProcessPoolExecutor
-from pathlib import Path
 
 import numpy as np
+import tables
 import torch
 
 ENVS, ROLLOUT, TIMED_ROLLOUTS = 8, 128, 3
@@ -101,7 +100,4 @@ if __name__ == "__main__":
             for side in (offtrail_side, peer_side):
                 rows.append(pool.submit(measure, side, proportion).result())
                 print(rows[-1], flush=True)
-    with (Path(__file__).parent / "results" / "suite_atari_speed.csv").open("w", newline="") as file:
-        writer = csv.DictWriter(file, rows[0], lineterminator="\n")
-        writer.writeheader()
-        writer.writerows(rows)
+    tables.write("suite_atari_speed", rows)

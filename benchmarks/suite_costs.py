@@ -3,10 +3,10 @@
 Takes about two minutes, and writes results/suite_costs.csv.
 """
 
-import csv
 import time
 from contextlib import closing
-from pathlib import Path
+
+import tables
 
 from offtrail.experiments.building import build_loop, build_task, computing
 from offtrail.experiments.resolve import resolve
@@ -55,7 +55,4 @@ if __name__ == "__main__":
     for preset, plan in PRESETS.items():
         rows.append(measure(preset, *plan))
         print(rows[-1], flush=True)
-    with (Path(__file__).parent / "results" / "suite_costs.csv").open("w", newline="") as file:
-        writer = csv.DictWriter(file, rows[0], lineterminator="\n")
-        writer.writeheader()
-        writer.writerows(rows)
+    tables.write("suite_costs", rows)

@@ -8,12 +8,12 @@ results/suite_scores.csv.
 """
 
 import argparse
-import csv
 import json
 from contextlib import closing
 from pathlib import Path
 
 import numpy as np
+import tables
 import torch
 
 import offtrail
@@ -23,7 +23,6 @@ from offtrail.envs import find_task
 from offtrail.envs.episodes import summarise
 from offtrail.experiments.playing import play
 
-RESULTS = Path(__file__).parent / "results"
 SMALL = {"features": 128, "lr": 1e-3, "clip": 0.2, "minibatch": 128}
 # name: (evaluation episodes, settings)
 RUNS = {
@@ -52,7 +51,7 @@ RUNS = {
         {
             "env": "SuperMarioBros-1-1-v3",
             "bonus": "e3b",
-            "steps": 49_152,
+            "steps": 200_704,
             "task": {"reward_weight": 0},
             "ppo": SMALL | {"encoder": "espeholt", "epochs": 3, "rollout": 64, "gamma": 0.95, "lr": 5e-4},
             "reward": {"encoder_model": "espeholt", "latent_dim": 64, "update_proportion": 0.1},
@@ -82,14 +81,10 @@ def random_policy(settings: dict, episodes: int) -> dict:
     return summarise(outcomes) | {"std_return": np.std([outcome["score"] for outcome in outcomes])}
 
 
-def write(path: Path, rows: list[dict]) -> None:
-    path.parent.mkdir(exist_ok=True)
-    with path.open("w", newline="") as file:
-        writer = csv.DictWriter(file, rows[0], lineterminator="\n")
-        writer.writeheader()
-        writer.writerows(
-            {k: round(v, 3) if isinstance(v, float) else v for k, v in row.items()} for row in rows
-        )
+def write(name: str, rows: list[dict]) -> None:
+    tables.write(
+        name, [{k: round(v, 3) if isinstance(v, float) else v for k, v in row.items()} for row in rows]
+    )
 
 
 def measure(name: str, folder: Path) -> None:
@@ -102,7 +97,7 @@ def measure(name: str, folder: Path) -> None:
     figures = ["mean_return", "success_rate", "mean_length", "task/progress"]
     curve = map(json.loads, (folder / "metrics.jsonl").read_text().splitlines())
     columns = ["steps", "cpu_seconds", "episodes", *figures]
-    write(RESULTS / "suite_curves" / f"{name}.csv", [{key: row.get(key) for key in columns} for row in curve])
+    write(f"suite_curves/{name}", [{key: row.get(key) for key in columns} for row in curve])
 
     rows = []
     for policy, steps, seconds, result in [
@@ -113,9 +108,7 @@ def measure(name: str, folder: Path) -> None:
         row["return_standard_error"] = result["std_return"] / np.sqrt(episodes - 1)
         rows.append(row | {key: result.get(key) for key in figures})
         print(rows[-1], flush=True)
-    table = RESULTS / "suite_scores.csv"
-    earlier = csv.DictReader(table.read_text().splitlines()) if table.exists() else []
-    write(table, [row for row in earlier if row["run"] != name] + rows)
+    write("suite_scores", [row for row in tables.read("suite_scores") if row["run"] != name] + rows)
 
 
 if __name__ == "__main__":

@@ -3,12 +3,11 @@
 python benchmarks/sweep_speedup.py
 """
 
-import csv
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
+
+import tables
+from measuring import run_offtrail
 
 SWEEP = """
 env = "MiniGrid-DoorKey-8x8-v0"
@@ -16,14 +15,11 @@ bonus = "count"
 seed = [0, 1, 2, 3]
 steps = 200_000
 """
-OFFTRAIL = [sys.executable, "-c", "from offtrail.cli import main; main()"]
 
 
 def seconds(folder: Path, name: str, *options: str) -> float:
     """The whole command: starting up, checking the file and every run."""
-    began = time.monotonic()
-    subprocess.run([*OFFTRAIL, "sweep", "sweep.toml", "--out", name, *options], cwd=folder, check=True)
-    return time.monotonic() - began
+    return run_offtrail(folder, "sweep", "sweep.toml", "--out", name, *options)["wall_seconds"]
 
 
 def main() -> None:
@@ -32,13 +28,9 @@ def main() -> None:
         (folder / "sweep.toml").write_text(SWEEP)
         seconds(folder, "warm", "--set", "seed=0", "--set", "steps=1")  # fills the compilers' caches
         one, two = (seconds(folder, f"with-{count}", "--workers", count) for count in "12")
-    rows = [
-        ["workers", "wall_seconds", "speedup"],
-        [1, f"{one:.1f}", 1],
-        [2, f"{two:.1f}", f"{one / two:.2f}"],
-    ]
-    with (Path(__file__).parent / "results" / "sweep_speedup.csv").open("w", newline="") as file:
-        csv.writer(file, lineterminator="\n").writerows(rows)
+    times = {1: one, 2: two}
+    rows = [{"workers": n, "wall_seconds": f"{t:.1f}", "speedup": f"{one / t:.2f}"} for n, t in times.items()]
+    tables.write("sweep_speedup", rows)
     print(f"One worker: {one:.1f} s. Two: {two:.1f} s, which is {one / two:.2f} times as fast.")
 
 

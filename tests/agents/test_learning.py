@@ -31,6 +31,7 @@ def learn(env, folder, agent, steps, **changes):
     [
         ("ppo", False, {}),
         ("ppo", True, {}),
+        ("ppo", False, {"optimiser": "muon", "memory": "gru"}),
         ("ppo", False, {"value_heads": 2, "value_clip": 0.2, "advantage_norm": "minibatch", "memory": "gru"}),
         ("a2c", False, {}),
         ("a2c", False, {"optimiser": "rmsprop"}),

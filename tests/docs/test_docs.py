@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import subprocess
 import sys
 import types
 from pathlib import Path
@@ -46,3 +47,8 @@ def test_the_commands_parse(page):
     for command in commands(page):
         verb, *arguments = shlex.split(command, comments=True)
         assert verbs[verb].make_context(verb, arguments).params
+
+
+def test_the_tables_are_those_of_the_committed_results():
+    check = subprocess.run([sys.executable, ROOT / "benchmarks/draw.py", "--check"], capture_output=True)
+    assert check.returncode == 0, check.stderr

@@ -42,8 +42,8 @@ def train_briefly(env, folder, **settings):
 def test_every_preset_trains(name, tmp_path):
     preset = presets()[name]
     assert preset["description"]
-    assert "paper" in preset["source"]
-    row = train_briefly(preset["env"], tmp_path, preset=name)
+    assert ("paper" if "env" in preset else "offtrail") in preset["source"]
+    row = train_briefly(preset.get("env", "CartPole-v1"), tmp_path, preset=name)
     assert any(key.startswith(("bonus/", "poter/")) for key in row)
 
 

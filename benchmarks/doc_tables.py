@@ -1,0 +1,195 @@
+"""The manual's tables, as rows of text made from results/. A function's name is its marker in a page."""
+
+import math
+import statistics
+from collections import defaultdict
+
+from tables import read
+
+Rows = list[list[str]]
+
+
+def grouped(rows: list[dict], *keys: str) -> dict[tuple, list[dict]]:
+    groups = defaultdict(list)
+    for row in rows:
+        groups[tuple(row[key] for key in keys)].append(row)
+    return groups
+
+
+def column(rows: list[dict], key: str) -> list[float]:
+    """An empty cell is a success that never came."""
+    return [float(row[key] or math.inf) for row in rows]
+
+
+def count(steps: float | str) -> str:
+    steps = float(steps or math.inf)
+    if steps == math.inf:
+        return "never"
+    return f"{steps / 1e6:.3g}M" if steps >= 999_500 else f"{steps / 1e3:.3g}k"
+
+
+def spread(values: list[float], show=count) -> str:
+    """The median, and the range over seeds."""
+    low, middle, high = show(min(values)), show(statistics.median(values)), show(max(values))
+    return middle if low == high else f"{middle} ({low} to {high})"
+
+
+def solved(rows: list[dict]) -> str:
+    return f"{sum(bool(row['steps_to_success']) for row in rows)} of {len(rows)}"
+
+
+def variant_name(variant: str) -> str:
+    name = "rapid" if "rapid" in variant else variant.removeprefix("--bonus ").removeprefix("--set ")
+    return f"`{name}`" if name else "default"
+
+
+def plain(name: str, **headings: str) -> Rows:
+    def show(cell: str) -> str:
+        return f"{int(cell):,}" if cell.isdigit() else cell
+
+    return [list(headings.values()), *([show(row[key]) for key in headings] for row in read(name))]
+
+
+def learning(*names: str) -> Rows:
+    groups = grouped([row for name in names for row in read(f"learning_{name}")], "env", "variant")
+    rows = [["Task", "Run", "Solved", "Steps to success", "CPU seconds", "Return", "Success"]]
+    for (env, variant), seeds in groups.items():
+        task = env.removeprefix("MiniGrid-").removesuffix("-v0") if "MiniGrid" in env else env
+        rows.append([task, variant_name(variant), solved(seeds), spread(column(seeds, "steps_to_success"))])
+        rows[-1].append(f"{statistics.median(column(seeds, 'cpu_seconds')):.0f}")
+        rows[-1].append(spread(column(seeds, "eval_return"), "{:.3g}".format))
+        rows[-1].append(spread(column(seeds, "eval_success"), "{:.2f}".format).replace("inf", ""))
+    keep = [i for i, cells in enumerate(zip(*rows[1:], strict=True)) if set(cells) != {"default"}]
+    return [[row[i] for i in keep] for row in rows]
+
+
+def methods(*names: str) -> Rows:
+    columns = {name: grouped(read(f"learning_{name}"), "variant") for name in names}
+    columns = {name.removeprefix("methods_"): groups for name, groups in columns.items() if groups}
+    rows = [["Bonus", *(name.replace("noisy_tv", "DoorKey-8x8 with the TV") for name in columns)]]
+    for variant in next(iter(columns.values()), ()):
+        cells = [groups.get(variant) for groups in columns.values()]
+        rows.append([variant_name(*variant)])
+        for seeds in cells:
+            if not seeds:
+                rows[-1].append("not run")
+                continue
+            steps, seconds = (
+                statistics.median(column(seeds, key)) for key in ("steps_to_success", "cpu_seconds")
+            )
+            rows[-1].append(f"{count(steps)}, {seconds:.0f} s, {solved(seeds)}")
+    return rows
+
+
+def sb3_learning() -> Rows:
+    rows = [["Case", "Bonus", "Steps", "Return on unseen episodes", "CPU seconds"]]
+    for names, seeds in grouped(read("sb3_learning"), "case", "bonus").items():
+        returns = spread(column(seeds, "eval_return"), "{:.3g}".format)
+        seconds = f"{statistics.median(column(seeds, 'cpu_seconds')):.0f}"
+        rows.append([*names, spread(column(seeds, "steps")), returns, seconds])
+    return rows
+
+
+def sb3_overhead() -> Rows:
+    return plain(
+        "sb3_overhead", ppo="SB3's PPO", added_percent="Time added, %", lowest="Least", highest="Most"
+    )
+
+
+def agent_speed() -> Rows:
+    speeds = {"offtrail_steps_per_second": "offtrail", "sb3_steps_per_second": "SB3"}
+    return plain(
+        "agent_speed", case="Case", **speeds, ratio="Ratio", lowest_ratio="Least", highest_ratio="Most"
+    )
+
+
+def reward_speed() -> Rows:
+    names = {"workload": "Rollouts", "method": "Method", "offtrail": "offtrail", "rlexplore": "RLeXplore"}
+    return plain("reward_speed", **names, ratio="Ratio", share_of_limit="Share of the limit")
+
+
+def reward_costs() -> Rows:
+    steps = {"step_1_ms": "A step of 1 env, ms", "step_16_ms": "Of 16, ms"}
+    episode = {"early_us": "Early, µs", "late_us": "Late, µs", "ten_times_envs": "Ten times the envs"}
+    return plain("reward_costs", method="Method", rollout_ms="Rollout, ms", **steps, **episode)
+
+
+def trainer_scale() -> Rows:
+    return plain(
+        "trainer_scale", job="Job", cpu_seconds="CPU seconds", wall_seconds="Wall", peak_mb="Peak MB"
+    )
+
+
+def report_scale() -> Rows:
+    return plain("report_scale", command="Command", runs="Runs", cpu_seconds="CPU seconds", peak_mb="Peak MB")
+
+
+def sweep_speedup() -> Rows:
+    return plain("sweep_speedup", workers="Workers", wall_seconds="Wall seconds", speedup="Speed-up")
+
+
+def suite_atari_speed() -> Rows:
+    names = {"side": "Side", "update_proportion": "Update proportion"}
+    return plain("suite_atari_speed", **names, steps_per_cpu_second="Steps a CPU second", peak_gb="Peak GB")
+
+
+def suite_costs() -> Rows:
+    speed = {"steps_per_cpu_second": "Steps a CPU second", "cpu_hours": "CPU hours a run"}
+    return plain("suite_costs", preset="Preset", bonus="Bonus", steps="Steps", **speed)
+
+
+def suite_scores() -> Rows:
+    names = {"run": "Run", "policy": "Policy", "steps": "Steps", "cpu_seconds": "CPU seconds"}
+    scores = {"mean_return": "Return", "return_standard_error": "Standard error", "success_rate": "Success"}
+    return plain("suite_scores", **names, episodes="Episodes", **scores, **{"task/progress": "Progress"})
+
+
+def _mazes(rows: list[dict], *keys: str) -> Rows:
+    def cell(row: dict) -> str:
+        missed = "" if row["solved"] == row["runs"] else f", {row['solved']} solved"
+        quartiles = f" ({count(row['lower_quartile'])} to {count(row['upper_quartile'])})"
+        return count(row["median"]) + ("" if row["median"] == "inf" else quartiles) + missed
+
+    groups = grouped(rows, *keys)
+    heading = [*(key.capitalize() for key in keys), *(row["maze"] for row in next(iter(groups.values())))]
+    return [heading, *([*names, *map(cell, mazes)] for names, mazes in groups.items())]
+
+
+def poter_mazes(lr: str) -> Rows:
+    rows = [row for row in read("poter_mazes") if row["lr"] == lr and row["d_o"] in ("", "1")]
+    return _mazes(rows, "method", "replay")
+
+
+def poter_influence() -> Rows:
+    rows = [row for row in read("poter_mazes") if row["d_o"] and "Maze" in row["maze"]]
+    rows = [row | {"influence": row["d_o"]} for row in rows if (row["lr"], row["replay"]) == ("0.1", "True")]
+    return _mazes(sorted(rows, key=lambda row: row["d_o"]), "influence")
+
+
+def poter_networks() -> Rows:
+    rows = [["Learner", "PotER", "Solved", "Steps to success", "Final success rate"]]
+    for names, seeds in grouped(read("poter_networks"), "learner", "poter").items():
+        rate = spread(column(seeds, "success_rate"), "{:.2f}".format)
+        rows.append([*names, solved(seeds), spread(column(seeds, "steps_to_success")), rate])
+    return rows
+
+
+def poter_montezuma() -> Rows:
+    rows = [["Run", "First key", "Half the episodes get it", "Steps", "Of the last 100 episodes"]]
+    for row in read("poter_montezuma"):
+        steps = (count(row[key]) for key in ("first_key", "half_get_key", "steps"))
+        rows.append([row["arm"], *steps, row["last_100_with_key"]])
+    return rows
+
+
+def study() -> Rows:
+    rows = [["Question", "Bonus", "Change", "Return", "Against", "Difference (95% interval)"]]
+    for row in read("study"):
+        difference = (
+            f"{float(row['difference']):+.2f} ({float(row['low']):+.2f} to {float(row['high']):+.2f})"
+        )
+        mark = "**" if float(row["low"]) > 0 or float(row["high"]) < 0 else ""
+        compared = ["", ""] if row["bonus"] == "none" else [row["against"], mark + difference + mark]
+        change = row["change"] and f"`{row['change']}`"
+        rows.append([row["question"], row["bonus"], change, f"{float(row['mean_return']):.2f}", *compared])
+    return rows

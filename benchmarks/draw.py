@@ -1,0 +1,69 @@
+"""Redraw the manual's tables and plots from results/: `python benchmarks/draw.py [--check]`.
+
+A page holds a table between `<!-- table NAME ARGUMENT... -->` and `<!-- end -->`, where NAME is a function
+of doc_tables.py. With --check nothing is written, and the exit status is 1 if a page is out of date.
+"""
+
+import re
+import statistics
+import sys
+from pathlib import Path
+
+import doc_tables
+from tables import read
+
+DOCS = Path(__file__).parents[1] / "docs"
+REGION = re.compile(r"(<!-- table (.+?) -->\n).*?(<!-- end -->)", re.DOTALL)
+
+
+def table(match: re.Match) -> str:
+    name, *arguments = match[2].split()
+    heading, *rows = getattr(doc_tables, name)(*arguments) or [["Not run"]]
+    lines = [f"| {' | '.join(row)} |" for row in (heading, ["---"] * len(heading), *rows)]
+    return "\n".join([match[1], *lines, "", match[3]])
+
+
+def plot_recipe(figure) -> None:
+    rows = [row for name in ("recipe", "corridor", "locked_room") for row in read(f"learning_{name}")]
+    tasks = doc_tables.grouped([row for row in rows if row["steps_to_success"]], "env")
+    steps = {env: doc_tables.column(seeds, "steps_to_success") for (env,), seeds in tasks.items()}
+    order = sorted(steps, key=lambda env: -statistics.median(steps[env]))
+    axes = figure.subplots()
+    axes.barh(range(len(order)), [statistics.median(steps[env]) / 1e6 for env in order], color="#9ec9e8")
+    for y, env in enumerate(order):
+        axes.plot([value / 1e6 for value in steps[env]], [y] * len(steps[env]), ".", color="#14476b")
+    runs = doc_tables.grouped(rows, "env")
+    labels = [f"{env[len('MiniGrid-') : -3]} ({doc_tables.solved(runs[env,])})" for env in order]
+    axes.set_yticks(range(len(order)), labels)
+    axes.set(xlabel="million steps to 95% success: the median, and each seed", title="offtrail train TASK")
+
+
+def plot_suites(figure) -> None:
+    scores = {"freeway": "mean_return", "procgen": "success_rate", "mario": "task/progress"}
+    scores["pointmaze"] = "success_rate"
+    random = {row["run"]: row for row in read("suite_scores") if row["policy"] == "random"}
+    for axes, (name, score) in zip(figure.subplots(2, 2).flat, scores.items(), strict=True):
+        rows = [row for row in read(f"suite_curves/{name}") if row[score]]
+        axes.plot([float(row["steps"]) / 1e3 for row in rows], doc_tables.column(rows, score))
+        axes.axhline(float(random[name][score]), color="grey", linestyle=":", label="random policy")
+        axes.set(title=name, xlabel="thousand steps", ylabel=score)
+    axes.legend()
+
+
+def main() -> None:
+    pages = {page: page.read_text(encoding="utf-8") for page in DOCS.rglob("*.md")}
+    stale = {page: new for page, text in pages.items() if (new := REGION.sub(table, text)) != text}
+    if "--check" in sys.argv:
+        sys.exit(f"Run benchmarks/draw.py to update {', '.join(map(str, stale))}" if stale else 0)
+    for page, text in stale.items():
+        page.write_text(text, encoding="utf-8")
+
+    from matplotlib.figure import Figure
+
+    for name, plot in {"recipe": plot_recipe, "suites": plot_suites}.items():
+        plot(figure := Figure((7.5, 4), layout="constrained"))
+        figure.savefig(DOCS / "images" / f"{name}.png", dpi=110)
+
+
+if __name__ == "__main__":
+    main()

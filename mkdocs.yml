@@ -1,0 +1,65 @@
+site_name: offtrail
+site_description: Exploration for reinforcement learning
+theme:
+  name: readthedocs
+  highlightjs: false
+validation:
+  anchors: warn
+  omitted_files: warn
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options:
+            show_root_heading: true
+            show_source: false
+            heading_level: 3
+            members_order: source
+nav:
+  - index.md
+  - Bonuses:
+      - Which bonus should I use?: choosing.md
+      - integrations.md
+      - rewards/index.md
+      - weight.md
+      - rewards/mixes.md
+      - rewards/write-your-own.md
+      - rewards/from-rlexplore.md
+  - Methods:
+      - rewards/noveld.md
+      - rewards/count.md
+      - rewards/rnd.md
+      - rewards/icm.md
+      - rewards/disagreement.md
+      - rewards/pseudocounts.md
+      - rewards/ngu.md
+      - rewards/ride.md
+      - rewards/re3.md
+      - rewards/e3b.md
+      - rewards/deir.md
+      - rewards/etd.md
+      - rewards/cfn.md
+      - rewards/drnd.md
+      - poter.md
+      - self-imitation.md
+  - The trainer:
+      - training.md
+      - agents.md
+      - spaces.md
+      - minigrid.md
+      - mazes.md
+      - suites.md
+      - presets.md
+      - sweeps.md
+      - reports.md
+  - Measurements:
+      - results.md
+      - speed.md
+      - study.md
+  - Reference:
+      - api.md
+      - architecture.md
+      - contributing.md
+      - changelog.md
