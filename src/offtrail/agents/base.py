@@ -1,6 +1,7 @@
 """What every agent offers, and what both loops share."""
 
 import dataclasses
+import math
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -10,19 +11,20 @@ import torch
 from offtrail.agents.settings import NetworkSettings
 from offtrail.agents.visits import VisitMap
 from offtrail.core.actions import ActionCodec
-from offtrail.core.errors import RunError
+from offtrail.core.errors import InputError, RunError
 from offtrail.core.observations import ObservationCodec
 from offtrail.core.seeds import derive_seed
 from offtrail.core.spaces import Spaces
 from offtrail.core.state import Stateful
-from offtrail.core.transitions import Transitions
-from offtrail.envs.autoreset import Step
+from offtrail.core.transitions import Step, Transitions
 from offtrail.envs.collector import Collector
 from offtrail.nets.inputs import Inputs
 from offtrail.poter.wrapper import PotER
 
 if TYPE_CHECKING:
     from offtrail.rewards import BaseReward
+
+MOST_ACTIONS = 4096
 
 
 class Agent(Stateful):
@@ -43,6 +45,15 @@ class Agent(Stateful):
     ) -> tuple[np.ndarray, np.ndarray]:
         """The packed actions with which the agent is evaluated, and its next memory. Nothing changes."""
         raise NotImplementedError
+
+    def _every_action(self, name: str) -> np.ndarray:
+        """Each combination of a discrete action, packed, for the agent `name`, which values them all."""
+        codec = self.action_codec
+        if codec.continuous:
+            raise InputError(f"{name} needs discrete actions, not {codec.space}. Use sac or ppo.")
+        if (count := math.prod(codec.sizes)) > MOST_ACTIONS:
+            raise InputError(f"{name} takes up to {MOST_ACTIONS} actions, not {count:,}. Use ppo.")
+        return np.indices(codec.sizes).reshape(codec.width, -1).T
 
     def _inputs(self, settings: NetworkSettings) -> Inputs:
         automatic = "rms" if self.observation_codec.kind == "vector" else "none"

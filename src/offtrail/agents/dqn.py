@@ -9,14 +9,11 @@ from torch import nn
 
 from offtrail.agents.replayed import Features, OffPolicyAgent, Replayed
 from offtrail.agents.settings import DQNSettings
-from offtrail.core.errors import InputError
 from offtrail.core.seeds import derive_seed
 from offtrail.core.spaces import Spaces
 from offtrail.nets.encoders import mlp
 from offtrail.nets.init import seeded
 from offtrail.nets.optimiser import Optimiser
-
-MOST_ACTIONS = 4096
 
 
 class DQN(OffPolicyAgent):
@@ -28,11 +25,7 @@ class DQN(OffPolicyAgent):
     def __init__(self, spaces: Spaces, settings: DQNSettings, seed: int, device: torch.device) -> None:
         super().__init__(spaces, settings, seed, device)
         sizes = self.action_codec.sizes
-        if self.action_codec.continuous:
-            raise InputError(f"dqn needs discrete actions, not {spaces.action_space}. Use sac or ppo.")
-        if math.prod(sizes) > MOST_ACTIONS:
-            raise InputError(f"dqn takes up to {MOST_ACTIONS} actions, not {math.prod(sizes):,}. Use ppo.")
-        self._actions = np.indices(sizes).reshape(len(sizes), -1).T
+        self._actions = self._every_action("dqn")
         self._strides = torch.tensor([math.prod(sizes[i + 1 :]) for i in range(len(sizes))], device=device)
         self.inputs = self._inputs(settings).to(device)
         with seeded(derive_seed(seed, "weights")):

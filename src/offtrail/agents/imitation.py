@@ -9,7 +9,7 @@ from offtrail.agents.actor_critic import OnPolicyAgent
 from offtrail.agents.imitation_settings import ImitationSettings
 from offtrail.core.returns import returns_to_go
 from offtrail.core.state import Stateful
-from offtrail.envs.autoreset import Step
+from offtrail.core.transitions import Step
 from offtrail.nets.devices import to_tensor
 from offtrail.poter.curriculum import Curriculum, Progress
 from offtrail.poter.wrapper import stage_column

@@ -7,8 +7,7 @@ import numpy as np
 from offtrail.agents.base import Loop
 from offtrail.agents.replayed import OffPolicyAgent, Replayed
 from offtrail.core.errors import InputError
-from offtrail.core.transitions import Transitions
-from offtrail.envs.autoreset import Step
+from offtrail.core.transitions import Step, Transitions
 from offtrail.envs.collector import Collector
 from offtrail.nets.devices import to_tensor
 from offtrail.poter.wrapper import stage_column

@@ -13,7 +13,7 @@ from offtrail.agents.imitation_settings import ImitationSettings
 from offtrail.agents.scale import RewardScale
 from offtrail.core.memory import check_fits
 from offtrail.core.returns import advantages
-from offtrail.envs.autoreset import Step
+from offtrail.core.transitions import Step
 from offtrail.envs.collector import Collector
 from offtrail.nets.devices import to_tensor
 from offtrail.poter.curriculum import Progress

@@ -5,7 +5,7 @@ import numpy as np
 from offtrail.core.returns import running_sums
 from offtrail.core.state import Stateful
 from offtrail.core.statistics import Moments
-from offtrail.envs.autoreset import Step
+from offtrail.core.transitions import Step
 
 PEAK = 10.0  # what the largest reward of a sparse task becomes
 BONUS = 0.05  # the most that the weight of a bonus becomes

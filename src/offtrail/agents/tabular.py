@@ -1,6 +1,5 @@
 """Tabular Q-learning (Watkins and Dayan 1992), for observations that repeat exactly."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,6 @@ from offtrail.core.spaces import Spaces
 from offtrail.poter.index import make_slots, restore, snapshot
 from offtrail.poter.wrapper import split_stages
 
-MOST_ACTIONS = 4096
 LOG_LENGTH = 2**16
 
 
@@ -30,17 +28,12 @@ class QLearning(Agent):
 
     def __init__(self, spaces: Spaces, settings: QSettings, seed: int, device: torch.device) -> None:
         super().__init__(spaces, settings, seed, device)
-        sizes = self.action_codec.sizes
-        if self.action_codec.continuous:
-            raise InputError(f"q needs discrete actions, not {spaces.action_space}. Use sac or ppo.")
-        if math.prod(sizes) > MOST_ACTIONS:
-            raise InputError(f"q takes up to {MOST_ACTIONS} actions, not {math.prod(sizes):,}. Use ppo.")
+        self._actions = self._every_action("q")
         if not self.observation_codec.discrete:
             what = "pictures" if self.observation_codec.kind == "picture" else "floating-point numbers"
             raise InputError(
                 f"q needs observations that repeat exactly, but these hold {what}. Use dqn or ppo."
             )
-        self._actions = np.indices(sizes).reshape(len(sizes), -1).T
         self.stream = self.rng.integers(2**63, size=1)
         head, rows = np.zeros(1, engine.HEAD), np.zeros(1, engine.ROW)
         for name in ("lr", "gamma", "initial", "count_bonus"):

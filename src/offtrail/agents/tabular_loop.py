@@ -9,7 +9,7 @@ from offtrail.agents import tabular_engine as engine
 from offtrail.agents import tabular_maze
 from offtrail.agents.base import Loop
 from offtrail.agents.tabular import QLearning
-from offtrail.envs.autoreset import Step
+from offtrail.core.transitions import Step
 from offtrail.envs.collector import RECENT_EPISODES, Collector
 from offtrail.envs.maze import MazeVectorEnv
 from offtrail.envs.maze.layout import GOAL

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from offtrail.core.state import Stateful
-from offtrail.envs.autoreset import Step, successor_info
+from offtrail.core.transitions import Step
+from offtrail.envs.autoreset import successor_info
 
 MOST_PHASES = 16
 

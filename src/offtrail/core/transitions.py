@@ -1,7 +1,10 @@
-"""The one form in which experience travels."""
+"""Experience: as users give it, and packed."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,3 +29,25 @@ class Transitions:
     truncateds: Any
     next_observations: Any
     valid: Any = None
+
+
+class Step(NamedTuple):
+    """`Transitions` with packed observations and actions, shaped [env, ...], or [time, env, ...] stacked."""
+
+    observations: np.ndarray
+    actions: np.ndarray
+    rewards: np.ndarray
+    terminateds: np.ndarray
+    truncateds: np.ndarray
+    next_observations: np.ndarray
+    valid: np.ndarray
+
+    @property
+    def ends(self) -> np.ndarray:
+        return self.terminateds | self.truncateds
+
+    @staticmethod
+    def stack(steps: Sequence["Step"]) -> "Step":
+        if len(steps) == 1:
+            return Step(*(field[None] for field in steps[0]))
+        return Step(*(np.array(field) for field in zip(*steps, strict=True)))

@@ -1,6 +1,7 @@
 """Vector envs by name, and true transitions from any of them."""
 
-from offtrail.envs.autoreset import Step, StepMaker
+from offtrail.core.transitions import Step
+from offtrail.envs.autoreset import StepMaker
 from offtrail.envs.collector import Collector
 from offtrail.envs.registry import find_task, make
 

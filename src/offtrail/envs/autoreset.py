@@ -1,7 +1,7 @@
 """True transitions from a vector env in any autoreset mode. Nothing after this knows the mode."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 from gymnasium.vector import AutoresetMode
@@ -12,29 +12,7 @@ from offtrail.core.errors import InputError
 from offtrail.core.observations import ObservationCodec
 from offtrail.core.spaces import Spaces
 from offtrail.core.state import Stateful
-from offtrail.core.transitions import Transitions
-
-
-class Step(NamedTuple):
-    """`Transitions` with packed observations and actions, shaped [env, ...], or [time, env, ...] stacked."""
-
-    observations: np.ndarray
-    actions: np.ndarray
-    rewards: np.ndarray
-    terminateds: np.ndarray
-    truncateds: np.ndarray
-    next_observations: np.ndarray
-    valid: np.ndarray
-
-    @property
-    def ends(self) -> np.ndarray:
-        return self.terminateds | self.truncateds
-
-    @staticmethod
-    def stack(steps: Sequence["Step"]) -> "Step":
-        if len(steps) == 1:
-            return Step(*(field[None] for field in steps[0]))
-        return Step(*(np.array(field) for field in zip(*steps, strict=True)))
+from offtrail.core.transitions import Step, Transitions
 
 
 def autoreset_mode(envs: Any) -> AutoresetMode:

@@ -9,7 +9,8 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from offtrail.core.errors import InputError, RunError
 from offtrail.core.seeds import derive_seed
 from offtrail.core.spaces import Spaces
-from offtrail.envs.autoreset import Step, StepMaker, autoreset_mode
+from offtrail.core.transitions import Step
+from offtrail.envs.autoreset import StepMaker, autoreset_mode
 from offtrail.envs.episodes import EpisodeTally, Outcome
 from offtrail.envs.task import Task, vectorise
 

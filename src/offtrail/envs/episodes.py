@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from offtrail.core.state import Stateful
-from offtrail.envs.autoreset import Step
+from offtrail.core.transitions import Step
 from offtrail.envs.task import Episode, Task
 
 Outcome = dict[str, Any]  # "env", "score", "length", "success" and the task's "extras"

@@ -11,9 +11,9 @@ from gymnasium.vector import AutoresetMode
 from offtrail.core.errors import InputError
 from offtrail.core.memory import check_fits
 from offtrail.core.spaces import Spaces
-from offtrail.envs.autoreset import Step, StepMaker
+from offtrail.core.transitions import Step
+from offtrail.envs.autoreset import StepMaker
 from offtrail.rewards import BaseReward, Batch
-from offtrail.rewards.samples import Packed
 
 UPDATE_EVERY = 1024
 
@@ -115,7 +115,7 @@ class Payer:
 
 def _batch(steps: list[Step]) -> Batch:
     """The steps are packed and checked already, so the reward need not read them again."""
-    return Batch.of(Packed(*Step.stack(steps)))
+    return Batch.of(Step.stack(steps))
 
 
 def _check_spaces(bonus: BaseReward, maker: StepMaker) -> None:

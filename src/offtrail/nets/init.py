@@ -10,8 +10,6 @@ from torch import nn
 
 M = TypeVar("M", bound=nn.Module)
 
-WEIGHT_INITS = ("orthogonal", "default")
-
 
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:

@@ -11,6 +11,7 @@ from offtrail.core.errors import InputError, RunError
 from offtrail.core.seeds import derive_seed
 from offtrail.core.settings import setting
 from offtrail.core.spaces import Spaces
+from offtrail.core.transitions import Step
 from offtrail.nets.devices import choose_device
 from offtrail.nets.init import seeded
 from offtrail.rewards import options as declarations
@@ -20,7 +21,7 @@ from offtrail.rewards.episodes import Episodes
 from offtrail.rewards.handwritten import WRAPPERS
 from offtrail.rewards.normaliser import Normaliser
 from offtrail.rewards.record import Record
-from offtrail.rewards.samples import Packed, Reader
+from offtrail.rewards.samples import Reader
 from offtrail.rewards.weight import Weight
 
 Values = torch.Tensor | np.ndarray
@@ -109,7 +110,7 @@ class BaseReward:
     ) -> None:  # fmt: skip
         """Record one vector step [env, ...], so that `compute` needs no argument."""
         fields = observations, actions, rewards, terminateds, truncateds, next_observations, valid
-        step = self.reader.pack(dict(zip(Packed._fields, fields, strict=True)), ("env",))
+        step = self.reader.pack(dict(zip(Step._fields, fields, strict=True)), ("env",))
         self._episodes.check((1, *step.valid.shape))
         self._record.add(step)
 

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from offtrail.core.hashing import distinct, hash_rows
-from offtrail.rewards.samples import Packed
+from offtrail.core.transitions import Step
 
 Merge = Literal["states", "transitions"]
 PIECE = 4096
@@ -118,13 +118,13 @@ class Batch:
     rewards: np.ndarray
     step: np.ndarray
     env: np.ndarray
-    packed: Packed
+    packed: Step
     starts: np.ndarray = field(default_factory=lambda: np.zeros(0, bool))
     episode: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
     extra: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, packed: Packed) -> "Batch":
+    def of(cls, packed: Step) -> "Batch":
         step, env = np.ascontiguousarray(packed.valid.nonzero())
         real = slice(None) if len(step) == packed.valid.size else packed.valid.ravel()
         before, after, actions = (

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import torch
 
+from offtrail.core.transitions import Step
 from offtrail.rewards import saving
 from offtrail.rewards.base import BaseReward
 from offtrail.rewards.batch import fetch
 from offtrail.rewards.handwritten import as_samples
 from offtrail.rewards.probes import Probes
-from offtrail.rewards.samples import Packed
 
 Build = Callable[[int], BaseReward]  # from a seed to a new reward that is neither normalised nor weighted
 
@@ -37,7 +37,7 @@ def same_state(a: Any, b: Any) -> bool:
     return bool(np.array_equal(a, b, equal_nan=True) if isinstance(a, torch.Tensor) else a == b)
 
 
-def _run(reward: BaseReward, probes: Probes, packed: Packed, size: int = 0, sync: bool = False) -> np.ndarray:
+def _run(reward: BaseReward, probes: Probes, packed: Step, size: int = 0, sync: bool = False) -> np.ndarray:
     """The bonuses of `packed`, given `size` steps at a time or all at once."""
     size = size or len(packed.valid)
     chunks = (probes.samples(packed, slice(t, t + size)) for t in range(0, len(packed.valid), size))
@@ -85,7 +85,7 @@ def resets(build: Build, probes: Probes) -> None:
     """forgets an episode when it terminates, is truncated or is cut by end_episodes()"""
     time = np.arange(7)[:, None]
     first, second = probes.walk(time % 3 + [0, 3]), probes.walk(time % 5 + [0, 1])
-    swapped = Packed(*(field[:, ::-1] for field in second))
+    swapped = Step(*(field[:, ::-1] for field in second))
     for ending in ("terminateds", "truncateds", "end_episodes()"):
         flags = {} if ending.endswith(")") else {ending: np.broadcast_to(time[1:] == 6, (6, 2))}
         bonuses = []
@@ -102,7 +102,7 @@ def fillers(build: Build, probes: Probes) -> None:
     """pays 0 for rows that are not valid, and does not remember them"""
     packed, junk = probes.random(12), probes.random(2, end_rate=0)
     junk.valid[:] = False
-    padded = Packed(
+    padded = Step(
         *(np.concatenate([real[:5], filler, real[5:]]) for real, filler in zip(packed, junk, strict=True))
     )
     bonus = _run(build(0), probes, padded)
@@ -148,8 +148,8 @@ def seeding(build: Build, probes: Probes) -> None:
 def saving_and_loading(build: Build, probes: Probes) -> None:
     """goes on exactly after a save and load in mid-episode"""
     packed, reward, copy = probes.random(18, end_rate=0.05), build(0), build(1)
-    _run(reward, probes, Packed(*(field[:10] for field in packed)), 5, sync=True)
-    state, rest = reward.state_dict(), Packed(*(field[10:] for field in packed))
+    _run(reward, probes, Step(*(field[:10] for field in packed)), 5, sync=True)
+    state, rest = reward.state_dict(), Step(*(field[10:] for field in packed))
     expected = _run(reward, probes, rest, 3, sync=True)
     torch.save(state, file := io.BytesIO())
     copy.load_state_dict(torch.load(io.BytesIO(file.getvalue()), weights_only=True))
@@ -166,7 +166,7 @@ def replay(build: Build, probes: Probes) -> None:
     reward, packed = build(0), probes.random(8)
     _run(reward, probes, packed, sync=True)
     order = probes.rng.permutation(packed.valid.size)
-    shuffled = probes.samples(Packed(*(field.reshape(-1, *field.shape[2:])[order][None] for field in packed)))
+    shuffled = probes.samples(Step(*(field.reshape(-1, *field.shape[2:])[order][None] for field in packed)))
     reward.update(shuffled)
     state = reward.state_dict()
     in_order, replayed = (

@@ -7,9 +7,9 @@ import numpy as np
 
 from offtrail.core.errors import InputError
 from offtrail.core.spaces import Spaces
-from offtrail.core.transitions import Transitions
+from offtrail.core.transitions import Step, Transitions
 from offtrail.rewards.batch import Batch
-from offtrail.rewards.samples import Packed, Reader
+from offtrail.rewards.samples import Reader
 
 STATES = 24
 
@@ -30,13 +30,13 @@ class Probes:
         if len(self.states) < 2:
             raise InputError("Checking a reward takes at least two different observations.")
 
-    def walk(self, path: np.ndarray, ends: np.ndarray | None = None) -> Packed:
+    def walk(self, path: np.ndarray, ends: np.ndarray | None = None) -> Step:
         """The steps along `path` [time + 1, env], a list of states. Every other one of `ends` truncates."""
         rows, shape = self.states[path % len(self.states)], path[1:].shape
         actions = self.reader.actions.sample(path[1:].size, self.rng).reshape(*shape, -1)
         ends = np.zeros(shape, bool) if ends is None else ends
         truncateds = ends & (np.cumsum(ends).reshape(shape) % 2 == 0)
-        return Packed(
+        return Step(
             rows[:-1],
             actions,
             np.zeros(shape),
@@ -46,18 +46,18 @@ class Probes:
             np.ones(shape, bool),
         )
 
-    def random(self, steps: int, envs: int = 3, end_rate: float = 0.15) -> Packed:
+    def random(self, steps: int, envs: int = 3, end_rate: float = 0.15) -> Step:
         return self.walk(
             self.rng.integers(8, size=(steps + 1, envs)), self.rng.random((steps, envs)) < end_rate
         )
 
-    def typical(self) -> Packed:
+    def typical(self) -> Step:
         """The user's transitions if there are any, else a random walk."""
         return self.random(20) if self.given is None else self.given
 
-    def samples(self, packed: Packed, steps: Any = slice(None)) -> Transitions:
+    def samples(self, packed: Step, steps: Any = slice(None)) -> Transitions:
         """Some steps, in the spaces' own form and sharing no memory."""
-        part = Packed(*(field[steps].copy() for field in packed))
+        part = Step(*(field[steps].copy() for field in packed))
         unpack = self.reader.observations.unpack
         return Transitions(
             unpack(part.observations), self.reader.actions.unpack(part.actions), part.rewards,

@@ -1,7 +1,7 @@
 """Reading what users pass as `samples`: every check is made here, before any state changes."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -10,21 +10,9 @@ from offtrail.core.arrays import as_array, check_all, check_shape
 from offtrail.core.errors import InputError
 from offtrail.core.observations import ObservationCodec
 from offtrail.core.spaces import Spaces
+from offtrail.core.transitions import Step
 
-
-class Packed(NamedTuple):
-    """Checked experience [time, env, ...] with observations and actions as rows. It may share memory."""
-
-    observations: np.ndarray
-    actions: np.ndarray
-    rewards: np.ndarray
-    terminateds: np.ndarray
-    truncateds: np.ndarray
-    next_observations: np.ndarray
-    valid: np.ndarray
-
-
-FIELDS = Packed._fields[:-1]
+FIELDS = Step._fields[:-1]
 
 
 class Reader:
@@ -34,12 +22,12 @@ class Reader:
         self.observations = ObservationCodec(spaces.observation_space, spaces.symbolic)
         self.actions = ActionCodec(spaces.action_space)
 
-    def pack(self, samples: Any, axes: tuple[str, ...] = ("time", "env")) -> Packed:
+    def pack(self, samples: Any, axes: tuple[str, ...] = ("time", "env")) -> Step:
         """A `Transitions`, or a mapping with its field names, whose leading axes are `axes`."""
         if hasattr(samples, "keys"):
-            given = {name: samples[name] for name in Packed._fields if name in samples.keys()}  # noqa: SIM118
+            given = {name: samples[name] for name in Step._fields if name in samples.keys()}  # noqa: SIM118
         else:
-            given = {name: getattr(samples, name) for name in Packed._fields if hasattr(samples, name)}
+            given = {name: getattr(samples, name) for name in Step._fields if hasattr(samples, name)}
         if missing := [name for name in FIELDS if given.get(name) is None]:
             raise InputError(
                 f"samples lacks {', '.join(missing)}. Give a Transitions, or a dict of {', '.join(FIELDS)}."
@@ -57,14 +45,14 @@ class Reader:
         if not valid.any():
             rows = np.zeros((*lead, self.observations.width), np.uint8)
             actions: np.ndarray = np.zeros((*lead, self.actions.width), self.actions.dtype)
-            return Packed(rows, actions, np.zeros(lead), valid, valid, rows, valid)
+            return Step(rows, actions, np.zeros(lead), valid, valid, rows, valid)
         return self._pack({name: _refill(given[name], valid) for name in FIELDS}, valid)
 
-    def _pack(self, given: Mapping[str, Any], valid: np.ndarray) -> Packed:
+    def _pack(self, given: Mapping[str, Any], valid: np.ndarray) -> Step:
         lead = valid.shape
         rewards = as_array(given["rewards"], "rewards").astype(np.float64)
         check_all(np.isfinite(rewards), lead, "rewards", "a NaN or infinite value")
-        return Packed(
+        return Step(
             self.observations.pack(given["observations"], lead),
             self.actions.pack(given["actions"], lead),
             rewards,

@@ -25,9 +25,7 @@ class Ellipsoid(Stateful):
                 8.0 * np.prod(shape), "The episodic ellipsoids", "Lower latent_dim or the number of envs."
             )
             self.inverses = np.zeros(shape)
-        order = np.argsort(
-            batch.env, kind="stable"
-        )  # one env at a time, so that its matrix stays in the cache
+        order = np.argsort(batch.env, kind="stable")  # one env at a time, so its matrix stays in the cache
         before, after = batch.observations.index, batch.next_observations.index
         return _visit(order, batch.env, batch.starts, before, after, vectors, self.inverses, self.ridge)
 
