@@ -8,7 +8,7 @@ and are timed over `watch` for every step, then `compute` with its update. It ta
 writes results/reward_speed.csv. With --device cuda it times wall seconds and writes reward_speed_cuda.csv.
 
 A method's arithmetic limit is the time that the matrix products and convolutions which it runs would take
-at the rate of one large float32 product or convolution, whichever is faster.
+at the rate of one large float32 product.
 """
 
 import argparse
@@ -100,15 +100,10 @@ def rate(reward: Any, rollouts: list[Rollout], device: str) -> float:
 
 
 def peak_flops(device: str) -> float:
-    matrix, planes, kernel = (
-        torch.rand(shape, device=device) for shape in ((1024, 1024), (16, 128, 34, 34), (128, 128, 3, 3))
-    )
-    planes = planes.contiguous(memory_format=torch.channels_last)
-    work = {
-        1024**3: lambda: matrix @ matrix,
-        16 * 32**2 * kernel.numel(): lambda: torch.conv2d(planes, kernel),
-    }
-    return max(2 * products / seconds(run, device) for products, run in work.items() for _ in range(8))
+    """On AMD processors oneDNN, which runs the convolutions, is far faster than the default library."""
+    matrix = torch.rand(1024, 1024, device=device)
+    forms = [matrix, matrix.to_mkldnn()] if device == "cpu" else [matrix]
+    return 2 * 1024**3 / min(seconds(lambda m=m: torch.nn.functional.linear(m, m), device) for m in forms * 8)
 
 
 def compare(workload: str, methods: list[str], device: str, peer: Any) -> list[dict[str, Any]]:

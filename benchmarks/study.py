@@ -1,6 +1,6 @@
-"""The seven questions of the RLeXplore paper, at a scale that one core finishes in half an hour.
+"""The seven questions of the RLeXplore paper, at a scale that one core finishes in twenty minutes.
 
-    python benchmarks/study.py [--out runs/study] [--seeds 8] [--workers N]
+    python benchmarks/study.py [--out runs/study] [--seeds 6] [--workers N]
 
 Each question changes one setting of a shared baseline. Running it again goes on where it stopped.
 """
@@ -89,7 +89,7 @@ def summarise(runs: dict[tuple[str, str, str], list[reports.Run]]) -> list[dict]
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path("runs/study"))
-    parser.add_argument("--seeds", type=int, default=8)
+    parser.add_argument("--seeds", type=int, default=6)
     parser.add_argument("--workers", type=int)
     arguments = parser.parse_args()
     seeds = f"seed={list(range(arguments.seeds))}"

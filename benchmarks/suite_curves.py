@@ -51,7 +51,7 @@ RUNS = {
         {
             "env": "SuperMarioBros-1-1-v3",
             "bonus": "e3b",
-            "steps": 200_704,
+            "steps": 131_072,
             "task": {"reward_weight": 0},
             "ppo": SMALL | {"encoder": "espeholt", "epochs": 3, "rollout": 64, "gamma": 0.95, "lr": 5e-4},
             "reward": {"encoder_model": "espeholt", "latent_dim": 64, "update_proportion": 0.1},

@@ -87,6 +87,7 @@ def test_a_config_as_people_save_it_gives_the_clean_result(tmp_path, text):
     [
         (CLEAN.replace('"2M"', "2M").encode(), "line 4"),
         (CLEAN.encode("utf-16"), "UTF-8"),
+        ("seed =\u00a01".encode(), "xa01"),
         (b"seed = 1\nSeed = 2", "given twice"),
     ],
 )

@@ -32,9 +32,10 @@ def test_a_run_evaluates_and_resumes(name, tmp_path):
 
     offtrail.resume(folder.path, progress=False)  # it has no steps to go, so it saves what it loaded
     again = read_checkpoint(folder.checkpoint)["loop"]
-    for part in saved.keys() - {"collector"}:
-        for before, after in zip(leaves(saved[part]), leaves(again[part]), strict=True):
-            np.testing.assert_array_equal(before, after)
+    if "envs" not in saved["collector"]:  # Gymnasium's envs cannot be saved, so their open episodes end
+        saved, again = ([loop["agent"], loop["buffer"]["columns"]] for loop in (saved, again))
+    for before, after in zip(leaves(saved), leaves(again), strict=True):
+        np.testing.assert_array_equal(before, after)
 
     assert offtrail.resume(folder.path, 2 * rows[-1]["steps"], progress=False).steps >= 2 * rows[-1]["steps"]
     assert folder.read_metrics()[: len(rows)] == rows

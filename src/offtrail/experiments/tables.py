@@ -1,5 +1,6 @@
 """Nested tables of settings: reading them from files and overrides, and laying one over another."""
 
+import re
 import tomllib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -26,8 +27,11 @@ def read_table(path: str | Path) -> Table:
     try:
         return _lower(tomllib.loads(text))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
+        place = re.search(r"at line (\d+)", str(error))
+        line = ": " + repr(text.split("\n")[int(place[1]) - 1][:80]) if place else ""
         raise InputError(
-            f'{path} is not valid TOML: {error}. Write key = value, with text in straight quotes ("2M").'
+            f"{path} is not valid TOML: {error}{line}. "
+            'Write key = value, with text in straight quotes ("2M").'
         ) from error
 
 
