@@ -10,7 +10,8 @@ SECONDS_BETWEEN_LINES = 5.0
 
 
 class Progress:
-    def __init__(self, start: int, total: int) -> None:
+    def __init__(self, start: int, total: int, may_stop_early: bool) -> None:
+        self._left = "left at most" if may_stop_early else "left"
         self._start, self._total = start, total
         self._began = time.monotonic()
         self._printed = -SECONDS_BETWEEN_LINES
@@ -27,7 +28,7 @@ class Progress:
         steps, seconds = row["steps"], time.monotonic() - self._began
         speed = (steps - self._start) / max(seconds, 1e-9)
         left = timedelta(seconds=min(round(max(0, self._total - steps) / max(speed, 1e-9)), 10**12))
-        text = f"{steps:,} steps  {speed:,.0f}/s  {describe(row)}  {left} left"
+        text = f"{steps:,} steps  {speed:,.0f}/s  {describe(row)}  {left} {self._left}"
         if self._bar is not None:
             self._bar.update(self._task, completed=steps, description=text, refresh=True)
         elif seconds - self._printed >= SECONDS_BETWEEN_LINES:

@@ -60,7 +60,8 @@ class Trainer:
     def run(self, show_progress: bool) -> None:
         """Train to the end. Whatever goes wrong, the last checkpoint stays, and the summary says so."""
         logs = Logs(self._folder, self._config, self._record["rows"], self.steps)
-        progress = Progress(self.steps, self._config.run.steps) if show_progress else None
+        run = self._config.run
+        progress = Progress(self.steps, run.steps, run.until_success is not None) if show_progress else None
         try:
             with stop_requests() as requests, closing(logs):
                 self._train(logs, progress, requests)
