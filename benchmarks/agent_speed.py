@@ -21,7 +21,7 @@ from offtrail.envs.grid import make_reference
 from offtrail.experiments.building import build_loop, build_task, computing
 from offtrail.experiments.resolve import resolve
 
-TURNS = 3
+TURNS = 7
 GRID = "MiniGrid-DoorKey-16x16-v0"
 Train = Callable[[int], object]
 
@@ -78,10 +78,10 @@ def dqn() -> tuple[int, Train, Train]:
 
 
 def sac() -> tuple[int, Train, Train]:
-    shared = {"batch_size": 256, "learning_starts": 64}
+    shared = {"batch_size": 256, "learning_starts": 32}
     plain = {"hidden": 256, "policy_every": 1, "n_step": 1, "obs_norm": "none"}
     return (
-        384,
+        192,
         ours(env="Pendulum-v1", agent="sac", bonus="none", task={"num_envs": 1}, sac=shared | plain),
         theirs(sb3.SAC, "Pendulum-v1", 1, **shared),
     )
@@ -91,7 +91,7 @@ def recipe() -> tuple[int, Train, Train]:
     def env() -> gym.Env:
         return gym.wrappers.FlattenObservation(make_reference(GRID))
 
-    return 32_768, ours(env=GRID), theirs(sb3.PPO, env, 256, n_steps=32, batch_size=1024, n_epochs=4)
+    return 16_384, ours(env=GRID), theirs(sb3.PPO, env, 256, n_steps=32, batch_size=1024, n_epochs=4)
 
 
 def speed(train: Train, steps: int) -> float:
@@ -103,7 +103,7 @@ def speed(train: Train, steps: int) -> float:
 def compare(case: Callable[[], tuple[int, Train, Train]]) -> dict[str, object]:
     steps, *sides = case()
     for side in sides:
-        side(steps // 4)  # compiles, and fills replay
+        side(steps // 2)  # compiles, and fills replay
     own, peer = zip(*([speed(side, steps) for side in sides] for _ in range(TURNS)), strict=True)
     ratios = sorted(a / b for a, b in zip(own, peer, strict=True))
     return {

@@ -12,6 +12,7 @@ from offtrail.core.actions import ActionCodec
 from offtrail.core.observations import ObservationCodec
 from offtrail.nets import muon
 from offtrail.nets.cores import Core
+from offtrail.nets.dense import Dense
 from offtrail.nets.devices import choose_device
 from offtrail.nets.distributions import Categorical, Gaussian
 from offtrail.nets.gates import GRUCell
@@ -36,6 +37,20 @@ def test_the_grid_layer_is_two_linear_maps_of_one_hot_codes(shape, symbols):
     torch.testing.assert_close(layer.dense(grids), slow)
     grads = (torch.autograd.grad(out.sin().mean(), list(layer.parameters())) for out in (fast, slow))
     torch.testing.assert_close(*grads, rtol=1e-4, atol=1e-6)
+
+
+@pytest.mark.parametrize("rows", [3, 300], ids=["small", "large"])
+def test_the_dense_stack_equals_its_layers_in_turn(rows):
+    stack, x = Dense(5, 130, 90, 2), torch.randn(rows, 5, requires_grad=True)
+    fast, slow = stack(x), nn.Sequential(*stack)(x)
+    torch.testing.assert_close(fast, slow)
+    grads = [torch.autograd.grad(out.sin().mean(), [x, *stack.parameters()]) for out in (fast, slow)]
+    torch.testing.assert_close(*grads)
+    stack(x, frozen=True).sin().mean().backward()
+    torch.testing.assert_close(x.grad, grads[1][0])
+    assert all(parameter.grad is None for parameter in stack.parameters())
+    with torch.inference_mode():
+        torch.testing.assert_close(stack(x), slow)
 
 
 @pytest.mark.parametrize("scale", [0.1, 1, 30])

@@ -12,6 +12,7 @@ from offtrail.core.actions import ActionCodec
 from offtrail.core.seeds import derive_seed
 from offtrail.core.spaces import Spaces
 from offtrail.nets.cores import Core
+from offtrail.nets.dense import through
 from offtrail.nets.devices import to_tensor
 from offtrail.nets.distributions import Categorical, Gaussian
 from offtrail.nets.encoders import Encoder
@@ -69,6 +70,7 @@ class ActorCritic(nn.Module):
         with torch.no_grad():
             self.heads.weight[: actions.features] *= 0.01
             self.heads.weight[actions.features :] *= 0.1
+        self._top = [self.heads] if self.hidden is None else [self.hidden, self.heads]
         self.distribution = Gaussian(actions) if actions.continuous else Categorical(actions.sizes)
 
     def forward(
@@ -79,16 +81,16 @@ class ActorCritic(nn.Module):
         With `starts` [length, sequences], the rows are time-major sequences, and the core runs along
         each from its first state.
         """
-        x = self.norm(self.encoder(self.inputs(observations))).relu_()
+        x = self.norm.forward(self.encoder.forward(self.inputs.forward(observations))).relu_()
         if self.core is not None:
             size = self.core.state_size
             seen = x if size == self.state_size else torch.cat([x, states[:, size:]], 1)
-            states = self.core(seen, states[: None if starts is None else starts.shape[1], :size], starts)
+            states = self.core.forward(
+                seen, states[: None if starts is None else starts.shape[1], :size], starts
+            )
             x = torch.cat([x, states if size == self.core.size else states[:, : self.core.size]], 1)
-        if self.hidden is not None:
-            x = self.hidden(x).relu_()
-        outputs, values = self.heads(x).split_with_sizes(self._outputs, 1)
-        return self.distribution(outputs), values, states
+        outputs, values = through(self._top, x).split_with_sizes(self._outputs, 1)
+        return self.distribution.forward(outputs), values, states
 
     def matrices(self) -> list[nn.Parameter]:
         """The weights that suit Muon: those of the hidden layers, and no embedding or head."""
@@ -140,7 +142,9 @@ class OnPolicyAgent(Agent):
     def look(self, observations: np.ndarray, states: np.ndarray) -> list[np.ndarray]:
         """The network's outputs as arrays."""
         with torch.inference_mode():
-            outputs = self.network(to_tensor(observations, self.device), to_tensor(states, self.device))
+            outputs = self.network.forward(
+                to_tensor(observations, self.device), to_tensor(states, self.device)
+            )
             return [output.cpu().numpy() for output in outputs]
 
     def remember(self, cores: np.ndarray, actions: np.ndarray) -> np.ndarray:

@@ -11,7 +11,7 @@ from offtrail.agents.replayed import Features, OffPolicyAgent, Replayed
 from offtrail.agents.settings import DQNSettings
 from offtrail.core.seeds import derive_seed
 from offtrail.core.spaces import Spaces
-from offtrail.nets.encoders import mlp
+from offtrail.nets.dense import Dense
 from offtrail.nets.init import seeded
 from offtrail.nets.optimiser import Optimiser
 
@@ -31,7 +31,9 @@ class DQN(OffPolicyAgent):
         with seeded(derive_seed(seed, "weights")):
             features = Features(self.inputs, settings.features)
             hidden = [settings.hidden] * (2 if features.encoder is None else 1)
-            self.network = nn.Sequential(features, mlp(features.size, *hidden, len(self._actions))).to(device)
+            self.network = nn.Sequential(features, Dense(features.size, *hidden, len(self._actions))).to(
+                device
+            )
         self.target = copy.deepcopy(self.network).requires_grad_(False)
         self.optimiser = Optimiser(
             self.network.parameters(), settings.lr, max_grad_norm=settings.max_grad_norm
@@ -45,7 +47,7 @@ class DQN(OffPolicyAgent):
             return self._actions[self.network(self._read(observations)).cpu().numpy().argmax(1)], states
 
     def explore(self, observations: np.ndarray, steps: int) -> np.ndarray:
-        epsilon = np.interp(steps, [0, self.settings.epsilon_steps], [1, self.settings.epsilon])
+        epsilon = 1 - (1 - self.settings.epsilon) * min(steps / self.settings.epsilon_steps, 1)
         actions, _ = self.exploit(observations, self.first_states(0), self.rng)
         random = self.rng.random(len(actions)) < epsilon
         if count := np.count_nonzero(random):

@@ -12,9 +12,9 @@ from offtrail.agents.settings import SACSettings
 from offtrail.core.errors import InputError
 from offtrail.core.seeds import derive_seed
 from offtrail.core.spaces import Spaces
+from offtrail.nets.dense import Dense
 from offtrail.nets.devices import to_tensor
 from offtrail.nets.distributions import box_frame
-from offtrail.nets.encoders import mlp
 from offtrail.nets.init import seeded
 from offtrail.nets.optimiser import Optimiser
 
@@ -37,11 +37,11 @@ class Critics(nn.Module):
     def __init__(self, features: Features, actions: int, hidden: int) -> None:
         super().__init__()
         self.features = features
-        self.heads = nn.ModuleList(mlp(features.size + actions, hidden, hidden, 1) for _ in range(2))
+        self.heads = nn.ModuleList(Dense(features.size + actions, hidden, hidden, 1) for _ in range(2))
 
-    def forward(self, parts: list[torch.Tensor], actions: torch.Tensor) -> torch.Tensor:
+    def forward(self, parts: list[torch.Tensor], actions: torch.Tensor, frozen: bool = False) -> torch.Tensor:
         x = torch.cat([self.features(parts), actions], 1)
-        return torch.stack([head(x)[:, 0] for head in self.heads])
+        return torch.stack([head(x, frozen)[:, 0] for head in self.heads])
 
 
 class SAC(OffPolicyAgent):
@@ -62,7 +62,7 @@ class SAC(OffPolicyAgent):
         width, hidden = self.action_codec.width, settings.hidden
         with seeded(derive_seed(seed, "weights")):
             features = Features(self.inputs, settings.features)
-            self.actor = nn.Sequential(features, mlp(features.size, hidden, hidden, 2 * width)).to(device)
+            self.actor = nn.Sequential(features, Dense(features.size, hidden, hidden, 2 * width)).to(device)
             self.critics = Critics(Features(self.inputs, settings.features), width, hidden).to(device)
         self.targets = copy.deepcopy(self.critics).requires_grad_(False)
         self._pairs = list(self.targets.parameters()), list(self.critics.parameters())
@@ -108,7 +108,7 @@ class SAC(OffPolicyAgent):
         self._updates += 1
         if self._updates % self.settings.policy_every == 0:
             actions, log_probs = self._sample(states)
-            actor_loss = (alpha * log_probs - self.critics(states, actions).amin(0)).mean()
+            actor_loss = (alpha * log_probs - self.critics(states, actions, frozen=True).amin(0)).mean()
             self._actor_optimiser.minimise(actor_loss)
             if self.settings.tune_alpha:
                 excess_entropy = self.action_codec.width - log_probs.detach().mean()

@@ -26,7 +26,7 @@ def choose_device(name: str | torch.device) -> torch.device:
 def to_tensor(array: np.ndarray, device: torch.device) -> torch.Tensor:
     """A tensor for reading only: on the CPU it shares the array's memory."""
     if array.flags.writeable:
-        return torch.from_numpy(array).to(device)
+        return torch.from_numpy(array) if device.type == "cpu" else torch.from_numpy(array).to(device)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The given NumPy array is not writable")
         return torch.from_numpy(array).to(device)

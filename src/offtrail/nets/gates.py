@@ -7,6 +7,8 @@ import torch
 from numba import njit
 from torch import nn
 
+from offtrail.nets.dense import linear
+
 _F = np.float32
 _FAST = {"contract", "arcp", "nsz"}
 _TOP = np.array([1, 1 / 7, 4 / 855, 1 / 20349, 1 / 6409935, 1 / 13749310575], _F)
@@ -27,7 +29,7 @@ class _Step(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, *tensors: torch.Tensor) -> torch.Tensor:
         x, h, weight_x, weight_h, bias_x, bias_h = tensors
-        from_x, from_h = nn.functional.linear(x, weight_x), nn.functional.linear(h, weight_h)
+        from_x, from_h = linear(x, weight_x), linear(h, weight_h)
         out = _forward(*(tensor.numpy(force=True) for tensor in (from_x, from_h, bias_x, bias_h, h)))
         if ctx is not None:
             ctx.save_for_backward(x, h, weight_x, weight_h, from_x, from_h)
@@ -41,7 +43,14 @@ class _Step(torch.autograd.Function):
         by_state = None
         if ctx.needs_input_grad[1]:
             by_state = torch.addmm(grad * gates[:, h.shape[1] : 2 * h.shape[1]], by_h, weight_h)
-        return by_x @ weight_x, by_state, by_x.T @ x, by_h.T @ h, by_bias_x, by_bias_h
+        return (
+            linear(by_x, weight_x.T),
+            by_state,
+            linear(by_x.T, x.T),
+            linear(by_h.T, h.T),
+            by_bias_x,
+            by_bias_h,
+        )
 
 
 @njit(inline="always", fastmath=_FAST)

@@ -44,7 +44,7 @@ def close_up(run: Run, title: str, phases: list[Phase]) -> Figure:
     figure.suptitle(wrapped(title, 120))
     parts = figure.subfigures(2 if phases else 1, squeeze=False)[:, 0]
     terms = sorted(run.series.keys() - NAMES.keys())
-    weighted = [[key] for key in ("bonus/total", "bonus/weight") if key in run.series]
+    weighted: list[list[str]] = [[key] for key in ("bonus/total", "bonus/weight") if key in run.series]
     rows: list[list[str]] = [["mean_return"], *([terms] if terms else []), *weighted]
     for axes, keys in zip(parts[0].subplots(1, len(rows), squeeze=False)[0], rows, strict=True):
         lines = [axes.plot(*run.series.get(key, ([], [])))[0] for key in keys]

@@ -58,7 +58,7 @@ class MazeEnv(gym.Env[np.ndarray, np.ndarray]):
         _register()
         self._ant, self._options = id.startswith("Ant"), options
         self.render_mode = "rgb_array" if render else None
-        self._env: Any = gym.make(
+        env: Any = gym.make(
             id,
             max_episode_steps=options.max_episode_steps,
             disable_env_checker=True,
@@ -68,7 +68,8 @@ class MazeEnv(gym.Env[np.ndarray, np.ndarray]):
             height=PICTURE_SIDE,
             **({"include_cfrc_ext_in_observation": False} if self._ant else {}),
         )
-        Path(self._env.unwrapped.tmp_xml_file_path).unlink(missing_ok=True)  # or each env leaves one behind
+        self._env = env
+        Path(env.unwrapped.tmp_xml_file_path).unlink(missing_ok=True)  # or each env leaves one behind
         self.metadata = {"render_modes": ["rgb_array"], "render_fps": self._env.metadata["render_fps"]}
         zeros = {key: np.zeros(space.shape) for key, space in self._env.observation_space.items()}
         self.observation_space = gym.spaces.Box(-np.inf, np.inf, self._flatten(zeros).shape, np.float32)
