@@ -58,7 +58,9 @@ def learning(*names: str) -> Rows:
         rows.append([task, variant_name(variant), solved(seeds), spread(column(seeds, "steps_to_success"))])
         rows[-1].append(f"{statistics.median(column(seeds, 'cpu_seconds')):.0f}")
         rows[-1].append(spread(column(seeds, "eval_return"), "{:.3g}".format))
-        rows[-1].append(spread(column(seeds, "eval_success"), "{:.2f}".format).replace("inf", ""))
+        rows[-1].append(spread(column(seeds, "eval_success"), "{:.2f}".format))
+        if not seeds[0]["eval_success"]:  # the task has no notion of success
+            rows[-1][2] = rows[-1][3] = rows[-1][-1] = ""
     keep = [i for i, cells in enumerate(zip(*rows[1:], strict=True)) if set(cells) != {"default"}]
     return [[row[i] for i in keep] for row in rows]
 

@@ -25,17 +25,16 @@ def table(match: re.Match) -> str:
 
 def plot_recipe(figure) -> None:
     rows = [row for name in ("recipe", "corridor", "locked_room") for row in read(f"learning_{name}")]
-    tasks = doc_tables.grouped([row for row in rows if row["steps_to_success"]], "env")
+    tasks = doc_tables.grouped(rows, "env")
     steps = {env: doc_tables.column(seeds, "steps_to_success") for (env,), seeds in tasks.items()}
     order = sorted(steps, key=lambda env: -statistics.median(steps[env]))
     axes = figure.subplots()
     axes.barh(range(len(order)), [statistics.median(steps[env]) / 1e6 for env in order], color="#9ec9e8")
     for y, env in enumerate(order):
         axes.plot([value / 1e6 for value in steps[env]], [y] * len(steps[env]), ".", color="#14476b")
-    runs = doc_tables.grouped(rows, "env")
-    labels = [f"{env[len('MiniGrid-') : -3]} ({doc_tables.solved(runs[env,])})" for env in order]
+    labels = [f"{env[len('MiniGrid-') : -3]} ({doc_tables.solved(tasks[env,])})" for env in order]
     axes.set_yticks(range(len(order)), labels)
-    axes.set(xlabel="million steps to 95% success: the median, and each seed", title="offtrail train TASK")
+    axes.set(xlabel="million steps to 95% success: the median, and each solved seed", title="offtrail train TASK")
 
 
 def plot_suites(figure) -> None:

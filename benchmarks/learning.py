@@ -58,7 +58,7 @@ TABLES = {
         1,
         32,
     ),
-    "without_bonus": Table(grids(ROOMS[0]), f"{SOLVE} --steps 1M --bonus none"),
+    "without_bonus": Table(grids(ROOMS[0]), f"{SOLVE} --steps 1M", ["--bonus none"]),
     "cars": Table(["MountainCar-v0", "MountainCarContinuous-v0"], f"{SOLVE} --steps 150k", WITH_AND_WITHOUT),
     "dense": Table(["CartPole-v1", "Pendulum-v1", "Acrobot-v1"], "--steps 150k", WITH_AND_WITHOUT),
     "lava": Table(grids("LavaCrossingS9N2"), f"{SOLVE} --steps 1M", WITH_AND_WITHOUT),

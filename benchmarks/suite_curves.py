@@ -41,7 +41,7 @@ RUNS = {
         {
             "env": "Procgen/MazeEasy-v0",
             "bonus": "noveld",
-            "steps": 65_536,
+            "steps": 114_688,
             "task": {"num_envs": 16, "options": {"num_levels": 1, "start_level": 9}},
             "ppo": SMALL | {"epochs": 2, "rollout": 64},
         },
