@@ -16,10 +16,10 @@ _BOTTOM = np.array([1, 10 / 21, 4 / 133, 8 / 14535, 1 / 305235, 2 / 416645775], 
 
 
 class GRUCell(nn.GRUCell):
-    """`nn.GRUCell`, with the same parameters, for a batch with its state given."""
+    """`nn.GRUCell`, with the same parameters. Its state must be given."""
 
     def forward(self, x: torch.Tensor, h: torch.Tensor) -> torch.Tensor:  # type: ignore[override]
-        if not x.is_cpu or x.dtype != torch.float32:
+        if not x.is_cpu or x.ndim != 2 or x.dtype != torch.float32:
             return super().forward(x, h)
         tensors = x, h.contiguous(), self.weight_ih, self.weight_hh, self.bias_ih, self.bias_hh
         return _Step.apply(*tensors) if torch.is_grad_enabled() else _Step.forward(None, *tensors)
