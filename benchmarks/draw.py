@@ -34,7 +34,9 @@ def plot_recipe(figure) -> None:
         axes.plot([value / 1e6 for value in steps[env]], [y] * len(steps[env]), ".", color="#14476b")
     labels = [f"{env[len('MiniGrid-') : -3]} ({doc_tables.solved(tasks[env,])})" for env in order]
     axes.set_yticks(range(len(order)), labels)
-    axes.set(xlabel="million steps to 95% success: the median, and each solved seed", title="offtrail train TASK")
+    axes.set(
+        xlabel="million steps to 95% success: the median, and each solved seed", title="offtrail train TASK"
+    )
 
 
 def plot_suites(figure) -> None:

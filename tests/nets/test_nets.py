@@ -39,9 +39,9 @@ def test_the_grid_layer_is_two_linear_maps_of_one_hot_codes(shape, symbols):
     torch.testing.assert_close(*grads, rtol=1e-4, atol=1e-6)
 
 
-@pytest.mark.parametrize("rows", [3, 300], ids=["small", "large"])
+@pytest.mark.parametrize("rows", [3, 320], ids=["small", "large"])
 def test_the_dense_stack_equals_its_layers_in_turn(rows):
-    stack, x = Dense(5, 130, 90, 2), torch.randn(rows, 5, requires_grad=True)
+    stack, x = Dense(5, 128, 96, 2), torch.randn(rows, 5, requires_grad=True)
     fast, slow = stack(x), nn.Sequential(*stack)(x)
     torch.testing.assert_close(fast, slow)
     grads = [torch.autograd.grad(out.sin().mean(), [x, *stack.parameters()]) for out in (fast, slow)]

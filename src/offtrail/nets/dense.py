@@ -12,10 +12,7 @@ LARGE = 2**21  # multiplications from which oneDNN's set-up is repaid
 
 
 class Dense(nn.Sequential):
-    """Linear layers of these sizes, the input's first, with ReLUs between them. For batches [n, size].
-
-    oneDNN generates code for each batch size, so this suits learners whose batches keep theirs.
-    """
+    """Linear layers of these sizes, the input's first, with ReLUs between them. For batches [n, size]."""
 
     def __init__(self, *sizes: int) -> None:
         layers = [layer for pair in pairwise(sizes) for layer in (nn.Linear(*pair), nn.ReLU())]
@@ -37,7 +34,9 @@ def through(layers: Iterable[nn.Module], x: torch.Tensor, frozen: bool = False) 
 def linear(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
     """`nn.functional.linear`, outside autograd."""
     (outputs, inputs), count = weight.shape, x.shape[0]
-    if count * inputs * outputs >= LARGE and x.is_cpu and x.dtype == torch.float32 and _prefers_onednn():
+    # oneDNN compiles and keeps code for each shape, so batches of odd sizes, which vary, go without it.
+    worthwhile = count * inputs * outputs >= LARGE and count % 32 == inputs % 32 == 0
+    if worthwhile and x.is_cpu and x.dtype == torch.float32 and _prefers_onednn():
         return torch.ops.mkldnn._linear_pointwise.default(x, weight, bias, "none", [], "")
     return nn.functional.linear(x, weight, bias)
 
