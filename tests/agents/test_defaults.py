@@ -55,7 +55,10 @@ def test_the_default_bonus_finds_a_far_prize_of_any_size(prize, tmp_path):
 
 def test_the_default_bonus_does_not_outbid_survival(tmp_path):
     env = partial(gym.make, "CartPole-v1", sutton_barto_reward=True)
-    assert offtrail.train(env, out=tmp_path, steps=60_000, **QUIET).mean_length > 450
+    runs = [
+        offtrail.train(env, out=tmp_path / str(seed), seed=seed, steps=60_000, **QUIET) for seed in range(3)
+    ]
+    assert np.median([run.mean_length for run in runs]) > 450
 
 
 def test_the_default_recipe_crosses_lava_and_does_not_learn_to_die(tmp_path):
