@@ -71,3 +71,10 @@ class ActionCodec:
             return rng.standard_normal((count, self.width), np.float32)
         rows = rng.uniform(self.space.low.ravel(), self.space.high.ravel(), (count, self.width))
         return rows.astype(np.float32)
+
+
+def one_hot(actions: np.ndarray, sizes: list[int]) -> np.ndarray:
+    """Packed choices [n, width] as float32 [n, sum(sizes)], their codes side by side."""
+    codes = np.zeros((len(actions), sum(sizes)), np.float32)
+    codes[np.arange(len(actions))[:, None], actions + np.cumsum([0, *sizes[:-1]])] = 1
+    return codes

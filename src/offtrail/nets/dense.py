@@ -11,12 +11,17 @@ from torch import nn
 LARGE = 2**21  # multiplications from which oneDNN's set-up is repaid
 
 
+def mlp(*sizes: int) -> nn.Sequential:
+    """Linear layers of these sizes, the input's first, with ReLUs between them."""
+    layers = [layer for pair in pairwise(sizes) for layer in (nn.Linear(*pair), nn.ReLU())]
+    return nn.Sequential(*layers[:-1])
+
+
 class Dense(nn.Sequential):
-    """Linear layers of these sizes, the input's first, with ReLUs between them. For batches [n, size]."""
+    """An `mlp` that takes batches [n, size] `through` its layers."""
 
     def __init__(self, *sizes: int) -> None:
-        layers = [layer for pair in pairwise(sizes) for layer in (nn.Linear(*pair), nn.ReLU())]
-        super().__init__(*layers[:-1])
+        super().__init__(*mlp(*sizes))
 
     def forward(self, x: torch.Tensor, frozen: bool = False) -> torch.Tensor:  # type: ignore[override]
         """With `frozen`, gradients reach `x` alone."""

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from offtrail.core.actions import ActionCodec
+from offtrail.core.actions import ActionCodec, one_hot
 
 
 class Categorical(nn.Module):
@@ -40,9 +40,7 @@ class Categorical(nn.Module):
 
     def features(self, actions: np.ndarray) -> np.ndarray:
         """Actions as a network's input: one-hot."""
-        codes = np.zeros((len(actions), sum(self.sizes)), np.float32)
-        codes[np.arange(len(actions))[:, None], actions + [where.start for where in self._slices]] = 1
-        return codes
+        return one_hot(actions, self.sizes)
 
 
 class Gaussian(nn.Module):

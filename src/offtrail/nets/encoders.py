@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from itertools import pairwise
 
 import gymnasium as gym
 import numpy as np
@@ -20,7 +19,7 @@ from offtrail.nets.symbols import GridLinear
 class Encoder(nn.Module):
     """The output of `inputs` -> [n, features], ending in a linear layer.
 
-    Vectors and categories pass through one layer of `hidden` units and `activation` first. A user's
+    Vectors and categories pass through one layer of `hidden` units and a ReLU first. A user's
     module keeps its own initial weights, and gets float tensors with the channels first.
     """
 
@@ -31,7 +30,6 @@ class Encoder(nn.Module):
         *,
         weight_init: str = "orthogonal",
         hidden: int = 256,
-        activation: type[nn.Module] = nn.ReLU,
     ) -> None:
         super().__init__()
         branches: list[nn.Module] = []
@@ -40,7 +38,7 @@ class Encoder(nn.Module):
             if model == "grid":
                 branches.append(GridLinear(part.shape, features, weight_init))
                 continue
-            branch, width = _branch(part, model, hidden, activation)
+            branch, width = _branch(part, model, hidden)
             ours = weight_init == "orthogonal" and not callable(model)
             branches.append(orthogonal(branch) if ours else branch)
             total += width
@@ -59,14 +57,6 @@ class Encoder(nn.Module):
         if others:
             terms.append(self.linear(others[0] if len(others) == 1 else torch.cat(others, 1)))
         return sum(terms[1:], terms[0])
-
-
-def mlp(*sizes: int, activation: type[nn.Module] = nn.ReLU) -> nn.Sequential:
-    """Linear layers of these sizes, the input's first, with `activation` between them."""
-    layers: list[nn.Module] = []
-    for size, following in pairwise(sizes):
-        layers += [nn.Linear(size, following), activation()]
-    return nn.Sequential(*layers[:-1])
 
 
 class _CategorySum(nn.Module):
@@ -88,9 +78,7 @@ class _Floats(nn.Module):
         return x.float().contiguous()
 
 
-def _branch(
-    part: Part, model: EncoderModel, hidden: int, activation: type[nn.Module]
-) -> tuple[nn.Module, int]:
+def _branch(part: Part, model: EncoderModel, hidden: int) -> tuple[nn.Module, int]:
     """The network for one part, and the width of its output."""
     shape = (part.shape[2], *part.shape[:2]) if part.kind == "grid" else part.shape
     branch: nn.Module
@@ -102,10 +90,10 @@ def _branch(
             )
         branch = nn.Sequential(_Floats(), module, nn.Flatten())
     elif part.kind == "categories":
-        return nn.Sequential(_CategorySum(np.ravel(part.sizes), hidden), activation()), hidden
+        return nn.Sequential(_CategorySum(np.ravel(part.sizes), hidden), nn.ReLU()), hidden
     elif model == "mlp":
         flatten = [nn.Flatten()] if len(shape) > 1 else []
-        return nn.Sequential(*flatten, nn.Linear(math.prod(shape), hidden), activation()), hidden
+        return nn.Sequential(*flatten, nn.Linear(math.prod(shape), hidden), nn.ReLU()), hidden
     else:
         branch = CONVOLUTIONS[model][1](shape[0]).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
     with torch.no_grad():

@@ -6,8 +6,9 @@ import numpy as np
 import torch
 from torch import nn
 
-from offtrail.core.actions import ActionCodec
-from offtrail.nets.encoders import Encoder, mlp
+from offtrail.core.actions import ActionCodec, one_hot
+from offtrail.nets.dense import mlp
+from offtrail.nets.encoders import Encoder
 from offtrail.nets.init import orthogonal
 from offtrail.nets.inputs import Inputs
 from offtrail.rewards.batch import Batch, States, send
@@ -119,11 +120,7 @@ class Distillation(nn.Module):
 
 def action_features(codec: ActionCodec, actions: np.ndarray, device: torch.device) -> torch.Tensor:
     """Packed actions as a network's input: a Box's entries, or one-hot choices."""
-    if codec.continuous:
-        return send(actions, device)
-    features = np.zeros((len(actions), codec.features), np.float32)
-    features[np.arange(len(actions))[:, None], actions + np.cumsum([0, *codec.sizes[:-1]])] = 1
-    return send(features, device)
+    return send(actions if codec.continuous else one_hot(actions, codec.sizes), device)
 
 
 class ForwardModel(nn.Module):
