@@ -13,6 +13,7 @@ from offtrail.core.transitions import Step
 from offtrail.nets.devices import to_tensor
 from offtrail.poter.curriculum import Curriculum, Progress
 from offtrail.poter.wrapper import stage_column
+from offtrail.replay.columns import Layout
 from offtrail.replay.episodes import EpisodeStore
 from offtrail.replay.priorities import Priorities
 
@@ -49,7 +50,7 @@ class Imitation(Stateful):
         self, agent: OnPolicyAgent, settings: ImitationSettings, num_envs: int, curriculum: Curriculum | None
     ) -> None:
         self.agent, self.settings, self.curriculum = agent, settings, curriculum
-        layout: dict[str, tuple[tuple[int, ...], type]] = {
+        layout: Layout = {
             "actions": ((agent.action_codec.width,), agent.action_codec.dtype),
             "states": ((agent.network.state_size,), np.float32),
             "rewards": ((), np.float64),

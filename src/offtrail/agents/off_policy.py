@@ -12,6 +12,7 @@ from offtrail.envs.collector import Collector
 from offtrail.nets.devices import to_tensor
 from offtrail.poter.wrapper import stage_column
 from offtrail.replay.buffer import ReplayBuffer
+from offtrail.replay.columns import Layout
 from offtrail.replay.priorities import Priorities
 
 STEPS_PER_CHUNK = 64  # steps wait for this many others, as the bonus costs little more for all than for one
@@ -31,7 +32,7 @@ class OffPolicyLoop(Loop):
         settings, actions = agent.settings, agent.action_codec
         if settings.buffer_size < collector.num_envs:
             raise InputError(f"buffer_size must be at least the number of envs, {collector.num_envs}.")
-        layout: dict[str, tuple[tuple[int, ...], type]] = {
+        layout: Layout = {
             "actions": ((actions.width,), actions.dtype),
             "rewards": ((), np.float32),
             "earned": ((), np.float32),

@@ -8,11 +8,10 @@ from gymnasium.vector import VectorEnv
 
 from offtrail.core.errors import InputError
 from offtrail.core.seeds import derive_seed
-from offtrail.envs.task import Task
+from offtrail.envs.task import Task, check_num_envs
 
 # Asked in order; the last claims every id. Each module has a `TASK`, and imports its simulator late.
 SUITES = ("maze", "minigrid", "atari", "procgen", "mario", "robotics", "gymnasium")
-MOST_ENVS = 65_536
 
 
 def suites() -> Iterator[tuple[str, type[Task]]]:
@@ -41,8 +40,7 @@ def make(env: str, num_envs: int = 1, seed: int = 0, *, threads: int = 1, **opti
         threads: How many cores a slow simulator may use.
         options: Keywords for the env.
     """
-    if not 1 <= num_envs <= MOST_ENVS:
-        raise InputError(f"num_envs must be between 1 and {MOST_ENVS:,}, but is {num_envs}.")
+    num_envs = check_num_envs(num_envs)
     seed = derive_seed(seed, "envs")
     envs = find_task(env, options).make(num_envs, seed, threads=threads)
     envs.reset(seed=seed)

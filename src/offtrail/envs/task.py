@@ -8,7 +8,10 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 
+from offtrail.core.errors import InputError
+
 FROM_PYTHON = "python object "  # how a config names an env or a bonus that was not given by name
+MOST_ENVS = 65_536
 
 
 @dataclass(frozen=True)
@@ -77,6 +80,12 @@ class Task:
     ) -> np.ndarray:
         """Which envs lost a life or failed in this vector step. `info` is as the vector env gave it."""
         return terminateds & (rewards <= 0)
+
+
+def check_num_envs(num_envs: Any) -> int:
+    if not isinstance(num_envs, int | np.integer) or not 1 <= num_envs <= MOST_ENVS:
+        raise InputError(f"num_envs must be a whole number from 1 to {MOST_ENVS:,}, but is {num_envs!r}.")
+    return int(num_envs)
 
 
 def vectorise(make_one: Callable[[], gym.Env[Any, Any]], num_envs: int) -> VectorEnv:

@@ -10,8 +10,7 @@ from offtrail.agents import AGENTS
 from offtrail.agents.imitation_settings import ImitationSettings
 from offtrail.core.errors import InputError, choose, unknown
 from offtrail.core.settings import build, setting
-from offtrail.envs.registry import MOST_ENVS
-from offtrail.envs.task import FROM_PYTHON
+from offtrail.envs.task import FROM_PYTHON, MOST_ENVS
 from offtrail.experiments.tables import Table
 from offtrail.poter.settings import CurriculumSettings
 

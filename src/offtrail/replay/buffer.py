@@ -6,6 +6,7 @@ import numpy as np
 
 from offtrail.core.memory import check_fits
 from offtrail.core.observations import ObservationCodec
+from offtrail.replay.columns import Layout, bytes_per_row, zeros
 from offtrail.replay.observations import ObservationStore
 
 
@@ -22,18 +23,15 @@ class ReplayBuffer:
     def __init__(
         self,
         codec: ObservationCodec,
-        layout: dict[str, tuple[tuple[int, ...], type]],
+        layout: Layout,
         capacity: int,
         num_envs: int,
     ) -> None:
-        per_step = ObservationStore.bytes_per_step(codec, rows=2) + 8
-        per_step += sum(np.zeros(shape, dtype).nbytes for shape, dtype in layout.values())
+        per_step = ObservationStore.bytes_per_step(codec, rows=2) + 8 + bytes_per_row(layout)
         check_fits(capacity * per_step, f"A replay buffer of {capacity:,} steps", "Lower buffer_size.")
         self.capacity = capacity
         self.added = 0
-        self.columns: dict[str, np.ndarray] = {
-            name: np.zeros((capacity, *shape), dtype) for name, (shape, dtype) in layout.items()
-        }
+        self.columns = zeros(layout, capacity)
         self._store = ObservationStore(codec, 2 * capacity)
         self._links = np.zeros(capacity, np.int64)  # the index of the episode's next transition, or -1
         self._tails = np.full(num_envs, -1)  # `added` at the last step of each env's open episode

@@ -6,6 +6,7 @@ import numpy as np
 
 from offtrail.core.memory import check_fits
 from offtrail.core.observations import ObservationCodec
+from offtrail.replay.columns import Layout, bytes_per_row, zeros
 from offtrail.replay.observations import ObservationStore
 
 
@@ -22,19 +23,16 @@ class EpisodeStore:
     def __init__(
         self,
         codec: ObservationCodec,
-        layout: dict[str, tuple[tuple[int, ...], type]],
+        layout: Layout,
         capacity: int,
         num_envs: int,
         longest: int,
     ) -> None:
         slots = capacity + num_envs * longest
-        per_step = ObservationStore.bytes_per_step(codec, rows=1) + 16
-        per_step += sum(np.zeros(shape, dtype).nbytes for shape, dtype in layout.values())
+        per_step = ObservationStore.bytes_per_step(codec, rows=1) + 16 + bytes_per_row(layout)
         fix = "Lower imitation.capacity, imitation.longest or task.num_envs."
         check_fits(slots * per_step, f"A store of {slots:,} steps to imitate", fix)
-        self.columns: dict[str, np.ndarray] = {
-            name: np.zeros((slots, *shape), dtype) for name, (shape, dtype) in layout.items()
-        }
+        self.columns = zeros(layout, slots)
         self._store = ObservationStore(codec, slots)
         self._open = np.zeros((num_envs, longest), np.int64)  # a ring for each env
         self._lengths = np.zeros(num_envs, np.int64)

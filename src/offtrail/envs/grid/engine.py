@@ -129,7 +129,6 @@ def step(
     grids: np.ndarray,
     states: np.ndarray,
     actions: np.ndarray,
-    num_actions: int,
     limit: int,
     see_through: bool,
     noisy_tv: bool,
@@ -142,11 +141,8 @@ def step(
 ) -> int:
     """Step every world into the arrays from `views` on. `rewards` starts as zeros.
 
-    Returns how many episodes ended, or -1, with nothing changed, if an action is out of range.
+    Returns how many episodes ended.
     """
-    for action in actions:
-        if not 0 <= action < num_actions:
-            return -1
     ended = 0
     for i in range(len(grids)):
         grid, state, view = grids[i], states[i], views[i]

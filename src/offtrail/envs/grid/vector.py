@@ -7,21 +7,17 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 from gymnasium.error import ResetNeeded
-from gymnasium.vector import AutoresetMode, VectorEnv
-from gymnasium.vector.utils import batch_space
 
 from offtrail.core.errors import InputError, choose
+from offtrail.envs.compiled import CompiledVectorEnv, Info
 from offtrail.envs.grid import codes as c
 from offtrail.envs.grid import engine
 from offtrail.envs.grid.convert import picture, read_layout
 from offtrail.envs.grid.reference import check_seed, make_reference
 from offtrail.envs.grid.tasks import GRID_IDS, TASKS
 
-MAX_ENVS = 65_536
-Info = dict[str, Any]
 
-
-class GridVectorEnv(VectorEnv):
+class GridVectorEnv(CompiledVectorEnv):
     """`num_envs` worlds of one of `GRID_IDS`, each reset in the step that ends its episode.
 
     Args:
@@ -32,33 +28,18 @@ class GridVectorEnv(VectorEnv):
     def __init__(
         self, env_id: str, num_envs: int, seed: int | None = None, layout_seed: int | None = None
     ) -> None:
-        if not isinstance(num_envs, int | np.integer) or not 1 <= num_envs <= MAX_ENVS:
-            raise InputError(f"num_envs must be a whole number from 1 to {MAX_ENVS:,}; got {num_envs!r}.")
         self.env_id = choose("compiled MiniGrid task", env_id, GRID_IDS)
-        self.num_envs = int(num_envs)
         self.layout_seed = check_seed("layout_seed", layout_seed)
         self._task = task = TASKS[self.env_id]
         self.fixed_layout = task.fixed_layout or layout_seed is not None
         self.grid_shape = task.shape
-
-        self.autoreset_mode = AutoresetMode.SAME_STEP
-        self.render_mode = "rgb_array"
-        self.metadata = {
-            "autoreset_mode": self.autoreset_mode,
-            "render_modes": ["rgb_array"],
-            "render_fps": 10,
-        }
-        self._num_actions = 3 if task.obstacles else 7
-        self._views_shape = (self.num_envs, c.VIEW, c.VIEW, 3)
-        self.single_observation_space = spaces.Box(0, 255, self._views_shape[1:], np.uint8)
-        self.single_action_space = spaces.Discrete(self._num_actions)
-        self.observation_space = batch_space(self.single_observation_space, self.num_envs)
-        self.action_space = batch_space(self.single_action_space, self.num_envs)
+        view = spaces.Box(0, 255, (c.VIEW, c.VIEW, 3), np.uint8)
+        super().__init__(self.env_id, num_envs, view, 3 if task.obstacles else 7)
+        self._views_shape = (self.num_envs, *view.shape)
 
         self._grids = np.zeros((self.num_envs, *task.shape), np.int16)
         self._states = np.zeros((self.num_envs, c.OBSTACLES + 2 * task.obstacles), np.int64)
         self._states[:, c.RANDOM] = self._streams(seed)
-        self._everyone = np.broadcast_to(True, self.num_envs)  # read-only, so every info can share it
         self._started = False
         self._layout = None
         if self.layout_seed is not None:
@@ -67,12 +48,7 @@ class GridVectorEnv(VectorEnv):
 
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[np.ndarray, Info]:
         """Start new episodes: everywhere, or where the Boolean array `options["reset_mask"]` is true."""
-        mask = np.asarray((options or {}).get("reset_mask", self._everyone))
-        if mask.shape != (self.num_envs,) or mask.dtype != bool:
-            raise InputError(
-                f"reset_mask must be a Boolean array of shape ({self.num_envs},); "
-                f"got {mask.dtype} of shape {mask.shape}."
-            )
+        mask = self._reset_mask(options)
         if not mask.all():
             self._need_reset()
         if seed is not None:
@@ -88,23 +64,13 @@ class GridVectorEnv(VectorEnv):
 
     def step(self, actions: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, Info]:
         self._need_reset()
-        count, task = self.num_envs, self._task
-        actions = np.asarray(actions)
-        if actions.shape != (count,) or actions.dtype.kind not in "iu":
-            raise InputError(
-                f"Actions must be integers of shape ({count},); got {actions.dtype} of shape {actions.shape}."
-            )
+        count, task, actions = self.num_envs, self._task, self._checked(actions)
         views, rewards = np.empty(self._views_shape, np.uint8), np.zeros(count)
         terminated, truncated = np.empty(count, bool), np.empty(count, bool)
         positions, cells = np.empty((count, 2), np.int64), np.empty(count, np.int64)
-        rules = self._num_actions, task.limit, task.see_through, task.noisy_tv
+        rules = task.limit, task.see_through, task.noisy_tv
         results = views, rewards, terminated, truncated, positions, cells
-        ended = engine.step(self._grids, self._states, actions.astype(np.int64), *rules, *results)
-        if ended < 0:
-            i = np.argmax((actions < 0) | (actions >= self._num_actions))
-            raise InputError(
-                f"Env {i} got action {actions[i]}, but {self.env_id} takes 0 to {self._num_actions - 1}."
-            )
+        ended = engine.step(self._grids, self._states, actions, *rules, *results)
         info = self._info(positions, cells, self._everyone)
         if ended:
             done = terminated | truncated

@@ -5,16 +5,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
-from gymnasium.vector import AutoresetMode, VectorEnv
-from gymnasium.vector.utils import batch_space
 from numba import njit
 
 from offtrail.core.errors import InputError
+from offtrail.envs.compiled import CompiledVectorEnv, Info
 from offtrail.envs.maze.layout import DEATH, DIRECTIONS, GOAL, Maze
 
 TILE_PIXELS = 16
 AGENT_COLOUR = (40, 90, 220)
-Info = dict[str, Any]
 
 
 class World(NamedTuple):
@@ -57,7 +55,7 @@ def _step(world: World, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray, np
     return reached, rewards, terminateds, truncateds
 
 
-class MazeVectorEnv(VectorEnv):
+class MazeVectorEnv(CompiledVectorEnv):
     """`num_envs` agents in one maze, each reset in the step that ends its episode.
 
     The observation is the state, y * width + x, and the actions are up, down, left and right. A goal
@@ -73,42 +71,21 @@ class MazeVectorEnv(VectorEnv):
                 f"time_limit must be a whole number of at least {maze.shortest}, the length of the "
                 f"shortest way to the goal, but is {limit!r}."
             )
-        self.maze, self.num_envs, self.grid_shape = maze, num_envs, maze.tiles.shape
-        self.autoreset_mode = AutoresetMode.SAME_STEP
-        self.render_mode = "rgb_array"
-        self.metadata = {
-            "autoreset_mode": self.autoreset_mode,
-            "render_modes": ["rgb_array"],
-            "render_fps": 10,
-        }
-        self.single_observation_space = spaces.Discrete(maze.tiles.size)
-        self.single_action_space = spaces.Discrete(len(DIRECTIONS))
-        self.observation_space = batch_space(self.single_observation_space, num_envs)
-        self.action_space = batch_space(self.single_action_space, num_envs)
+        super().__init__("a maze", num_envs, spaces.Discrete(maze.tiles.size), len(DIRECTIONS))
+        self.maze, self.grid_shape = maze, maze.tiles.shape
         states, ages = np.full(num_envs, maze.start, np.int64), np.zeros(num_envs, np.int64)
         self.world = World(maze.tiles.ravel(), maze.moves, maze.start, int(limit), states, ages)
         self._positions = np.stack(np.divmod(np.arange(maze.tiles.size), self.grid_shape[1])[::-1], 1)
-        self._everyone = np.broadcast_to(True, num_envs)
 
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[np.ndarray, Info]:
         """Start new episodes: everywhere, or where the Boolean array `options["reset_mask"]` is true."""
         super().reset(seed=seed)
-        mask = np.asarray((options or {}).get("reset_mask", self._everyone))
-        if mask.shape != (self.num_envs,) or mask.dtype != bool:
-            raise InputError(f"reset_mask must be a Boolean array of shape ({self.num_envs},).")
+        mask = self._reset_mask(options)
         self.world.states[mask], self.world.ages[mask] = self.world.start, 0
         return self.world.states.copy(), self._info(self.world.states, self._everyone)
 
     def step(self, actions: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, Info]:
-        actions = np.asarray(actions)
-        if actions.shape != (self.num_envs,) or actions.dtype.kind not in "iu":
-            raise InputError(
-                f"Actions must be integers of shape ({self.num_envs},), but are {actions.dtype} of shape "
-                f"{actions.shape}."
-            )
-        if (wrong := (actions < 0) | (actions >= len(DIRECTIONS))).any():
-            raise InputError(f"Env {wrong.argmax()} got action {actions[wrong][0]}, but a maze takes 0 to 3.")
-        reached, rewards, terminateds, truncateds = _step(self.world, actions.astype(np.int64))
+        reached, rewards, terminateds, truncateds = _step(self.world, self._checked(actions))
         info = self._info(self.world.states, self._everyone)
         if (ends := terminateds | truncateds).any():
             info["final_obs"], info["_final_obs"] = reached, ends
