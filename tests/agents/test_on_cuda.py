@@ -3,14 +3,16 @@
 from functools import partial
 
 import pytest
-import torch
+from gpu import ON_GPU, waits
 from gymnasium import spaces
 from runs import tiny_run
 from toy_envs import OBSERVATION_SPACES, Corridor, Noise
 
 import offtrail
+from offtrail.experiments.building import build_loop, build_task
+from offtrail.experiments.resolve import resolve
 
-pytestmark = [pytest.mark.cuda, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")]
+pytestmark = ON_GPU
 
 
 @pytest.mark.parametrize("devices", [("cuda", "cpu"), ("cpu", "auto")])
@@ -28,3 +30,13 @@ def test_ppo_learns(optimiser, tmp_path):
     ppo = {"rollout": 32, "epochs": 4, "lr": 3e-3, "memory": "gru", "optimiser": optimiser}
     goal = {"until_success": 0.95, "log": {"eval_episodes": 60}}
     assert tiny_run(Corridor, tmp_path, steps=30_000, device="cuda", ppo=ppo, **goal).steps_to_success
+
+
+def test_more_minibatches_bring_no_more_waits():
+    def count(epochs):
+        config = resolve({"env": "MiniGrid-DoorKey-8x8-v0", "device": "cuda", "ppo": {"epochs": epochs}})
+        task = build_task(config)
+        loop = build_loop(config, task, task.make(config.task.num_envs, 0), 0)
+        return waits(loop.advance)
+
+    assert 0 < count(4) <= count(1)

@@ -112,3 +112,12 @@ def test_bad_shapes_values_and_spaces_are_named():
 
 def test_spaces_are_those_of_one_env():
     assert Spaces.of(gym.make_vec("CartPole-v1", 3)).action_space == spaces.Discrete(2)
+
+
+@pytest.mark.parametrize("count", [2, 300])
+def test_a_grid_packs_alike_in_either_channel_order(count):
+    last, first = (ObservationCodec(spaces.Box(0, 10, shape, np.uint8)) for shape in ((7, 7, 3), (3, 7, 7)))
+    grids = sample(last.space, count)
+    np.testing.assert_array_equal(
+        first.pack(np.moveaxis(grids, 3, 1).copy(), (count,)), grids.reshape(count, -1)
+    )

@@ -64,6 +64,22 @@ def test_distinct_rows_are_those_that_a_set_finds(seed, width):
     np.testing.assert_array_equal(rows[first][inverse], rows)
 
 
+@given(seeds, st.integers(1, 9), st.integers(1, 40))
+def test_keys_follow_the_formula_that_saved_states_rely_on(seed, count, width):
+    def key(row):
+        whole, spread = width - width % 8, 0x9E3779B97F4A7C15
+        words = [int.from_bytes(row[i : i + 8], "little") for i in range(0, whole, 8)]
+        state = spread
+        for word in [*words, int.from_bytes(row[whole:], "big")]:
+            state = (state ^ word) * spread % 2**64
+            state = (state ^ state >> 32) * 0xD6E8FEB86659FD93 % 2**64
+            state ^= state >> 29
+        return state
+
+    rows = np.random.default_rng(seed).integers(256, size=(count, width), dtype=np.uint8)
+    assert hash_rows(rows).view(np.uint64).tolist() == [key(row.tobytes()) for row in rows]
+
+
 def test_neighbouring_seeds_share_no_env_seed():
     used = [derive_seed(seed, purpose) + i for seed in range(9) for purpose in "ab" for i in range(256)]
     assert len(set(used)) == len(used)

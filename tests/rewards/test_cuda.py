@@ -3,13 +3,14 @@
 import numpy as np
 import pytest
 import torch
+from gpu import ON_GPU, waits
 from gymnasium.spaces import Box, Discrete
-from reward_data import EVERY, GRIDS, RAW, VECTORS, build, walk
+from reward_data import EVERY, GRIDS, RAW, VECTORS, build, mapped, walk
 
 from offtrail import Spaces
 from offtrail.rewards import check_reward
 
-pytestmark = [pytest.mark.cuda, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")]
+pytestmark = ON_GPU
 PICTURES = Spaces(Box(0, 255, (4, 36, 36), np.uint8), Discrete(3))
 
 
@@ -34,3 +35,21 @@ def test_a_state_moves_between_devices(name, spaces):
 @pytest.mark.parametrize("name", EVERY)
 def test_the_checks_pass(name):
     check_reward(name, device="cuda")
+
+
+@pytest.mark.parametrize("name", EVERY)
+@pytest.mark.parametrize("spaces", [GRIDS, PICTURES], ids=["grids", "pictures"])
+def test_more_steps_and_envs_bring_no_more_waits(name, spaces):
+    def count(steps, envs):
+        reward = build(name, spaces, device="cuda")
+        samples = mapped(walk(spaces, steps, envs), lambda field: torch.tensor(field, device="cuda"))
+
+        def feed():
+            for step in zip(*vars(samples).values(), strict=True):
+                reward.watch(*step)
+            reward.compute()
+
+        feed()
+        return waits(feed)
+
+    assert 0 < count(32, 12) <= count(8, 3)

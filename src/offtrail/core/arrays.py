@@ -1,5 +1,6 @@
 """Reading users' arrays: conversion, and checks that say where a batch is wrong."""
 
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,10 @@ from offtrail.core.errors import InputError
 def as_array(value: Any, name: str) -> np.ndarray:
     """A numeric array that shares the memory of `value` where it can. Do not write to it."""
     if hasattr(value, "detach"):  # a tensor; torch is not imported for this
-        value = value.detach().cpu()
+        value = value.detach()
+        if value.is_cuda:  # pinned memory is several times faster to fill
+            value = value.new_empty(value.shape, device="cpu", pin_memory=True).copy_(value)
+        value = value.cpu()
         value = (value.float() if "bfloat" in str(value.dtype) else value).numpy()
     try:
         array = np.asarray(value)
@@ -19,6 +23,21 @@ def as_array(value: Any, name: str) -> np.ndarray:
     if array.dtype.kind not in "biuf":
         raise InputError(f"{name} must hold numbers, but is {type(value).__name__} of {array.dtype}.")
     return array
+
+
+def map_leaves(function: Callable[..., Any], *trees: Any) -> Any:
+    """`function` of the matching leaves of nested dicts and tuples, nested alike. None stays None."""
+    if isinstance(first := trees[0], Mapping):
+        return {key: map_leaves(function, *(tree[key] for tree in trees)) for key in first}
+    if isinstance(first, tuple):
+        return tuple(map_leaves(function, *children) for children in zip(*trees, strict=True))
+    return None if first is None else function(*trees)
+
+
+def leaves_of(tree: Any) -> list[Any]:
+    leaves: list[Any] = []
+    map_leaves(leaves.append, tree)
+    return leaves
 
 
 def check_shape(array: np.ndarray, expected: tuple[int, ...], name: str) -> None:

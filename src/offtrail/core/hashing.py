@@ -30,23 +30,32 @@ def _absorb(state: np.uint64, word: np.uint64) -> np.uint64:
     return state ^ (state >> np.uint64(29))
 
 
+@njit(inline="always")
+def _word(rows: np.ndarray, i: int, start: int) -> np.uint64:
+    word = np.uint64(0)
+    for byte in range(8):  # compiles to one 8-byte load
+        word |= np.uint64(rows[np.uint64(i), np.uint64(start + byte)]) << np.uint64(8 * byte)
+    return word
+
+
 @njit(cache=True)
 def _hash_rows(rows: np.ndarray) -> np.ndarray:
-    width = rows.shape[1]
-    keys = np.empty(len(rows), np.uint64)
-    for i in range(len(rows)):
-        row = rows[i]
-        state = _SPREAD
+    """Four rows at a time, as each word of one row has to wait for the word before."""
+    count, width = rows.shape
+    keys = np.empty(count + 3, np.uint64)
+    for i in range(0, count, 4):
+        j, k, m = min(i + 1, count - 1), min(i + 2, count - 1), min(i + 3, count - 1)
+        a = b = c = d = _SPREAD
         for start in range(0, width - 7, 8):
-            word = np.uint64(0)
-            for byte in range(8):  # compiles to one 8-byte load
-                word |= np.uint64(row[np.uint64(start + byte)]) << np.uint64(8 * byte)
-            state = _absorb(state, word)
+            a, b = _absorb(a, _word(rows, i, start)), _absorb(b, _word(rows, j, start))
+            c, d = _absorb(c, _word(rows, k, start)), _absorb(d, _word(rows, m, start))
+        keys[i], keys[i + 1], keys[i + 2], keys[i + 3] = a, b, c, d
+    for i in range(count):
         word = np.uint64(0)
         for index in range(width - width % 8, width):
-            word = (word << np.uint64(8)) | np.uint64(row[index])
-        keys[i] = _absorb(state, word)
-    return keys
+            word = (word << np.uint64(8)) | np.uint64(rows[i, index])
+        keys[i] = _absorb(keys[i], word)
+    return keys[:count]
 
 
 @njit(cache=True)

@@ -58,6 +58,9 @@ class Part:
             check_all((array >= 0) & (array <= 255), lead, name, "a value outside its space")
         if self.axes:
             array = array.transpose(*range(len(lead)), *(len(lead) + axis for axis in self.axes))
+            if array.shape[-1] <= 4 and array.size > 2**13 and not array.flags.c_contiguous:
+                # NumPy copies short rows slowly, so a large batch goes a channel at a time.
+                array = np.stack(list(np.moveaxis(array, -1, 0)), -1, out=np.empty(array.shape, array.dtype))
         return np.ascontiguousarray(array, self.dtype).reshape(*lead, *self.shape)
 
     def restore(self, array: np.ndarray, lead: tuple[int, ...]) -> np.ndarray:

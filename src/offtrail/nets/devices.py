@@ -1,4 +1,4 @@
-"""Choosing a device and moving arrays to it."""
+"""Choosing a device and moving arrays to it and back."""
 
 import warnings
 
@@ -24,9 +24,16 @@ def choose_device(name: str | torch.device) -> torch.device:
 
 
 def to_tensor(array: np.ndarray, device: torch.device) -> torch.Tensor:
-    """A tensor for reading only: on the CPU it shares the array's memory."""
+    """A tensor for reading only. On the CPU it shares the array's memory, and a GPU is not waited for."""
     if array.flags.writeable:
-        return torch.from_numpy(array) if device.type == "cpu" else torch.from_numpy(array).to(device)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "The given NumPy array is not writable")
-        return torch.from_numpy(array).to(device)
+        tensor = torch.from_numpy(array)
+    else:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "The given NumPy array is not writable")
+            tensor = torch.from_numpy(array)
+    return tensor if device.type == "cpu" else tensor.to(device, non_blocking=True)
+
+
+def to_array(values: torch.Tensor | np.ndarray) -> np.ndarray:
+    """The values as a contiguous array on the host."""
+    return np.ascontiguousarray(values.numpy(force=True) if isinstance(values, torch.Tensor) else values)

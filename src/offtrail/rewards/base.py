@@ -12,11 +12,11 @@ from offtrail.core.seeds import derive_seed
 from offtrail.core.settings import setting
 from offtrail.core.spaces import Spaces
 from offtrail.core.transitions import Step
-from offtrail.nets.devices import choose_device
+from offtrail.nets.devices import choose_device, to_array, to_tensor
 from offtrail.nets.init import seeded
 from offtrail.rewards import options as declarations
 from offtrail.rewards import saving
-from offtrail.rewards.batch import Batch, fetch, send
+from offtrail.rewards.batch import Batch
 from offtrail.rewards.episodes import Episodes
 from offtrail.rewards.handwritten import WRAPPERS
 from offtrail.rewards.normaliser import Normaliser
@@ -82,7 +82,8 @@ class BaseReward:
         self._has_formula = type(self).bonus is not BaseReward.bonus
         self._unsaved = {*vars(self), "_unsaved", "episodic"}
         self.rng = np.random.default_rng(derive_seed(seed, "reward"))
-        self._record, self._episodes = Record(), Episodes()
+        self._episodes = Episodes()
+        self._record = Record(self.reader, self._episodes)
         self._normaliser = Normaliser(self.rwd_norm_type, self.gamma)
         self._weight = Weight(self.beta, self.kappa)
         with seeded(derive_seed(seed, "networks")), torch.inference_mode(False):
@@ -110,9 +111,7 @@ class BaseReward:
     ) -> None:  # fmt: skip
         """Record one vector step [env, ...], so that `compute` needs no argument."""
         fields = observations, actions, rewards, terminateds, truncateds, next_observations, valid
-        step = self.reader.pack(dict(zip(Step._fields, fields, strict=True)), ("env",))
-        self._episodes.check((1, *step.valid.shape))
-        self._record.add(step)
+        self._record.add(dict(zip(Step._fields, fields, strict=True)))
 
     def compute(self, samples: Any = None, sync: bool = True) -> torch.Tensor:
         """The weighted bonus [time, env] of new experience, given in order and once. Trains if `sync`."""
@@ -167,7 +166,7 @@ class BaseReward:
         """Normalise and weigh a raw bonus [time, env]. A handwritten `compute` calls it once."""
         if self._computing is None:
             raise InputError("scale() is for use inside your own compute().")
-        return self._scale(fetch(raw).astype(np.float64)[self._computing.packed.valid], self._computing)
+        return self._scale(to_array(raw).astype(np.float64)[self._computing.packed.valid], self._computing)
 
     @property
     def weight(self) -> float:
@@ -230,7 +229,7 @@ class BaseReward:
         """New experience, from `samples` or else from the record, with the last check made."""
         batch = Batch.of(self._record.stacked()) if samples is None else self._read(samples)
         self._episodes.check(batch.packed.valid.shape)
-        self._record.steps = []
+        self._record.clear()
         return batch
 
     def _pay(self, batch: Batch) -> torch.Tensor:
@@ -238,7 +237,7 @@ class BaseReward:
 
     def _raw(self, batch: Batch, replayed: bool = False) -> np.ndarray:
         with torch.no_grad():
-            raw = fetch(self.rescore(batch) if replayed else self.bonus(batch)).astype(np.float64)
+            raw = to_array(self.rescore(batch) if replayed else self.bonus(batch)).astype(np.float64)
         if raw.shape != (len(batch),):
             raise InputError(
                 f"{type(self).__name__}.bonus must return the shape {(len(batch),)}, but gave {raw.shape}."
@@ -266,7 +265,7 @@ class BaseReward:
         return self._weight
 
     def _tensor(self, values: np.ndarray) -> torch.Tensor:
-        return send(values.astype(np.float32), self.device)
+        return to_tensor(values.astype(np.float32), self.device)
 
     def _log_losses(self, losses: dict[str, float]) -> dict[str, float]:
         self._updates += 1

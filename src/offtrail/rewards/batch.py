@@ -9,21 +9,11 @@ import torch
 
 from offtrail.core.hashing import distinct, hash_rows
 from offtrail.core.transitions import Step
+from offtrail.nets.devices import to_tensor
 
 Merge = Literal["states", "transitions"]
 PIECE = 4096
 TINY = 4096  # bytes of observations on which it is quicker to repeat work than to look it up
-
-
-def send(array: np.ndarray, device: torch.device) -> torch.Tensor:
-    """A tensor of an array that we own, without waiting for the device."""
-    tensor = torch.from_numpy(array)
-    return tensor if device.type == "cpu" else tensor.to(device, non_blocking=True)
-
-
-def fetch(values: torch.Tensor | np.ndarray) -> np.ndarray:
-    """The values as a contiguous array on the host."""
-    return np.ascontiguousarray(values.detach().cpu().numpy() if isinstance(values, torch.Tensor) else values)
 
 
 class Table:
@@ -75,8 +65,8 @@ class States:
         if device.type == "cpu":
             return torch.from_numpy(self.rows)
         if self.table.on_device is None:
-            self.table.on_device = send(self.table.rows, device)
-        return self.table.on_device.index_select(0, send(self.index, device))
+            self.table.on_device = to_tensor(self.table.rows, device)
+        return self.table.on_device.index_select(0, to_tensor(self.index, device))
 
     def once(self, function: Callable[["States"], torch.Tensor]) -> torch.Tensor:
         """`function` of the list, worked out for its distinct states only."""
@@ -84,7 +74,9 @@ class States:
             first, inverse = distinct(self.index)
             values = function(States(self.table, self.index[first], unique=True))
             return (
-                values if len(first) == len(inverse) else values.index_select(0, send(inverse, values.device))
+                values
+                if len(first) == len(inverse)
+                else values.index_select(0, to_tensor(inverse, values.device))
             )
         return function(self)
 
@@ -167,7 +159,7 @@ class Batch:
         by_env = np.argsort(self.env[first], kind="stable")  # so that a piece's steps share their states
         pieces = np.array_split(first[by_env], -(-len(first) // PIECE))
         values = torch.cat([function(self[piece]) for piece in pieces])
-        return values.index_select(0, send(np.argsort(by_env)[inverse], values.device))
+        return values.index_select(0, to_tensor(np.argsort(by_env)[inverse], values.device))
 
     def spread(self, values: np.ndarray) -> np.ndarray:
         """[n] -> [time, env], with 0 on filler rows."""

@@ -5,7 +5,8 @@ import torch
 
 from offtrail.core.settings import setting
 from offtrail.core.statistics import Moments
-from offtrail.rewards.batch import Batch, States, fetch, send
+from offtrail.nets.devices import to_array, to_tensor
+from offtrail.rewards.batch import Batch, States
 from offtrail.rewards.learned import LearnedReward, Losses
 from offtrail.rewards.memories.ring import Ring, rows_that_fit
 from offtrail.rewards.networks import msq
@@ -36,11 +37,11 @@ class CFN(LearnedReward):
         moments = self.prior_moments
         spread = np.maximum(moments.std, 0.1 * np.sqrt((moments.mean**2 + moments.var).mean()) + 1e-8)
         whitening = np.array([moments.mean, spread if moments.count else spread * 0 + 1], np.float32)
-        mean, std = send(whitening, self.device)
+        mean, std = to_tensor(whitening, self.device)
         return states.once(lambda each: self.network(each) + (self.prior(each) - mean) / std)
 
     def rescore(self, batch: Batch) -> np.ndarray:
-        return np.sqrt(fetch(msq(self.f(batch.next_observations))))
+        return np.sqrt(to_array(msq(self.f(batch.next_observations))))
 
     def bonus(self, batch: Batch) -> np.ndarray:
         self.streamed = True
@@ -57,7 +58,7 @@ class CFN(LearnedReward):
     def experience(self, batch: Batch) -> Batch:
         if not self.streamed:  # with no `compute` to count visits, the samples are the visits
             self._visit(batch, self.rescore(batch))
-        self.prior_moments.update(fetch(self.prior(batch.next_observations)))
+        self.prior_moments.update(to_array(self.prior(batch.next_observations)))
         priorities = np.cumsum(0.5 / (self.visits["updates"] + 1) + 0.5 * self.visits["squares"])
         slots = priorities.searchsorted(self.rng.random(len(batch)) * priorities[-1])
         np.add.at(self.visits["updates"], slots, 1)
@@ -67,11 +68,13 @@ class CFN(LearnedReward):
     def loss(self, batch: Batch) -> Losses:
         slots, f = batch.extra["slots"], self.f(batch.next_observations)
         self._replayed.append((slots, msq(f.detach())))
-        return {"coins": msq(f - send(self.visits["coins"][slots], self.device))}
+        return {"coins": msq(f - to_tensor(self.visits["coins"][slots], self.device))}
 
     def _fit(self, batch: Batch) -> dict[str, float]:
         self._replayed: list[tuple[np.ndarray, torch.Tensor]] = []
         losses = super()._fit(batch)
         slots, squares = zip(*vars(self).pop("_replayed"), strict=True)
-        self.visits["squares"][np.concatenate(slots)] = fetch(torch.cat(squares))  # one wait, not one a step
+        self.visits["squares"][np.concatenate(slots)] = to_array(
+            torch.cat(squares)
+        )  # one wait, not one a step
         return losses

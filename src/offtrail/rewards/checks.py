@@ -9,9 +9,9 @@ import numpy as np
 import torch
 
 from offtrail.core.transitions import Step
+from offtrail.nets.devices import to_array
 from offtrail.rewards import saving
 from offtrail.rewards.base import BaseReward
-from offtrail.rewards.batch import fetch
 from offtrail.rewards.handwritten import as_samples
 from offtrail.rewards.probes import Probes
 
@@ -41,7 +41,7 @@ def _run(reward: BaseReward, probes: Probes, packed: Step, size: int = 0, sync: 
     """The bonuses of `packed`, given `size` steps at a time or all at once."""
     size = size or len(packed.valid)
     chunks = (probes.samples(packed, slice(t, t + size)) for t in range(0, len(packed.valid), size))
-    return np.concatenate([fetch(reward.compute(chunk, sync=sync)) for chunk in chunks])
+    return np.concatenate([to_array(reward.compute(chunk, sync=sync)) for chunk in chunks])
 
 
 def shapes(build: Build, probes: Probes) -> None:
@@ -170,7 +170,7 @@ def replay(build: Build, probes: Probes) -> None:
     reward.update(shuffled)
     state = reward.state_dict()
     in_order, replayed = (
-        fetch(reward.refresh(samples)).ravel() for samples in (probes.samples(packed), shuffled)
+        to_array(reward.refresh(samples)).ravel() for samples in (probes.samples(packed), shuffled)
     )
     fix = "Set episodic = True, or write rescore(batch) so that it only reads."
     _expect(same_state(state, reward.state_dict()), f"Scoring changes the reward. {fix}")

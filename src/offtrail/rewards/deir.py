@@ -6,8 +6,9 @@ from torch import nn
 
 from offtrail.core.settings import setting
 from offtrail.core.statistics import Moments
+from offtrail.nets.devices import to_array, to_tensor
 from offtrail.nets.gates import GRUCell
-from offtrail.rewards.batch import Batch, States, fetch, send
+from offtrail.rewards.batch import Batch, States
 from offtrail.rewards.learned import LearnedReward, Losses
 from offtrail.rewards.memories.bank import Bank
 from offtrail.rewards.memories.ring import Ring, rows_that_fit
@@ -45,14 +46,15 @@ class DEIR(LearnedReward):
     def bonus(self, batch: Batch) -> np.ndarray:
         e = self.norm(self.encoder.whole(batch))
         before, after = (
-            e[send(states.index, self.device)] for states in (batch.observations, batch.next_observations)
+            e[to_tensor(states.index, self.device)]
+            for states in (batch.observations, batch.next_observations)
         )
         incoming, h = self._trajectories(batch, before)
-        starts = send(np.flatnonzero(batch.starts), self.device)
+        starts = to_tensor(np.flatnonzero(batch.starts), self.device)
         pairs = torch.cat([torch.cat([after, h], 1), torch.cat([before[starts], incoming[starts]], 1)])
         places = len(batch) + np.cumsum(batch.starts) - 1, np.arange(len(batch))
-        bonus = self.bank.nearest(batch, fetch(pairs), 1, places)[:, 0]
-        self.recent.record(batch, hidden=fetch(incoming))
+        bonus = self.bank.nearest(batch, to_array(pairs), 1, places)[:, 0]
+        self.recent.record(batch, hidden=to_array(incoming))
         self.bonuses.update(bonus)
         self.queue.add(rows=batch.next_observations[bonus >= self.bonuses.mean].rows)
         return bonus
@@ -61,7 +63,7 @@ class DEIR(LearnedReward):
         """h_{t-1} and h_t of each transition, for all envs at once."""
         if len(self.hidden) != batch.num_envs:
             self.hidden = e.new_zeros(batch.num_envs, self.latent_dim)
-        env, goes_on = send(batch.env, self.device), send(~batch.starts[:, None], self.device)
+        env, goes_on = to_tensor(batch.env, self.device), to_tensor(~batch.starts[:, None], self.device)
         sizes = np.unique_counts(batch.step).counts.tolist()
         incoming, outgoing = [], []
         for e_t, env_t, goes_on_t in zip(e.split(sizes), env.split(sizes), goes_on.split(sizes), strict=True):
@@ -90,9 +92,9 @@ class DEIR(LearnedReward):
         e = self.norm(
             self.encoder(States(lists[0].table, np.concatenate([states.index for states in lists])))
         )
-        h = self.gru(e[: len(batch)], send(batch.extra["hidden"], self.device)).repeat(2, 1)
+        h = self.gru(e[: len(batch)], to_tensor(batch.extra["hidden"], self.device)).repeat(2, 1)
         actions = action_features(self.reader.actions, batch.actions, self.device).repeat(2, 1)
         true, false = self.discriminator(torch.cat([h, self.gru(e[len(batch) :], h), actions], 1)).view(2, -1)
         differs = lists[1].index != lists[2].index  # a draw that equals the true observation is no negative
-        shares = send((differs * (len(batch) / max(differs.sum(), 1))).astype(np.float32), self.device)
+        shares = to_tensor((differs * (len(batch) / max(differs.sum(), 1))).astype(np.float32), self.device)
         return {"discriminator": (nn.functional.softplus(-true) + shares * nn.functional.softplus(false)) / 2}

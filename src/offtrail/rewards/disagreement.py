@@ -5,7 +5,8 @@ import torch
 from torch import nn
 
 from offtrail.core.settings import setting
-from offtrail.rewards.batch import Batch, send
+from offtrail.nets.devices import to_tensor
+from offtrail.rewards.batch import Batch
 from offtrail.rewards.learned import LearnedReward, Losses
 from offtrail.rewards.networks import action_features, head, msq
 
@@ -51,7 +52,7 @@ class Disagreement(LearnedReward):
     def loss(self, batch: Batch) -> Losses:
         count = max(1, round(BOOTSTRAP * len(batch)))
         kept = self.rng.permuted(np.tile(np.arange(len(batch)) < count, (self.ensemble_size, 1)), axis=1)
-        shares = send((kept * (len(batch) / count)).astype(np.float32), self.device)
+        shares = to_tensor((kept * (len(batch) / count)).astype(np.float32), self.device)
         return {
             "forward": (shares * msq(self.guesses(batch) - self.encoder(batch.next_observations))).mean(0)
         }

@@ -4,7 +4,8 @@ import torch
 from torch import nn
 
 from offtrail.core.settings import setting
-from offtrail.rewards.batch import Batch, States, send
+from offtrail.nets.devices import to_tensor
+from offtrail.rewards.batch import Batch, States
 from offtrail.rewards.learned import LearnedReward, Losses
 from offtrail.rewards.networks import msq
 
@@ -41,5 +42,5 @@ class DRND(LearnedReward):
         for i, target in enumerate(self.targets):
             mine = (drawn == i).nonzero()[0]
             if len(mine):
-                wanted.index_copy_(0, send(mine, self.device), target(states[mine]))
+                wanted.index_copy_(0, to_tensor(mine, self.device), target(states[mine]))
         return {"prediction": msq(self.predictor(states) - wanted)}

@@ -3,7 +3,8 @@
 import numpy as np
 
 from offtrail.core.settings import setting
-from offtrail.rewards.batch import Batch, fetch
+from offtrail.nets.devices import to_array
+from offtrail.rewards.batch import Batch
 from offtrail.rewards.learned import LearnedReward, Losses
 from offtrail.rewards.memories.ellipsoid import Ellipsoid
 from offtrail.rewards.networks import InverseModel
@@ -36,7 +37,7 @@ class E3B(LearnedReward):
         self.ellipsoid = Ellipsoid(self.latent_dim, self.ridge)
 
     def bonus(self, batch: Batch) -> np.ndarray:
-        return self.ellipsoid.visit(batch, fetch(self.encoder.whole(batch)))
+        return self.ellipsoid.visit(batch, to_array(self.encoder.whole(batch)))
 
     def loss(self, batch: Batch) -> Losses:
         return {"inverse": self.inverse_model(*self.encoder.pair(batch), batch.actions)}

@@ -6,7 +6,8 @@ from numba import njit
 from torch import nn
 
 from offtrail.core.settings import setting
-from offtrail.rewards.batch import Batch, fetch
+from offtrail.nets.devices import to_array
+from offtrail.rewards.batch import Batch
 from offtrail.rewards.learned import LearnedReward, Losses
 from offtrail.rewards.memories.bank import Bank
 from offtrail.rewards.memories.window import Window
@@ -43,7 +44,7 @@ class ETD(LearnedReward):
 
     def bonus(self, batch: Batch) -> np.ndarray:
         self.recent.record(batch)
-        return self.bank.nearest(batch, fetch(self.position(self.encoder.whole(batch))), k=1)[:, 0]
+        return self.bank.nearest(batch, to_array(self.position(self.encoder.whole(batch))), k=1)[:, 0]
 
     def experience(self, batch: Batch) -> Batch:
         if not len(self.recent):  # nothing is known of the order, so the pairs are single steps
@@ -62,7 +63,11 @@ def distances(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
     """d(x_i, y_j) [n, n]. Only the largest of the k differences takes part in the backward pass."""
     (ux, vx), (uy, vy) = x.chunk(2, 1), y.chunk(2, 1)
     with torch.no_grad():
-        k = (ux[:, None] - uy).argmax(2) if x.is_cuda else torch.from_numpy(_argmax(fetch(ux), fetch(uy.T)))
+        k = (
+            (ux[:, None] - uy).argmax(2)
+            if x.is_cuda
+            else torch.from_numpy(_argmax(to_array(ux), to_array(uy.T)))
+        )
     squares = torch.addmm((vx * vx).sum(1, True) + (vy * vy).sum(1), vx, vy.T, alpha=-2)
     return (ux.gather(1, k) - uy.T.gather(0, k)).relu() + squares.clamp(min=1e-6).sqrt()
 

@@ -10,8 +10,9 @@ import numpy as np
 import torch
 
 from offtrail.core.errors import InputError, choose
+from offtrail.nets.devices import to_array
 from offtrail.rewards.base import BaseReward
-from offtrail.rewards.batch import Batch, fetch
+from offtrail.rewards.batch import Batch
 from offtrail.rewards.options import SCALING, declared
 
 
@@ -178,7 +179,9 @@ def _bare(reward: BaseReward) -> BaseReward:
 
 def _raw_of(term: BaseReward, batch: Batch, replayed: bool) -> np.ndarray:
     if type(term).compute is not BaseReward.compute:  # a handwritten reward gives nothing rawer
-        return fetch(term.score(batch) if replayed else term.compute(batch, sync=False))[batch.packed.valid]
+        return to_array(term.score(batch) if replayed else term.compute(batch, sync=False))[
+            batch.packed.valid
+        ]
     if isinstance(term, _Sum):
         return term._total([_factor(child) * _raw_of(_bare(child), batch, replayed) for child in term.terms])
     return term._raw(batch, replayed)

@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 
+from offtrail.core.arrays import map_leaves
 from offtrail.core.errors import InputError
+from offtrail.nets.devices import to_tensor
 from offtrail.rewards.batch import Batch
 
 if TYPE_CHECKING:
@@ -32,15 +34,7 @@ def as_samples(reward: "BaseReward", batch: Batch) -> Samples:
         "rewards": packed.rewards.astype(np.float32),
         "next_observations": reader.observations.unpack(packed.next_observations),
     }
-    return Samples(_tensors(fields, reward.device))
-
-
-def _tensors(value: Any, device: torch.device) -> Any:
-    if isinstance(value, dict):
-        return {key: _tensors(child, device) for key, child in value.items()}
-    if isinstance(value, tuple):
-        return tuple(_tensors(child, device) for child in value)
-    return None if value is None else torch.from_numpy(np.array(value, order="C")).to(device)
+    return Samples(map_leaves(lambda leaf: to_tensor(np.array(leaf, order="C"), reward.device), fields))
 
 
 def wrap_compute(method: Callable[..., Any]) -> Callable[..., torch.Tensor]:

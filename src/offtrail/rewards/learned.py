@@ -8,11 +8,12 @@ from torch import nn
 
 from offtrail.core.errors import RunError
 from offtrail.core.settings import setting
+from offtrail.nets.devices import to_tensor
 from offtrail.nets.init import seeded
 from offtrail.nets.inputs import Inputs
 from offtrail.nets.optimiser import Optimiser
 from offtrail.rewards.base import BaseReward
-from offtrail.rewards.batch import Batch, Merge, send
+from offtrail.rewards.batch import Batch, Merge
 from offtrail.rewards.minibatches import minibatches, share_of
 from offtrail.rewards.networks import StateEncoder, rows_at_once
 
@@ -120,7 +121,7 @@ class LearnedReward(EncodedReward):
                 for places, weights in minibatches(batch, self.batch_size, self.merge, self.rng):
                     pieces = max(1, round(len(places) / at_once))
                     for piece in np.array_split(np.arange(len(places)), pieces):
-                        self._descend(batch[places[piece]], send(weights[piece], self.device), means)
+                        self._descend(batch[places[piece]], to_tensor(weights[piece], self.device), means)
                     self.optimiser.step()
                     steps += 1
             finally:

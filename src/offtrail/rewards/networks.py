@@ -8,10 +8,11 @@ from torch import nn
 
 from offtrail.core.actions import ActionCodec, one_hot
 from offtrail.nets.dense import mlp
+from offtrail.nets.devices import to_tensor
 from offtrail.nets.encoders import Encoder
 from offtrail.nets.init import orthogonal
 from offtrail.nets.inputs import Inputs
-from offtrail.rewards.batch import Batch, States, send
+from offtrail.rewards.batch import Batch, States
 
 HIDDEN = 256
 GRID_HIDDEN = 128
@@ -102,9 +103,9 @@ class StateEncoder(nn.Module):
         missing = ~known[states.index]
         if len(new := states if missing.all() else states[missing]):
             with torch.no_grad():
-                vectors.index_copy_(0, send(new.index, device), self._run(new))
+                vectors.index_copy_(0, to_tensor(new.index, device), self._run(new))
             known[new.index] = True
-        return vectors.index_select(0, send(states.index, device))
+        return vectors.index_select(0, to_tensor(states.index, device))
 
 
 class Distillation(nn.Module):
@@ -120,7 +121,7 @@ class Distillation(nn.Module):
 
 def action_features(codec: ActionCodec, actions: np.ndarray, device: torch.device) -> torch.Tensor:
     """Packed actions as a network's input: a Box's entries, or one-hot choices."""
-    return send(actions if codec.continuous else one_hot(actions, codec.sizes), device)
+    return to_tensor(actions if codec.continuous else one_hot(actions, codec.sizes), device)
 
 
 class ForwardModel(nn.Module):
@@ -145,7 +146,7 @@ class InverseModel(nn.Module):
 
     def forward(self, before: torch.Tensor, after: torch.Tensor, actions: np.ndarray) -> torch.Tensor:
         """The loss [n]: squared error or cross-entropy, averaged over the action's entries."""
-        guess, truth = self.net(torch.cat([before, after], 1)), send(actions, before.device)
+        guess, truth = self.net(torch.cat([before, after], 1)), to_tensor(actions, before.device)
         if self.codec.continuous:
             return msq(guess - truth)
         sizes = self.codec.sizes

@@ -3,7 +3,8 @@
 import numpy as np
 
 from offtrail.core.settings import setting
-from offtrail.rewards.batch import Batch, fetch
+from offtrail.nets.devices import to_array
+from offtrail.rewards.batch import Batch
 from offtrail.rewards.learned import Losses
 from offtrail.rewards.networks import Distillation
 from offtrail.rewards.normaliser import StepMoments
@@ -27,7 +28,7 @@ class NGU(PseudoCounts):
         self.errors = StepMoments()
 
     def bonus(self, batch: Batch) -> np.ndarray:
-        error = fetch(self.error(batch.next_observations)).astype(np.float64)
+        error = to_array(self.error(batch.next_observations)).astype(np.float64)
         mean, std = self.errors.advance(error[:, None], batch.step)
         alpha = 1 + (error - mean) / np.maximum(std, 0.01 * mean + 1e-30)  # rounding is no novelty
         return super().bonus(batch) * np.clip(alpha, 1, self.mrs)

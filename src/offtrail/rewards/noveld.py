@@ -3,7 +3,8 @@
 import numpy as np
 
 from offtrail.core.settings import setting
-from offtrail.rewards.batch import Batch, States, fetch
+from offtrail.nets.devices import to_array
+from offtrail.rewards.batch import Batch, States
 from offtrail.rewards.count import EPISODE_CAPACITY, HASH_BITS
 from offtrail.rewards.memories.counts import Counts
 from offtrail.rewards.memories.simhash import SimHash
@@ -33,6 +34,8 @@ class NovelD(RND):
         bonus = np.zeros(len(batch))
         if new.any():
             index = np.concatenate([batch.observations.index[new], batch.next_observations.index[new]])
-            before, after = np.sqrt(self.latent_dim * fetch(self.error(States(table, index)))).reshape(2, -1)
+            before, after = np.sqrt(self.latent_dim * to_array(self.error(States(table, index)))).reshape(
+                2, -1
+            )
             bonus[new] = np.maximum(after - self.alpha * before, 0)
         return bonus

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from offtrail.rewards.batch import Batch, fetch
+from offtrail.nets.devices import to_array
+from offtrail.rewards.batch import Batch
 from offtrail.rewards.kernel import KernelReward
 from offtrail.rewards.learned import Losses
 from offtrail.rewards.networks import InverseModel
@@ -23,7 +24,7 @@ class PseudoCounts(KernelReward):
         self.inverse_model = InverseModel(self.latent_dim, self.reader.actions, self.weight_init)
 
     def bonus(self, batch: Batch) -> np.ndarray:
-        root = np.sqrt(self.similarity(batch, fetch(self.encoder.whole(batch)))) + self.c
+        root = np.sqrt(self.similarity(batch, to_array(self.encoder.whole(batch)))) + self.c
         return np.where(root > self.sm, 0, 1 / root)
 
     def loss(self, batch: Batch) -> Losses:

@@ -4,7 +4,8 @@ import numpy as np
 import torch
 
 from offtrail.core.settings import setting
-from offtrail.rewards.batch import Batch, States, fetch
+from offtrail.nets.devices import to_array
+from offtrail.rewards.batch import Batch, States
 from offtrail.rewards.learned import EncodedReward
 from offtrail.rewards.memories.neighbours import nearest
 from offtrail.rewards.memories.ring import Ring
@@ -38,10 +39,10 @@ class RE3(EncodedReward):
 
     def bonus(self, batch: Batch) -> np.ndarray:
         states = batch.next_observations
-        vectors = fetch(self.encoder(states))
+        vectors = to_array(self.encoder(states))
         if not len(self.store):  # the very first states have nothing before them but where they came from
             first = batch.observations[batch.step == batch.step[0]]
-            self._remember(first, fetch(self.encoder(first)))
+            self._remember(first, to_array(self.encoder(first)))
         stops = len(self.store) + batch.step.searchsorted(batch.step)
         distances = self._search(states, vectors, stops, self.k)
         self._remember(states, vectors)
@@ -52,7 +53,7 @@ class RE3(EncodedReward):
             return np.zeros(len(batch))
         states = batch.next_observations
         stops = np.full(len(batch), len(self.store))
-        distances = self._search(states, fetch(self.encoder(states)), stops, self.k + 1)
+        distances = self._search(states, to_array(self.encoder(states)), stops, self.k + 1)
         stored = distances[:, :1] == 0  # a replayed state is not its own neighbour
         return self.entropy(np.where(stored, distances[:, 1:], distances[:, :-1]))
 
@@ -77,5 +78,5 @@ class RE3(EncodedReward):
             self.embedded_at = self.store.added
             self.inputs.update(self.store["rows"])
             with torch.no_grad():
-                self.store["vectors"][:] = fetch(self.encoder(States.of(self.store["rows"])[0]))
+                self.store["vectors"][:] = to_array(self.encoder(States.of(self.store["rows"])[0]))
         return {}

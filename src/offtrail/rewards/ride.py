@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from offtrail.rewards.batch import Batch, fetch, send
+from offtrail.nets.devices import to_array, to_tensor
+from offtrail.rewards.batch import Batch
 from offtrail.rewards.icm import DynamicsReward
 from offtrail.rewards.kernel import KernelReward
 from offtrail.rewards.memories.counts import Counts
@@ -27,9 +28,9 @@ class RIDE(KernelReward, DynamicsReward):
     def bonus(self, batch: Batch) -> np.ndarray:
         vectors = self.encoder.whole(batch)
         before, after = (
-            vectors.index_select(0, send(states.index, self.device))
+            vectors.index_select(0, to_tensor(states.index, self.device))
             for states in (batch.observations, batch.next_observations)
         )
         discrete = self.reader.observations.discrete
-        visits = self.counts.visit(batch) if discrete else 1 + self.similarity(batch, fetch(vectors))
-        return fetch((after - before).norm(dim=1)) / np.sqrt(visits)
+        visits = self.counts.visit(batch) if discrete else 1 + self.similarity(batch, to_array(vectors))
+        return to_array((after - before).norm(dim=1)) / np.sqrt(visits)

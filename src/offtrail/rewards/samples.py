@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from offtrail.core.actions import ActionCodec
-from offtrail.core.arrays import as_array, check_all, check_shape
+from offtrail.core.arrays import as_array, check_all, check_shape, map_leaves
 from offtrail.core.errors import InputError
 from offtrail.core.observations import ObservationCodec
 from offtrail.core.spaces import Spaces
@@ -46,7 +46,7 @@ class Reader:
             rows = np.zeros((*lead, self.observations.width), np.uint8)
             actions: np.ndarray = np.zeros((*lead, self.actions.width), self.actions.dtype)
             return Step(rows, actions, np.zeros(lead), valid, valid, rows, valid)
-        return self._pack({name: _refill(given[name], valid) for name in FIELDS}, valid)
+        return self._pack(map_leaves(lambda leaf: _refill(leaf, valid), given), valid)
 
     def _pack(self, given: Mapping[str, Any], valid: np.ndarray) -> Step:
         lead = valid.shape
@@ -73,10 +73,6 @@ def _flags(value: Any, lead: tuple[int, ...], name: str) -> np.ndarray:
 
 def _refill(value: Any, valid: np.ndarray) -> Any:
     """A copy whose filler rows repeat the first real row."""
-    if isinstance(value, Mapping):
-        return {key: _refill(child, valid) for key, child in value.items()}
-    if isinstance(value, tuple):
-        return tuple(_refill(child, valid) for child in value)
     try:
         array = as_array(value, "").copy()
         array[~valid] = array[valid][0]

@@ -5,7 +5,7 @@ import torch
 from numba import njit
 
 from offtrail.core.hashing import distinct
-from offtrail.rewards.batch import fetch, send
+from offtrail.nets.devices import to_array, to_tensor
 
 QUERIES_AT_ONCE = 512
 
@@ -28,7 +28,7 @@ def nearest(
     first, ids = distinct(keys)
     (old, new), rows = vectors, places[first]
     points = np.concatenate([old[rows[rows < len(old)]], new[rows[rows >= len(old)] - len(old)]])
-    centred = send(points - points[0], device)  # keeps the expansion of |x - y|^2 below from cancelling
+    centred = to_tensor(points - points[0], device)  # keeps the expansion of |x - y|^2 below from cancelling
     squares = (centred * centred).sum(1)
     found = np.empty((len(queries), k), np.float32)
     for start in range(0, len(queries), QUERIES_AT_ONCE):
@@ -38,9 +38,9 @@ def nearest(
         rows, row_of = distinct(asked)
         seen = ids[low:high]
         offset, stop = (seen.min(), seen.max() + 1) if len(seen) else (0, 0)
-        mine = centred.index_select(0, send(asked[rows], device))
+        mine = centred.index_select(0, to_tensor(asked[rows], device))
         ranks = torch.addmm(squares[offset:stop], mine, centred[offset:stop].T, alpha=-2)
-        _select(fetch(ranks), row_of, asked, ids, offset, spans[block], points, found[block])
+        _select(to_array(ranks), row_of, asked, ids, offset, spans[block], points, found[block])
     return found
 
 

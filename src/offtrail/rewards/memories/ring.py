@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from offtrail.core.memory import check_fits
-from offtrail.rewards.batch import fetch
+from offtrail.nets.devices import to_array
 
 MOST_BYTES = 2**28  # of observations in one store
 
@@ -54,6 +54,6 @@ class Ring:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.added = state["added"]
-        self._columns = {name: fetch(column).copy() for name, column in state["columns"].items()}
+        self._columns = {name: to_array(column).copy() for name, column in state["columns"].items()}
         if any(len(column) != len(self) for column in self._columns.values()):
             raise ValueError("the saved store has another capacity")
