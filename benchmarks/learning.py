@@ -49,8 +49,8 @@ TABLES = {
         seeds=5,
     ),
     "corridor": Table(grids("KeyCorridorS6R3"), f"{SOLVE} --steps 8M"),
-    "locked_room": Table(grids("LockedRoom"), "--steps 5M"),
-    "large_corridor": Table(grids("KeyCorridorS8R5"), f"{SOLVE} --steps 20M"),
+    "locked_room": Table(grids("LockedRoom"), "--steps 3M"),
+    "large_corridor": Table(grids("KeyCorridorS8R5"), f"{SOLVE} --steps 20M", episodes=50),
     "hardest": Table(
         grids("ObstructedMaze-Full", "KeyCorridorS9R6", "KeyCorridorS10R7"),
         f"{SOLVE} --steps 4M",
@@ -61,13 +61,14 @@ TABLES = {
     "without_bonus": Table(grids(ROOMS[0]), f"{SOLVE} --steps 1M", ["--bonus none"]),
     "cars": Table(["MountainCar-v0", "MountainCarContinuous-v0"], f"{SOLVE} --steps 150k", WITH_AND_WITHOUT),
     "dense": Table(["CartPole-v1", "Pendulum-v1", "Acrobot-v1"], "--steps 150k", WITH_AND_WITHOUT),
+    "lander": Table(["LunarLander-v3"], "--steps 300k", WITH_AND_WITHOUT, episodes=50),  # needs Box2D
     "lava": Table(grids("LavaCrossingS9N2"), f"{SOLVE} --steps 1M", WITH_AND_WITHOUT),
     "scale": Table(
         grids("MultiRoom-N6", "DoorKey-8x8"),
         f"{SOLVE} --steps 1M",
         [f"--set task.reward_weight={factor}" for factor in (0.01, 100)],
     ),
-    "stays": Table(grids("MultiRoom-N6"), "--steps 1.5M"),
+    "stays": Table(grids("MultiRoom-N6", "DoorKey-8x8"), "--steps 1.5M"),
     "preset": Table(grids("DoorKey-8x8", "MultiRoom-N6"), f"{SOLVE} --steps 1M --preset sample-efficient"),
     "eight": Table(grids("DoorKey-8x8"), f"--steps 1M {RETURN_90}=0.9", [f"--bonus {b}" for b in EIGHT]),
     "dqn": Table(["MountainCar-v0"], f"--agent dqn --steps 100k {SOLVE}", WITH_AND_WITHOUT),

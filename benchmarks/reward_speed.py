@@ -14,15 +14,14 @@ at the rate of one large float32 product.
 import argparse
 import importlib.util
 import statistics
-import time
-from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 import tables
 import torch
-from torch.utils.flop_counter import FlopCounterMode
+from arithmetic import count_flops, peak_flops, seconds
 
 import offtrail
 from offtrail import rewards
@@ -84,26 +83,10 @@ def feed(reward: Any, rollout: Rollout) -> None:
     reward.compute(rollout)
 
 
-def seconds(work: Callable[[], Any], device: str) -> float:
-    clock = (
-        time.process_time if device == "cpu" else lambda: (torch.cuda.synchronize(), time.perf_counter())[1]
-    )
-    start = clock()
-    work()
-    return clock() - start
-
-
 def rate(reward: Any, rollouts: list[Rollout], device: str) -> float:
     """Transitions a second over all rollouts but the first."""
     times = [seconds(lambda rollout=rollout: feed(reward, rollout), device) for rollout in rollouts]
     return rollouts[0]["rewards"].numel() / statistics.mean(times[1:])
-
-
-def peak_flops(device: str) -> float:
-    """On AMD processors oneDNN, which runs the convolutions, is far faster than the default library."""
-    matrix = torch.rand(1024, 1024, device=device)
-    forms = [matrix, matrix.to_mkldnn()] if device == "cpu" else [matrix]
-    return 2 * 1024**3 / min(seconds(lambda m=m: torch.nn.functional.linear(m, m), device) for m in forms * 8)
 
 
 def compare(workload: str, methods: list[str], device: str, peer: Any) -> list[dict[str, Any]]:
@@ -117,9 +100,7 @@ def compare(workload: str, methods: list[str], device: str, peer: Any) -> list[d
         options |= {"ensemble_size": 4} if method == "Disagreement" else {}  # RLeXplore's default
         reward = getattr(rewards, method)(envs, seed=0, **options)
         ours = rate(reward, rollouts, device)
-        with FlopCounterMode(display=False) as counter:
-            reward.compute(counted)
-        limit = steps * num_envs * peak_flops(device) / counter.get_total_flops()
+        limit = steps * num_envs * peak_flops(device) / count_flops(partial(reward.compute, counted))
         row = {
             "workload": workload,
             "method": method,

@@ -29,6 +29,7 @@ BASELINE = {
         "minibatch": 512,
         "optimiser": "adam",
         "lr": 1e-3,
+        "lr_schedule": "constant",
         "entropy": 0.01,
         "entropy_floor": 0.0,
     },

@@ -1,7 +1,7 @@
-"""Time and memory of `offtrail train` at ten times a usual job's size, and on two threads.
+"""Time and memory of `offtrail train` at ten times a usual job's size.
 
-Each command's address space is capped. Linux only. Takes about five minutes, of which the last job needs
-two idle cores, and adds the rows that results/trainer_scale.csv lacks.
+Each command's address space is capped. Linux only. Takes about four minutes, and adds the rows that
+results/trainer_scale.csv lacks.
 """
 
 import shlex
@@ -15,13 +15,11 @@ ROOMS = "MiniGrid-MultiRoom-N6-v0"
 # The pendulum never ends an episode itself, and never repeats a state.
 SWING = "Pendulum-v1 --bonus e3b+noveld --steps 164k --set task.num_envs=2 ppo.rollout=512 ppo.epochs=1"
 JOBS = {
-    "MultiRoom-N6, 64 envs, 245k steps": f"{ROOMS} --steps 245k",
+    "MultiRoom-N6, 128 envs, 245k steps": f"{ROOMS} --steps 245k",
     "ten times the steps": f"{ROOMS} --steps 2450k",
-    "ten times the envs": f"{ROOMS} --steps 245k --set task.num_envs=640",
+    "ten times the envs": f"{ROOMS} --steps 245k --set task.num_envs=1280",
     "Pendulum, episodes of 2,700 steps": f"{SWING} task.options.max_episode_steps=2700",
     "ten times their length": f"{SWING} task.options.max_episode_steps=27000",
-    "MultiRoom-N6 alone on the machine": f"{ROOMS} --steps 500k",
-    "the same on two threads": f"{ROOMS} --steps 500k --threads 2",
 }
 
 

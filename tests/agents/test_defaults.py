@@ -26,11 +26,12 @@ def steps_paying(rewards):
     ("rewards", "bonus_weight", "expected"),
     [
         ([0] * 199 + [3], 0, 10 / 3),
+        ([0] * 198 + [-2, 3], 0, 1 / 2),
         ([2, 2], 0, 1 / np.sqrt((2**2 + 3**2) / 2)),
         ([0, 0], 0.1, 0.5),
         ([0, 0], 0, 1),
     ],
-    ids=["sparse", "dense", "bonus alone", "nothing"],
+    ids=["sparse", "deadly", "dense", "bonus alone", "nothing"],
 )
 def test_the_reward_scale(rewards, bonus_weight, expected):
     assert RewardScale(1, 0.5).update(steps_paying(rewards), bonus_weight) == pytest.approx(expected)

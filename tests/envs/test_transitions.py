@@ -4,7 +4,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
-from toy_envs import Counting
+from toy_envs import Corridor, Counting
 
 import offtrail
 from offtrail.envs import Collector, Step, find_task
@@ -87,3 +87,16 @@ def test_what_counts_as_success(name, episode, success):
     task = find_task(name)
     task.make(1, 0)
     assert task.success(Episode(*episode)) is success
+
+
+def test_episodes_that_outlast_the_successes_count_against_the_success_rate():
+    envs = SyncVectorEnv([partial(Corridor, 3)] * 4, autoreset_mode=AutoresetMode.SAME_STEP)
+    collector = Collector(envs, 0, find_task(Corridor))
+    assert collector.solved == 0
+    while not collector.episodes:
+        collector.step(np.array([[1], [0], [0], [0]]))
+    assert [outcome["success"] for outcome in collector.recent] == [True]
+    assert collector.solved == 1 / 4
+    while collector.episodes < 4:
+        collector.step(np.ones((4, 1), int))
+    assert collector.solved == 1

@@ -97,9 +97,18 @@ def test_a_broken_config_names_its_cause(tmp_path, data, words):
         read_table(tmp_path / "config.toml")
 
 
+def test_a_preset_may_differ_by_the_kind_of_observation():
+    grid, vector = (
+        resolve({"env": env, "preset": "sample-efficient"})
+        for env in ("MiniGrid-Empty-5x5-v0", "CartPole-v1")
+    )
+    assert (grid.task.num_envs, grid.learner.minibatch, grid.learner.epochs) == (64, 512, 3)
+    assert (vector.task.num_envs, vector.learner.minibatch, vector.learner.epochs) == (16, 256, 3)
+
+
 def test_the_user_beats_the_preset_which_beats_the_recipe():
     env = {"env": "MiniGrid-Empty-5x5-v0"}
-    assert resolve(env).task.num_envs == 64
+    assert resolve(env).task.num_envs == 128
     assert resolve(env | {"preset": "rlexplore-minigrid"}).task.num_envs == 256
     config = resolve(env | {"preset": "rlexplore-minigrid", "task": {"num_envs": 3}})
     assert (config.task.num_envs, config.learner.rollout) == (3, 32)

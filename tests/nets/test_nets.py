@@ -98,12 +98,24 @@ def test_muon_follows_the_singular_vectors_of_its_momentum(shape, rows, precisio
         optimiser.minimise((matrix * grad).sum() + bias.sum())
         momentum = 0.9 * momentum + 0.1 * grad.double().reshape(rows, -1).numpy()
         u, s, v = np.linalg.svd(0.9 * momentum + 0.1 * grad.reshape(rows, -1).numpy(), full_matrices=False)
-        s /= np.linalg.norm(s)
-        for _ in range(5):
-            s = 3.4445 * s - 4.775 * s**3 + 2.0315 * s**5
+        s /= np.linalg.norm(s, 4)
+        for a, b, c in muon.QUINTICS:
+            s = a * s + b * s**3 + c * s**5
         step = (before - matrix.detach()).reshape(rows, -1) / (0.1 * 0.6 * max(momentum.shape) ** 0.5)
         np.testing.assert_allclose(step, (u * s) @ v, atol=error * 3)
     assert bias.item() == pytest.approx(-0.3, rel=1e-3)
+
+
+@pytest.mark.parametrize("precision", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("scale", [1e-9, 1, 1e9])
+@pytest.mark.parametrize("spectrum", [[1.0], [1, 0.1, 0.02], np.geomspace(1, 0.03, 24).tolist()])
+def test_muon_brings_singular_values_near_1(spectrum, scale, precision, monkeypatch):
+    monkeypatch.setattr(muon, "_precision", lambda device: precision)
+    u, v = (torch.linalg.qr(torch.randn(size, len(spectrum))).Q for size in (50, 32))
+    values = torch.linalg.svdvals(muon.orthogonalised(scale * u * torch.tensor(spectrum) @ v.T))
+    assert values[0] < 1.35
+    assert values[len(spectrum) - 1] > 0.65
+    assert not muon.orthogonalised(torch.zeros(3, 4)).any()
 
 
 def test_rmsprop_has_its_epsilon_inside_the_root():

@@ -20,6 +20,8 @@ from offtrail.nets.init import orthogonal, seeded
 from offtrail.nets.inputs import Inputs
 from offtrail.nets.optimiser import Optimiser
 
+SETTLING = 0.7  # the share of the learning rate that is gone when every episode succeeds
+
 
 class Decision(NamedTuple):
     """What the agent made of one vector step, each [env, ...]."""
@@ -119,6 +121,16 @@ class OnPolicyAgent(Agent):
             matrices=self.network.matrices() if settings.optimiser == "muon" else (),
         )
         self._boost = 1.0  # of the entropy's weight
+        self._floor = settings.entropy_floor
+
+    def follow(self, spent: float, solved: float) -> None:
+        """Move the schedule on, given the shares of the run's steps `spent` and of its episodes `solved`."""
+        settings = self.settings
+        if settings.lr_schedule == "linear":
+            self.optimiser.lr = settings.lr * max(0.0, 1 - spent)
+        elif settings.lr_schedule == "success":
+            self.optimiser.lr = settings.lr * (1 - SETTLING * solved**2)
+            self._floor = settings.entropy_floor * (1 - solved)
 
     def update(self, rollout: Rollout, num_envs: int) -> dict[str, float]:
         """Learn from a rollout, and return the losses."""
@@ -175,15 +187,16 @@ class OnPolicyAgent(Agent):
         terms = torch.stack([policy_loss, squared_errors.sum(1), entropy]) @ (
             batch.counted / batch.counted.sum()
         )
-        weights = terms.new_tensor(
-            [1.0, 0.5 * self.settings.value_weight, -self._boost * self.settings.entropy]
+        weights = np.array(
+            [1, 0.5 * self.settings.value_weight, -self._boost * self.settings.entropy], np.float32
         )
-        self.optimiser.minimise(terms @ weights)
+        self.optimiser.minimise(terms @ to_tensor(weights, self.device))
         return terms.detach()
 
     def _conclude(self, terms: list[torch.Tensor]) -> dict[str, float]:
         """An update's mean losses. A policy that has settled on milking the bonus is loosened again."""
         policy, value, entropy = torch.stack(terms).mean(0).tolist()
-        if floor := self.settings.entropy_floor * float(np.log(self.action_codec.sizes).sum()):
-            self._boost = float(np.clip(self._boost * (1.1 if entropy < floor else 1 / 1.1), 1, 10))
+        if self.settings.entropy_floor and not self.action_codec.continuous:
+            stuck = entropy < self._floor * np.log(self.action_codec.sizes).sum()
+            self._boost = float(np.clip(self._boost * (1.1 if stuck else 1 / 1.1), 1, 10))
         return {"loss/policy": policy, "loss/value": value, "loss/entropy": entropy}

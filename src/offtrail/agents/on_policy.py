@@ -52,8 +52,7 @@ class OnPolicyLoop(Loop):
 
     def advance(self) -> None:
         settings = self.agent.settings
-        if settings.lr_schedule == "linear":
-            self.agent.optimiser.lr = settings.lr * max(0.0, 1 - self.collector.steps / self.budget)
+        self.agent.follow(spent=self.collector.steps / self.budget, solved=self.collector.solved)
         taken, decided, states, starts, forced, progress = self._collect()
         steps, bonus = self._reward(taken, train_bonus=True)
         if self.imitation is not None:

@@ -12,9 +12,10 @@ BONUS = 0.05  # the most that the weight of a bonus becomes
 
 
 class RewardScale(Stateful):
-    """1 / max(largest reward / 10, root mean square of the discounted sums of rewards, 20 x bonus weight).
+    """1 / max(largest reward / 10, largest penalty, RMS of the discounted reward sums, 20 x bonus weight).
 
-    The first term rules in sparse tasks, the second in dense ones, and the third before any pays.
+    The first two rule in sparse tasks, the third in dense ones, and the last before any pays. Penalties
+    stay small because values are slow to recover from early deaths, and keep the agent timid until they do.
     """
 
     saved = ("_peak", "_squares", "_sums")
@@ -28,5 +29,5 @@ class RewardScale(Stateful):
     def update(self, steps: Step, bonus_weight: float) -> float:
         sums, self._sums = running_sums(steps.rewards, self._sums, self._gamma, steps.ends, steps.valid)
         self._squares.update(sums[steps.valid] ** 2)
-        self._peak = max(self._peak, float(np.abs(steps.rewards).max()))
+        self._peak = max(self._peak, float(steps.rewards.max()), -PEAK * float(steps.rewards.min()))
         return 1 / (max(self._peak / PEAK, float(np.sqrt(self._squares.mean)), bonus_weight / BONUS) or 1.0)

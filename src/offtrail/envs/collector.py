@@ -43,6 +43,17 @@ class Collector:
         self.info: dict[str, Any] = {}
         self._reset(seed)
 
+    @property
+    def solved(self) -> float:
+        """The share of recent episodes that succeeded.
+
+        Successes tend to end first, so an open episode that has outlasted all recent ones counts as failed.
+        """
+        if not self.recent:
+            return 0.0
+        overdue = self.tally.count_older(max(outcome["length"] for outcome in self.recent))
+        return sum(bool(outcome["success"]) for outcome in self.recent) / (len(self.recent) + overdue)
+
     def step(self, actions: np.ndarray) -> Step:
         """One vector step. A fault in what the env returns is a `RunError` that names the step and env."""
         *result, self.info = self.envs.step(self.maker.action_codec.unpack(actions))

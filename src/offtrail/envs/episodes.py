@@ -32,6 +32,10 @@ class EpisodeTally(Stateful):
             self._scores[ended] = self._lengths[ended] = self._bests[ended] = 0
         return outcomes
 
+    def count_older(self, length: int) -> int:
+        """How many open episodes have had at least `length` steps."""
+        return int(np.count_nonzero(self._lengths >= length))
+
     def outcome(self, i: int, step: Step, info: Mapping[str, Any]) -> Outcome:
         """The outcome of env i's episode, were it to end with `step`."""
         own = {

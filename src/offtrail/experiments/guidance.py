@@ -37,7 +37,11 @@ SHORT_HOPS: Table = {
     "a2c": {"gamma": 0.95, "optimiser": "adam", "lr": 2e-3, "entropy": 0.03},
     "ppo": {
         "gamma": 0.95,
+        "hidden": 128,
+        "minibatch": 512,
         "optimiser": "adam",
+        "lr": 1e-3,
+        "lr_schedule": "constant",
         "entropy_floor": 0.0,
         "rollout": 32,
         "advantage_norm": "none",

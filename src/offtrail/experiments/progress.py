@@ -12,8 +12,8 @@ SECONDS_BETWEEN_LINES = 5.0
 class Progress:
     def __init__(self, start: int, total: int, may_stop_early: bool) -> None:
         self._left = "left at most" if may_stop_early else "left"
-        self._start, self._total = start, total
-        self._began = time.monotonic()
+        self._total, self._began = total, time.monotonic()
+        self._since = start, 0.0  # the steps and seconds from which speed is measured
         self._printed = -SECONDS_BETWEEN_LINES
         self._bar = None
         if sys.stdout.isatty():
@@ -26,8 +26,10 @@ class Progress:
 
     def show(self, row: Mapping[str, Any]) -> None:
         steps, seconds = row["steps"], time.monotonic() - self._began
-        speed = (steps - self._start) / max(seconds, 1e-9)
-        left = timedelta(seconds=min(round(max(0, self._total - steps) / max(speed, 1e-9)), 10**12))
+        speed = max(steps - self._since[0], 1) / max(seconds - self._since[1], 1e-9)
+        left = str(timedelta(seconds=min(round(max(0, self._total - steps) / speed), 10**12)))
+        if not self._since[1]:  # the first stretch includes compiling, so it says little about the rest
+            self._since, left = (steps, seconds), "?"
         text = f"{steps:,} steps  {speed:,.0f}/s  {describe(row)}  {left} {self._left}"
         if self._bar is not None:
             self._bar.update(self._task, completed=steps, description=text, refresh=True)

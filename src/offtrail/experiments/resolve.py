@@ -46,18 +46,13 @@ def resolve(given: Mapping[str, Any], task: Task | None = None) -> Config:
         raise InputError("Name an env, such as MiniGrid-DoorKey-8x8-v0, or give a config file that does.")
     allow_imports(chosen.user_modules())
     task = task or find_task(chosen.run.env, chosen.task.options)
-    recipes = _read_own(_HERE / "recipes.toml")
-    defaults = [
-        recipes["all"],
-        recipes[_kind(task)],
-        {"task": {"clip_rewards": task.clip_rewards}},
-        task.defaults,
-    ]
+    recipes, kind = _read_own(_HERE / "recipes.toml"), _kind(task)
+    defaults = [recipes["all"], recipes[kind], {"task": {"clip_rewards": task.clip_rewards}}, task.defaults]
     if chosen.run.poter or chosen.run.sil:
         from offtrail.experiments import guidance
 
         defaults.append(guidance.defaults(chosen, task))
-    config = Config.from_table(_flatten([*defaults, *layers]))
+    config = Config.from_table(_flatten([*defaults, *layers], kind))
 
     run, reward = config.run, config.reward
     if run.until_success is not None and not any("steps" in layer for layer in layers):
@@ -83,11 +78,15 @@ def allow_imports(modules: list[str]) -> None:
         sys.path.append(os.getcwd())
 
 
-def _flatten(layers: list[Mapping[str, Any]]) -> Table:
-    """Lay the tables over each other, each followed by its settings for the chosen agent and bonus."""
+def _flatten(layers: list[Mapping[str, Any]], kind: str = "") -> Table:
+    """Lay the tables over each other, each followed by its settings for the kind, agent and bonus."""
     flat: Table = {}
     for _ in range(3):  # the agent may choose the bonus, and the bonus further settings
-        choices = {"by_agent": flat.get("agent", "ppo"), "by_bonus": flat.get("bonus", "none")}
+        choices = {
+            "by_kind": kind,
+            "by_agent": flat.get("agent", "ppo"),
+            "by_bonus": flat.get("bonus", "none"),
+        }
         flat = {}
         for layer in layers:
             special = [layer.get(key, {}).get(str(choice).lower(), {}) for key, choice in choices.items()]

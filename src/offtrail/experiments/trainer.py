@@ -112,7 +112,9 @@ class Trainer:
         record, target = self._record, self._config.run.until_success or DEFAULT_SUCCESS
         if record["steps_to_success"] is not None or not self._config.log.eval_episodes:
             return
-        rate = summarise(self._loop.collector.recent)["success_rate"] or 0.0
+        collector = self._loop.collector
+        # Long open episodes began under an older policy, so they veto a check only if there are many.
+        rate = min(summarise(collector.recent)["success_rate"] or 0.0, collector.solved / 0.7)
         if self.steps < record["next_check"] or not self._loop.may_be_solved(rate, target):
             return
         record["next_check"] = int(self.steps * 1.02)

@@ -6,7 +6,9 @@ import torch
 
 MOMENTUM = 0.9
 STEP = 0.6  # the root mean square of an update, in learning rates
-_QUINTIC = 3.4445, -4.775, 2.0315
+# Each a s + b s^3 + c s^5 is the nearest to 1 on the range that the one before leaves, with 2% to spare
+# for rounding. Together they take [0.01, 1] into [0.71, 1.29].
+QUINTICS = (7.9424, -22.2873, 15.8239), (3.5875, -2.5845, 0.4893), (2.6604, -1.9134, 0.4194)
 
 
 def descend(weight: torch.Tensor, grad: torch.Tensor, momentum: torch.Tensor, lr: float) -> None:
@@ -17,15 +19,17 @@ def descend(weight: torch.Tensor, grad: torch.Tensor, momentum: torch.Tensor, lr
 
 
 def orthogonalised(matrix: torch.Tensor) -> torch.Tensor:
-    """About U V^T for the matrix U S V^T, by five Newton-Schulz steps."""
-    x = (matrix / (matrix.norm() + 1e-7)).to(_precision(matrix.device))
-    tall = x.shape[0] > x.shape[1]
-    x = x.T if tall else x
-    a, b, c = _QUINTIC
-    for _ in range(5):
-        gram = x @ x.T
-        x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
-    return (x.T if tall else x).to(matrix.dtype)
+    """About U V^T for the matrix U S V^T, by three Newton-Schulz steps."""
+    tall = matrix.shape[0] > matrix.shape[1]
+    x = (matrix / (matrix.norm() + 1e-12)).to(_precision(matrix.device))
+    for step, (a, b, c) in enumerate(QUINTICS):
+        gram = x.T @ x if tall else x @ x.T
+        if not step:  # the 4-norm of the singular values bounds the largest more closely than their 2-norm
+            bound = gram.norm() + 1e-12
+            gram, x = gram.div_(bound), x.mul_(bound.rsqrt())
+        factor = torch.addmm(gram, gram, gram, beta=b, alpha=c)
+        x = torch.addmm(x, x, factor, beta=a) if tall else torch.addmm(x, factor, x, beta=a)
+    return x.to(matrix.dtype)
 
 
 @functools.cache
