@@ -83,6 +83,21 @@ def methods(*names: str) -> Rows:
     return rows
 
 
+def published() -> Rows:
+    """The RLeXplore paper's returns beside ours. The higher of each two is bold."""
+    rows = [["Task", "The paper's run", "Steps", "Return", "Our run", "Steps", "Return"]]
+    for paper in read("../published"):
+        key = f"MiniGrid-{paper['task']}-v0", paper["bonus"] and f"--bonus {paper['bonus']}"
+        if seeds := grouped(read(f"learning_{paper['table']}"), "env", "variant").get(key):
+            steps, ours = (statistics.median(column(seeds, name)) for name in ("steps", "eval_return"))
+            both = float(paper["their_return"]), round(ours, 2)
+            theirs, own = (f"**{x:.2f}**" if x > min(both) else f"{x:.2f}" for x in both)
+            method = paper["their_method"].replace("*", " †")
+            rows.append([paper["task"], method, paper["their_steps"], theirs, variant_name(key[1])])
+            rows[-1] += [count(steps), own]
+    return rows
+
+
 def sb3_learning() -> Rows:
     rows = [["Case", "Bonus", "Steps", "Return on unseen episodes", "CPU seconds"]]
     for names, seeds in grouped(read("sb3_learning"), "case", "bonus").items():

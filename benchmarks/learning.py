@@ -50,7 +50,8 @@ TABLES = {
     ),
     "corridor": Table(grids("KeyCorridorS6R3"), f"{SOLVE} --steps 8M"),
     "locked_room": Table(grids("LockedRoom"), "--steps 3M"),
-    "large_corridor": Table(grids("KeyCorridorS8R5"), f"{SOLVE} --steps 20M", episodes=50),
+    "large_corridor": Table(grids("KeyCorridorS8R5"), "--until-success 0.75 --steps 20M", episodes=50),
+    "large_corridor_whole": Table(grids("KeyCorridorS8R5"), f"{SOLVE} --steps 20M", seeds=1, episodes=50),
     "hardest": Table(
         grids("ObstructedMaze-Full", "KeyCorridorS9R6", "KeyCorridorS10R7"),
         f"{SOLVE} --steps 4M",
@@ -104,6 +105,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=list(TABLES), metavar="TABLE", help=", ".join(TABLES))
     parser.add_argument("--seeds", type=int)
+    parser.add_argument("--bonuses", nargs="+", help="of a table that compares bonuses, run only these")
     options = parser.parse_args()
     for name in options.names:
         table = TABLES[name]
@@ -112,5 +114,6 @@ if __name__ == "__main__":
             for seed in range(options.seeds or table.seeds)
             for env in table.envs
             for variant in table.variants
+            if not options.bonuses or variant.removeprefix("--bonus ") in options.bonuses
         ]
         tables.fill(f"learning_{name}", cases, partial(measure, table))
