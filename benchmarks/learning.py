@@ -22,7 +22,6 @@ from offtrail.rewards import METHODS
 
 SOLVE = "--until-success 0.95"
 RETURN_90 = "--until-success 0.9 --set task.success_return"
-EIGHT = ["icm", "rnd", "disagreement", "ngu", "pseudocounts", "ride", "re3", "e3b"]
 BONUSES = [f"--bonus {name}" for name in ["none", *METHODS, "e3b*rnd"]]
 EVERY = [*BONUSES, "--bonus none --sil --set imitation.method=rapid"]
 WITH_AND_WITHOUT = ["", "--bonus none"]
@@ -71,7 +70,6 @@ TABLES = {
     ),
     "stays": Table(grids("MultiRoom-N6", "DoorKey-8x8"), "--steps 1.5M"),
     "preset": Table(grids("DoorKey-8x8", "MultiRoom-N6"), f"{SOLVE} --steps 1M --preset sample-efficient"),
-    "eight": Table(grids("DoorKey-8x8"), f"--steps 1M {RETURN_90}=0.9", [f"--bonus {b}" for b in EIGHT]),
     "dqn": Table(["MountainCar-v0"], f"--agent dqn --steps 100k {SOLVE}", WITH_AND_WITHOUT),
     "sac": Table(["MountainCarContinuous-v0"], f"--agent sac --steps 100k {RETURN_90}=90", WITH_AND_WITHOUT),
     "noisy_tv": Table(grids("NoisyTV-DoorKey-8x8"), f"{SOLVE} --steps 500k", EVERY, episodes=32),
