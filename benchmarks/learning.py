@@ -61,7 +61,7 @@ TABLES = {
     "without_bonus": Table(grids(ROOMS[0]), f"{SOLVE} --steps 1M", ["--bonus none"]),
     "cars": Table(["MountainCar-v0", "MountainCarContinuous-v0"], f"{SOLVE} --steps 150k", WITH_AND_WITHOUT),
     "dense": Table(["CartPole-v1", "Pendulum-v1", "Acrobot-v1"], "--steps 150k", WITH_AND_WITHOUT),
-    "lander": Table(["LunarLander-v3"], "--steps 300k", WITH_AND_WITHOUT, episodes=50),  # needs Box2D
+    "lander": Table(["LunarLander-v3"], "--steps 300k", WITH_AND_WITHOUT, 6, 50),  # needs Box2D
     "lava": Table(grids("LavaCrossingS9N2"), f"{SOLVE} --steps 1M", WITH_AND_WITHOUT),
     "scale": Table(
         grids("MultiRoom-N6", "DoorKey-8x8"),
