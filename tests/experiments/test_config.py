@@ -106,6 +106,12 @@ def test_a_preset_may_differ_by_the_kind_of_observation():
     assert (vector.task.num_envs, vector.learner.minibatch, vector.learner.epochs) == (16, 256, 3)
 
 
+@pytest.mark.parametrize(("env", "sizes"), [("Maze-B-v0", (64, 256)), ("MiniGrid-Empty-5x5-v0", (128, 512))])
+def test_poter_has_its_own_learner_for_each_kind_of_observation(env, sizes):
+    learner = resolve({"env": env, "poter": True}).learner
+    assert (learner.hidden, learner.minibatch, learner.lr, learner.lr_schedule) == (*sizes, 1e-3, "constant")
+
+
 def test_the_user_beats_the_preset_which_beats_the_recipe():
     env = {"env": "MiniGrid-Empty-5x5-v0"}
     assert resolve(env).task.num_envs == 128

@@ -37,16 +37,13 @@ SHORT_HOPS: Table = {
     "a2c": {"gamma": 0.95, "optimiser": "adam", "lr": 2e-3, "entropy": 0.03},
     "ppo": {
         "gamma": 0.95,
-        "hidden": 128,
-        "minibatch": 512,
         "optimiser": "adam",
-        "lr": 1e-3,
-        "lr_schedule": "constant",
         "entropy_floor": 0.0,
         "rollout": 32,
         "advantage_norm": "none",
         "entropy": 0.05,
     },
+    "by_kind": {"grid": {"ppo": {"hidden": 128, "minibatch": 512, "lr": 1e-3, "lr_schedule": "constant"}}},
     "dqn": {"gamma": 0.9, "lr": 2e-3, "target_every": 20, "buffer_size": 30_000, "epsilon_steps": 5000},
 }
 
