@@ -124,9 +124,9 @@ def recipe_speed() -> Rows:
     return plain("recipe_speed", figure="Figure", value="Value")
 
 
-def reward_speed(name: str = "reward_speed") -> Rows:
+def reward_speed() -> Rows:
     names = {"workload": "Rollouts", "method": "Method", "offtrail": "offtrail", "rlexplore": "RLeXplore"}
-    return plain(name, **names, ratio="Ratio", share_of_limit="Share of the limit")
+    return plain("reward_speed", **names, ratio="Ratio", share_of_limit="Share of the limit")
 
 
 def reward_costs() -> Rows:
