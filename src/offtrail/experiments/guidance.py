@@ -18,7 +18,7 @@ from offtrail.envs.suites.minigrid import MiniGridTask
 from offtrail.envs.task import Task
 from offtrail.experiments.config import Config
 from offtrail.experiments.folder import RunFolder
-from offtrail.experiments.tables import Table
+from offtrail.experiments.tables import Table, merge
 from offtrail.poter.cells import arrays_of
 from offtrail.poter.choice import make_cells
 from offtrail.poter.pictures import draw
@@ -46,6 +46,9 @@ SHORT_HOPS: Table = {
     "by_kind": {"grid": {"ppo": {"hidden": 128, "minibatch": 512, "lr": 1e-3, "lr_schedule": "constant"}}},
     "dqn": {"gamma": 0.9, "lr": 2e-3, "target_every": 20, "buffer_size": 30_000, "epsilon_steps": 5000},
 }
+# A memory tells RAPID's few kept episodes apart, so a recurrent policy recites them and learns no rule.
+# With so many small steps, Muon would double the time for no gain.
+CLONING: Table = {"by_kind": {"grid": {"ppo": {"memory": "none", "optimiser": "adam", "lr": 5e-4}}}}
 
 
 def defaults(chosen: Config, task: Task) -> Table:
@@ -55,10 +58,12 @@ def defaults(chosen: Config, task: Task) -> Table:
         if chosen.run.agent not in ("a2c", "ppo"):
             raise InputError(f"Self-imitation (--sil) works with a2c and ppo, not with {chosen.run.agent}.")
         table["imitation"] = PUBLISHED["rapid" if imitation.method == "rapid" else chosen.run.agent]
+        if imitation.method == "rapid":
+            table |= CLONING
     if curriculum := chosen.sections.get("curriculum"):
         table["bonus"] = "none"
         if isinstance(task, MazeTask | MiniGridTask) and chosen.run.agent in SHORT_HOPS:
-            table |= SHORT_HOPS
+            table = merge(table, SHORT_HOPS)
         own = ":" in curriculum.cell + curriculum.death and task.id.startswith("ALE/")
         if own or (game_of(task.id) and curriculum.cell.lower() in ("auto", "ram")):
             table["task"] = {"options": {"ram": True}}
