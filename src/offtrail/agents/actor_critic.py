@@ -13,7 +13,7 @@ from offtrail.core.seeds import derive_seed
 from offtrail.core.spaces import Spaces
 from offtrail.nets.cores import Core
 from offtrail.nets.dense import through
-from offtrail.nets.devices import to_tensor
+from offtrail.nets.devices import to_array, to_tensor
 from offtrail.nets.distributions import Categorical, Gaussian
 from offtrail.nets.encoders import Encoder
 from offtrail.nets.init import orthogonal, seeded
@@ -157,7 +157,7 @@ class OnPolicyAgent(Agent):
             outputs = self.network.forward(
                 to_tensor(observations, self.device), to_tensor(states, self.device)
             )
-            return [output.cpu().numpy() for output in outputs]
+            return [to_array(output) for output in outputs]
 
     def remember(self, cores: np.ndarray, actions: np.ndarray) -> np.ndarray:
         """The next states, from the core's and the actions taken."""
@@ -171,7 +171,7 @@ class OnPolicyAgent(Agent):
         rows = (
             np.arange(len(rollout.counted)).reshape(-1, length, num_envs).swapaxes(0, 1).reshape(length, -1)
         )
-        return rows[:, rollout.counted.cpu().numpy()[rows].any(0)]
+        return rows[:, to_array(rollout.counted)[rows].any(0)]
 
     def _evaluate(self, batch: Rollout) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
         """Log-probabilities, entropies and values under the current weights, for rows from `_sequences`."""

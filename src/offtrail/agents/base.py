@@ -18,6 +18,7 @@ from offtrail.core.spaces import Spaces
 from offtrail.core.state import Stateful
 from offtrail.core.transitions import Step, Transitions
 from offtrail.envs.collector import Collector
+from offtrail.nets.devices import to_array
 from offtrail.nets.inputs import Inputs
 from offtrail.poter.wrapper import PotER
 
@@ -133,7 +134,7 @@ class Loop(Stateful):
         stacked = stacked._replace(rewards=self.reward_weight * rewards + 0.0)
         bonus = np.zeros(rewards.shape, np.float32)
         if self.bonus is not None:
-            bonus = self.bonus.compute(self._samples(stacked), sync=train_bonus).detach().cpu().numpy()
+            bonus = to_array(self.bonus.compute(self._samples(stacked), sync=train_bonus))
             self._log(self.bonus.metrics)
         if self.visits is not None:
             self.visits.add(bonus, stacked.valid, self.collector.steps)

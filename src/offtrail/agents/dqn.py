@@ -12,6 +12,7 @@ from offtrail.agents.settings import DQNSettings
 from offtrail.core.seeds import derive_seed
 from offtrail.core.spaces import Spaces
 from offtrail.nets.dense import Dense
+from offtrail.nets.devices import to_array
 from offtrail.nets.init import seeded
 from offtrail.nets.optimiser import Optimiser
 
@@ -44,7 +45,7 @@ class DQN(OffPolicyAgent):
         self, observations: np.ndarray, states: np.ndarray, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray]:
         with torch.inference_mode():
-            return self._actions[self.network(self._read(observations)).cpu().numpy().argmax(1)], states
+            return self._actions[to_array(self.network(self._read(observations))).argmax(1)], states
 
     def explore(self, observations: np.ndarray, steps: int) -> np.ndarray:
         epsilon = 1 - (1 - self.settings.epsilon) * min(steps / self.settings.epsilon_steps, 1)

@@ -10,7 +10,7 @@ from offtrail.agents.imitation_settings import ImitationSettings
 from offtrail.core.returns import returns_to_go
 from offtrail.core.state import Stateful
 from offtrail.core.transitions import Step
-from offtrail.nets.devices import to_tensor
+from offtrail.nets.devices import to_array, to_tensor
 from offtrail.poter.curriculum import Curriculum, Progress
 from offtrail.poter.wrapper import stage_column
 from offtrail.replay.columns import Layout
@@ -142,7 +142,7 @@ class SelfImitation(Imitation):
             log_probs, entropy, values = self._judge(self.slots[indices])
             returns = to_tensor((scale * self.returns[indices]).astype(np.float32), device)
             gains = (returns - values.detach()).clamp(0, unit)
-            self._priorities.update(indices, gains.cpu().numpy() / unit)
+            self._priorities.update(indices, to_array(gains) / unit)
             loss = sil_loss(log_probs, entropy, values, gains, to_tensor(weights, device), settings)
             losses.append(loss.item())
             if gains.any():

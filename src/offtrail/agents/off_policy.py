@@ -9,7 +9,7 @@ from offtrail.agents.replayed import OffPolicyAgent, Replayed
 from offtrail.core.errors import InputError
 from offtrail.core.transitions import Step, Transitions
 from offtrail.envs.collector import Collector
-from offtrail.nets.devices import to_tensor
+from offtrail.nets.devices import to_array, to_tensor
 from offtrail.poter.wrapper import stage_column
 from offtrail.replay.buffer import ReplayBuffer
 from offtrail.replay.columns import Layout
@@ -69,7 +69,7 @@ class OffPolicyLoop(Loop):
         return training_success >= target / 4  # the noise of training is absent from evaluation
 
     def _store(self, steps: Step, bonus: np.ndarray, goal_columns: list[dict[str, np.ndarray]]) -> None:
-        earned = bonus if self.bonus is None else self.bonus.earned.cpu().numpy()
+        earned = bonus if self.bonus is None else to_array(self.bonus.earned)
         ends = steps.ends
         for t in range(len(ends)):
             indices = self.buffer.add(
@@ -98,7 +98,7 @@ class OffPolicyLoop(Loop):
         losses, errors = self.agent.update(self.replay(indices, weights))
         self._log(losses)
         if self._priorities is not None:
-            self._priorities.update(indices, errors.abs().cpu().numpy())
+            self._priorities.update(indices, to_array(errors.abs()))
         self._updates += 1
         if self.bonus is not None and self._updates % settings.bonus_every == 0:
             self.bonus.update(self._transitions(indices[None], np.ones((1, len(indices)), bool)))
@@ -109,7 +109,7 @@ class OffPolicyLoop(Loop):
         chain, exists = self.buffer.follow(indices, settings.n_step)
         rewards = columns["rewards"][chain] + columns["earned"][chain]
         if self.bonus is not None:
-            rewards += self.bonus.refresh(self._transitions(chain, exists)).cpu().numpy()
+            rewards += to_array(self.bonus.refresh(self._transitions(chain, exists)))
         before, after = self.buffer.observations(indices), self.buffer.next_observations(chain[-1])
         if self.guide is not None:
             stages, paid = self.guide.curriculum.relabel(stage_column(before), columns["cells"][chain])

@@ -13,7 +13,7 @@ from offtrail.core.errors import InputError
 from offtrail.core.seeds import derive_seed
 from offtrail.core.spaces import Spaces
 from offtrail.nets.dense import Dense
-from offtrail.nets.devices import to_tensor
+from offtrail.nets.devices import to_array, to_tensor
 from offtrail.nets.distributions import box_frame
 from offtrail.nets.init import seeded
 from offtrail.nets.optimiser import Optimiser
@@ -85,7 +85,7 @@ class SAC(OffPolicyAgent):
 
     def _policy(self, observations: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         with torch.inference_mode():
-            outputs = self.actor(self._read(observations)).cpu().numpy()
+            outputs = to_array(self.actor(self._read(observations)))
         return outputs[:, : self.action_codec.width], outputs[:, self.action_codec.width :]
 
     def _sample(self, parts: list[torch.Tensor]) -> tuple[torch.Tensor, torch.Tensor]:
