@@ -1,10 +1,14 @@
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
 from hypothesis import given
 from hypothesis import strategies as st
+from toy_envs import Corridor
 
+import offtrail
 from offtrail import InputError, Spaces
 from offtrail.agents.a2c import A2C
 from offtrail.agents.imitation import SelfImitation, sil_loss
@@ -137,6 +141,20 @@ def test_the_store_gives_back_the_last_steps_of_each_episode_within_its_slots(ev
             assert store.observations(episode)[:, 0].tolist() == [2 * t + env for t in held[env][-3:]]
             held[env] = []
             store.release(episode)
+
+
+def test_rapid_finds_a_far_prize_without_a_bonus(tmp_path):
+    imitation = {"method": "rapid", "capacity": 500, "updates": 1}
+    settings = {"bonus": "none", "sil": True, "imitation": imitation, "steps": 24_000, "until_success": 0.9}
+    run = offtrail.train(partial(Corridor, 20), out=tmp_path, seed=1, progress=False, **settings)
+    assert run.steps_to_success is not None
+
+
+@pytest.mark.parametrize("poter", [False, True])
+@pytest.mark.parametrize(("method", "memory"), [("sil", "gru"), ("rapid", "none")])
+def test_rapid_gets_no_memory_to_recite_its_episodes_with(method, memory, poter):
+    table = {"env": "MiniGrid-Empty-5x5-v0", "sil": True, "poter": poter, "imitation": {"method": method}}
+    assert resolve(table).learner.memory == memory
 
 
 def test_defaults_follow_the_agent_and_method_and_other_agents_are_refused():

@@ -7,10 +7,12 @@ import torch
 
 from offtrail.agents.actor_critic import Decision, OnPolicyAgent, Rollout
 from offtrail.agents.base import Loop
-from offtrail.agents.imitation import SelfImitation
+from offtrail.agents.dares import Dares
+from offtrail.agents.imitation import Imitation, SelfImitation
 from offtrail.agents.imitation_rapid import Rapid
-from offtrail.agents.imitation_settings import ImitationSettings
+from offtrail.agents.imitation_settings import ImitationSettings, late_settings
 from offtrail.agents.scale import RewardScale
+from offtrail.agents.settings import PPOSettings
 from offtrail.core.memory import check_fits
 from offtrail.core.returns import advantages
 from offtrail.core.transitions import Step
@@ -18,9 +20,16 @@ from offtrail.envs.collector import Collector
 from offtrail.nets.devices import to_tensor
 from offtrail.poter.curriculum import Progress
 
+FAILING = 0.5  # with a smaller share of episodes solved, a run gets the help that its settings allow
+
 
 class OnPolicyLoop(Loop):
-    """The random actions that PotER forces are not the policy's, so only self-imitation learns from them."""
+    """Actions that PotER or a dare forces are not the policy's, so only self-imitation learns from them.
+
+    Attributes:
+        imitation: There from the start if it has settings. Else dares or `imitate_after` may start it.
+        dares: There from the first death, if the agent's settings ask for them.
+    """
 
     agent: OnPolicyAgent
     saved = (*Loop.saved, "_states", "_starts", "_scale", "imitation")
@@ -45,16 +54,21 @@ class OnPolicyLoop(Loop):
         self._gammas = np.array([settings.gamma, settings.bonus_gamma])[heads]
         self._weights = np.array([settings.task_weight, settings.bonus_weight])[heads]
         self._episodic = np.array([settings.task_episodic, settings.bonus_episodic])[heads]
-        self.imitation = None
+        self.imitation: Imitation | None = None
+        self.dares: Dares | None = None
         if imitation is not None:
-            method = Rapid if imitation.method == "rapid" else SelfImitation
-            self.imitation = method(agent, imitation, num_envs, self.guide.curriculum if self.guide else None)
+            self._start_imitating(imitation)
 
     def advance(self) -> None:
-        settings = self.agent.settings
-        self.agent.follow(spent=self.collector.steps / self.budget, solved=self.collector.solved)
-        taken, decided, states, starts, forced, progress = self._collect()
+        settings, solved = self.agent.settings, self.collector.solved
+        self.agent.follow(spent=self.collector.steps / self.budget, solved=solved)
+        failing = solved < FAILING
+        if failing and settings.imitate_after is not None and self.collector.steps >= settings.imitate_after:
+            self._start_imitating()
+        taken, decided, states, starts, forced, progress = self._collect(self.dares if failing else None)
         steps, bonus = self._reward(taken, train_bonus=True)
+        if (steps.terminateds & (steps.rewards < 0)).any() and self.collector.solved < FAILING:
+            self._start_daring()
         if self.imitation is not None:
             self.imitation.watch(steps, states, progress)
         if progress:
@@ -116,12 +130,42 @@ class OnPolicyLoop(Loop):
             gae_lambda=self.agent.settings.gae_lambda,
         )
 
-    def _collect(self) -> tuple[list[Step], Decision, np.ndarray, np.ndarray, np.ndarray, list[Progress]]:
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | ({"dares": self.dares.state_dict()} if self.dares else {})
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        if state["imitation"] is not None:
+            self._start_imitating()
+        if "dares" in state and (dares := self._start_daring()):
+            dares.load_state_dict(state["dares"])
+        super().load_state_dict(state)
+
+    def _start_imitating(self, settings: ImitationSettings | None = None) -> None:
+        if self.imitation is None:
+            settings = settings or late_settings(
+                "ppo" if isinstance(self.agent.settings, PPOSettings) else "a2c"
+            )
+            method = Rapid if settings.method == "rapid" else SelfImitation
+            curriculum = self.guide.curriculum if self.guide else None
+            self.imitation = method(self.agent, settings, self.collector.num_envs, curriculum)
+
+    def _start_daring(self) -> Dares | None:
+        codecs, times = (self.agent.observation_codec, self.agent.action_codec), self.agent.settings.dares
+        if self.dares is None and times and Dares.suit(*codecs):
+            self.dares = Dares(*codecs, times)
+            self._start_imitating()
+        return self.dares
+
+    def _collect(
+        self, dares: Dares | None
+    ) -> tuple[list[Step], Decision, np.ndarray, np.ndarray, np.ndarray, list[Progress]]:
         """The steps; stacked, their decisions, states, starts and forced actions; and PotER's progress."""
         steps, decisions, states, starts, forced, progress = [], [], [], [], [], []
         for _ in range(self.agent.settings.rollout):
             decision = self.agent.act(self.collector.maker.observations, self._states)
             forced.append(self._force(decision.actions))
+            if dares is not None:
+                forced[-1] = forced[-1] | dares.force(self.collector.maker.observations, decision.actions)
             if (core := self.agent.network.core) is not None and forced[-1].any():
                 remembered = self.agent.remember(decision.next_states[:, : core.state_size], decision.actions)
                 decision = decision._replace(next_states=remembered)

@@ -47,6 +47,12 @@ class OnPolicySettings(NetworkSettings):
     reward_scale: Literal["auto"] | float = setting(
         "auto", "Multiplies task reward and bonus alike; auto keeps values near 1", positive=True
     )
+    imitate_after: int | None = setting(
+        None, "Past this many steps, self-imitation sets in if most episodes fail; none for never"
+    )
+    dares: int = setting(
+        0, "Once the task kills, try each action this often with each symbol, and imitate what pays", most=255
+    )
     value_heads: int = setting(1, "2 gives the bonus a value head of its own", least=1, most=2)
     task_weight: float = setting(1.0, "The weight of the first head's advantages")
     task_episodic: bool = setting(True, "The first head's returns stop at the end of an episode")

@@ -61,7 +61,7 @@ def defaults(chosen: Config, task: Task) -> Table:
         if imitation.method == "rapid":
             table |= CLONING
     if curriculum := chosen.sections.get("curriculum"):
-        table["bonus"] = "none"
+        table |= {"bonus": "none", "ppo": {"imitate_after": "none", "dares": 0}}
         if isinstance(task, MazeTask | MiniGridTask) and chosen.run.agent in SHORT_HOPS:
             table = merge(table, SHORT_HOPS)
         own = ":" in curriculum.cell + curriculum.death and task.id.startswith("ALE/")
