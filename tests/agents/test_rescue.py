@@ -1,4 +1,4 @@
-"""What a failing run gets: dares once the task kills, and self-imitation once it has failed for long."""
+"""What a run gets while it is rarely paid: dares once the task kills, and self-imitation."""
 
 from collections import Counter
 from functools import partial
@@ -12,47 +12,45 @@ from gymnasium.vector import SyncVectorEnv
 from hypothesis import given
 from hypothesis import strategies as st
 from runs import tiny_run, weights
+from toy_envs import Counting
 
 import offtrail
 from offtrail.agents.dares import Dares
+from offtrail.agents.imitation_settings import ImitationSettings
 from offtrail.agents.on_policy import OnPolicyLoop
 from offtrail.agents.ppo import PPO
 from offtrail.agents.settings import PPOSettings
 from offtrail.core.actions import ActionCodec
 from offtrail.core.observations import ObservationCodec
 from offtrail.envs import Collector
-from offtrail.envs.task import Task
-from offtrail.experiments.folder import RunFolder
 from offtrail.experiments.resolve import presets, resolve
 
 OBSTACLES = "MiniGrid-Dynamic-Obstacles-16x16-v0"
 
 
 class Doors(gym.Env):
-    """One step long. Action 0 opens the door, for `behind`; the other leaves."""
+    """One step long. Action 0 opens the door, for `behind`; the other leaves, for `outside`."""
 
     observation_space = spaces.Discrete(1)
     action_space = spaces.Discrete(2)
 
-    def __init__(self, behind):
-        self.behind = behind
+    def __init__(self, behind, outside):
+        self.rewards = behind, outside
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
         return 0, {}
 
     def step(self, action):
-        return 0, self.behind * (action == 0), True, False, {}
+        return 0, self.rewards[action], True, False, {}
 
 
-def loop_on(behind, success=False, **settings):
-    task = Task("doors", {})
-    task.success_return = -9 if success else 9
-    envs = Collector(SyncVectorEnv([partial(Doors, behind)], autoreset_mode="SameStep"), 0, task)
+def loop_on(behind, outside=0, imitation=None, **settings):
+    envs = Collector(SyncVectorEnv([partial(Doors, behind, outside)], autoreset_mode="SameStep"), 0)
     agent = PPO(envs.spaces, PPOSettings(rollout=16, **settings), 0, torch.device("cpu"))
     rollouts = []
     agent.update = lambda rollout, num_envs: rollouts.append(rollout) or {}
-    return OnPolicyLoop(envs, agent, None, budget=100), rollouts
+    return OnPolicyLoop(envs, agent, None, budget=100, imitation=imitation), rollouts
 
 
 @given(st.integers(0, 2**32), st.integers(1, 3))
@@ -97,30 +95,38 @@ def test_dares_begin_after_a_death_and_the_policy_is_not_judged_on_them():
     assert loop.imitation is not None
 
 
-@pytest.mark.parametrize(
-    ("behind", "success", "dares"), [(0, False, 3), (1, False, 3), (-1, True, 3), (-1, False, 0)]
-)
-def test_dares_need_a_death_a_failing_run_and_the_setting(behind, success, dares):
-    loop, rollouts = loop_on(behind, success, dares=dares)
+@pytest.mark.parametrize(("behind", "outside", "dares"), [(0, 0, 3), (-1, 1, 3), (-1, 0, 0)])
+def test_dares_need_a_death_rare_pay_and_the_setting(behind, outside, dares):
+    loop, rollouts = loop_on(behind, outside, dares=dares)
     for _ in range(2):
         loop.advance()
     assert (rollouts[1].counted.sum(), loop.dares, loop.imitation) == (16, None, None)
 
 
-def test_dares_stop_once_most_episodes_succeed():
-    loop, rollouts = loop_on(-1.0, dares=255)
+@pytest.mark.parametrize("asked", [False, True])
+def test_once_pay_is_common_only_imitation_that_was_asked_for_goes_on(asked):
+    loop, rollouts = loop_on(-1, imitation=ImitationSettings() if asked else None, dares=255)
     loop.advance()
-    loop.collector.tally._task.success_return = -9
-    for _ in range(2):
-        loop.advance()
+    loop.collector.envs.envs[0].rewards = -1, 1
+    loop.advance()
+    assert "imitation/steps" in loop.take_metrics()
+    loop.advance()
+    assert ("imitation/steps" in loop.take_metrics()) == asked
     assert [rollout.counted.sum() for rollout in rollouts] == [16, 0, 16]
 
 
-@pytest.mark.parametrize("success", [False, True])
-def test_imitation_sets_in_at_its_step_if_the_run_is_failing(success):
-    loop, _ = loop_on(1.0, success, imitate_after=32)
+@pytest.mark.parametrize("behind", [0, 1])
+def test_imitation_sets_in_at_its_step_if_pay_is_rare(behind):
+    loop, _ = loop_on(behind, imitate_after=32)
     begun = [loop.advance() or loop.imitation is not None for _ in range(4)]
-    assert begun == [False, False, not success, not success]
+    assert begun == [False, False, not behind, not behind]
+
+
+def test_an_episode_is_paid_by_any_positive_reward_whatever_its_sum():
+    envs = Collector(gym.wrappers.TransformReward(Counting(3), {1: -5, 2: 1, 3: -5}.get), 0)
+    for _ in range(3):
+        envs.step(np.zeros((1, 1), np.int64))
+    assert (envs.recent[0]["score"], envs.paid, envs.solved) == (-9, 1, 0)
 
 
 @pytest.mark.parametrize("agent", ["ppo", "a2c"])
@@ -129,14 +135,13 @@ def test_imitation_sets_in_at_its_step_if_the_run_is_failing(success):
     [
         ("MiniGrid-Dynamic-Obstacles-5x5-v0", {"dares": 200}),
         ("MiniGrid-Empty-8x8-v0", {"imitate_after": 64}),
-        ("MiniGrid-Empty-8x8-v0", {"imitate_after": 1600}),
+        ("MiniGrid-DoorKey-8x8-v0", {"imitate_after": 1600}),
     ],
 )
 def test_a_resumed_run_ends_like_one_left_alone(tmp_path, agent, env, settings):
     run = partial(tiny_run, env, agent=agent, bonus="none", **{agent: settings})
     whole, half = run(tmp_path / "whole", steps=2560), run(tmp_path / "halves", steps=1280)
     offtrail.resume(half, 2560, progress=False)
-    assert "imitation/steps" in RunFolder(half).read_metrics()[-1]
     for part in ("agent", "imitation"):
         np.testing.assert_array_equal(weights(half.path, part), weights(whole.path, part))
 

@@ -20,7 +20,9 @@ from offtrail.envs.collector import Collector
 from offtrail.nets.devices import to_tensor
 from offtrail.poter.curriculum import Progress
 
-FAILING = 0.5  # with a smaller share of episodes solved, a run gets the help that its settings allow
+# Help that sets in by itself lasts while a smaller share of episodes is paid. Beyond that, imitation would
+# keep repeating luck.
+RARE = 0.1
 
 
 class OnPolicyLoop(Loop):
@@ -56,18 +58,18 @@ class OnPolicyLoop(Loop):
         self._episodic = np.array([settings.task_episodic, settings.bonus_episodic])[heads]
         self.imitation: Imitation | None = None
         self.dares: Dares | None = None
+        self._always_imitate = imitation is not None
         if imitation is not None:
             self._start_imitating(imitation)
 
     def advance(self) -> None:
-        settings, solved = self.agent.settings, self.collector.solved
-        self.agent.follow(spent=self.collector.steps / self.budget, solved=solved)
-        failing = solved < FAILING
-        if failing and settings.imitate_after is not None and self.collector.steps >= settings.imitate_after:
+        settings, rare = self.agent.settings, self.collector.paid < RARE
+        self.agent.follow(spent=self.collector.steps / self.budget, solved=self.collector.solved)
+        if rare and settings.imitate_after is not None and self.collector.steps >= settings.imitate_after:
             self._start_imitating()
-        taken, decided, states, starts, forced, progress = self._collect(self.dares if failing else None)
+        taken, decided, states, starts, forced, progress = self._collect(self.dares if rare else None)
         steps, bonus = self._reward(taken, train_bonus=True)
-        if (steps.terminateds & (steps.rewards < 0)).any() and self.collector.solved < FAILING:
+        if (steps.terminateds & (steps.rewards < 0)).any() and self.collector.paid < RARE:
             self._start_daring()
         if self.imitation is not None:
             self.imitation.watch(steps, states, progress)
@@ -96,7 +98,7 @@ class OnPolicyLoop(Loop):
             counted=flat(steps.valid & ~forced).float(),
         )
         self._log(self.agent.update(rollout, self.collector.num_envs))
-        if self.imitation is not None:
+        if self.imitation is not None and (rare or self._always_imitate):
             self._log(self.imitation.learn(scale))
         if self.agent.network.inputs.norms:
             self.agent.network.inputs.update(steps.observations[steps.valid])

@@ -48,10 +48,10 @@ class OnPolicySettings(NetworkSettings):
         "auto", "Multiplies task reward and bonus alike; auto keeps values near 1", positive=True
     )
     imitate_after: int | None = setting(
-        None, "Past this many steps, self-imitation sets in if most episodes fail; none for never"
+        None, "Past this many steps, imitate paid episodes while they are rare; none for never"
     )
     dares: int = setting(
-        0, "Once the task kills, try each action this often with each symbol, and imitate what pays", most=255
+        0, "While the task kills and rarely pays, try each action this often for each symbol", most=255
     )
     value_heads: int = setting(1, "2 gives the bonus a value head of its own", least=1, most=2)
     task_weight: float = setting(1.0, "The weight of the first head's advantages")

@@ -111,7 +111,7 @@ class TabularLoop(Loop):
         ends = np.flatnonzero(lengths)
         outcomes = zip(lengths[ends].tolist(), (world.tiles[reached[ends]] == GOAL).tolist(), strict=True)
         collector.finished = [
-            {"env": 0, "score": float(won), "length": length, "success": won, "extras": {}}
+            {"env": 0, "score": float(won), "length": length, "success": won, "paid": won, "extras": {}}
             for length, won in outcomes
         ]
         collector.episodes += len(ends)

@@ -45,14 +45,20 @@ class Collector:
 
     @property
     def solved(self) -> float:
-        """The share of recent episodes that succeeded.
+        """The share of recent episodes that succeeded."""
+        return self._share("success")
 
-        Successes tend to end first, so an open episode that has outlasted all recent ones counts as failed.
-        """
+    @property
+    def paid(self) -> float:
+        """The share of recent episodes with a positive reward in them."""
+        return self._share("paid")
+
+    def _share(self, key: str) -> float:
+        """Successes tend to end first, so an open episode that has outlasted all recent ones has failed."""
         if not self.recent:
             return 0.0
         overdue = self.tally.count_older(max(outcome["length"] for outcome in self.recent))
-        return sum(bool(outcome["success"]) for outcome in self.recent) / (len(self.recent) + overdue)
+        return sum(bool(outcome.get(key)) for outcome in self.recent) / (len(self.recent) + overdue)
 
     def step(self, actions: np.ndarray) -> Step:
         """One vector step. A fault in what the env returns is a `RunError` that names the step and env."""

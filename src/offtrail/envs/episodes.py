@@ -9,7 +9,7 @@ from offtrail.core.state import Stateful
 from offtrail.core.transitions import Step
 from offtrail.envs.task import Episode, Task
 
-Outcome = dict[str, Any]  # "env", "score", "length", "success" and the task's "extras"
+Outcome = dict[str, Any]  # "env", "score", "length", "success", "paid" and the task's "extras"
 
 
 class EpisodeTally(Stateful):
@@ -61,6 +61,7 @@ class EpisodeTally(Stateful):
             "score": episode.score,
             "length": episode.length,
             "success": None if success is None else bool(success),
+            "paid": max(episode.earlier_best, episode.last_reward) > 0,
             "extras": {name: float(value) for name, value in extras.items()},
         }
 
