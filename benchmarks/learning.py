@@ -49,11 +49,10 @@ TABLES = {
     ),
     "corridor": Table(grids("KeyCorridorS6R3"), f"{SOLVE} --steps 8M"),
     "locked_room": Table(grids("LockedRoom"), "--steps 3M"),
-    "large_corridor": Table(grids("KeyCorridorS8R5"), "--until-success 0.75 --steps 20M", episodes=50),
-    "large_corridor_whole": Table(grids("KeyCorridorS8R5"), f"{SOLVE} --steps 20M", seeds=1, episodes=50),
+    "large_corridor": Table(grids("KeyCorridorS8R5"), f"{SOLVE} --steps 20M", episodes=50),
     "hardest": Table(
         grids("ObstructedMaze-Full", "KeyCorridorS9R6", "KeyCorridorS10R7"),
-        f"{SOLVE} --steps 4M",
+        f"{SOLVE} --steps 10M",
         [""],
         1,
         32,
@@ -63,6 +62,11 @@ TABLES = {
     "dense": Table(["CartPole-v1", "Pendulum-v1", "Acrobot-v1"], "--steps 150k", WITH_AND_WITHOUT),
     "lander": Table(["LunarLander-v3"], "--steps 300k", WITH_AND_WITHOUT, 6, 50),  # needs Box2D
     "lava": Table(grids("LavaCrossingS9N2"), f"{SOLVE} --steps 1M", WITH_AND_WITHOUT),
+    "dares": Table(
+        grids(*(f"Dynamic-Obstacles-{name}" for name in ("16x16", "8x8", "Random-6x6"))),
+        f"{SOLVE} --steps 1M",
+        ["", "--set ppo.dares=0"],
+    ),
     "scale": Table(
         grids("MultiRoom-N6", "DoorKey-8x8"),
         f"{SOLVE} --steps 1M",
