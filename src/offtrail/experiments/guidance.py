@@ -46,7 +46,7 @@ SHORT_HOPS: Table = {
     "by_kind": {"grid": {"ppo": {"hidden": 128, "minibatch": 512, "lr": 1e-3, "lr_schedule": "constant"}}},
     "dqn": {"gamma": 0.9, "lr": 2e-3, "target_every": 20, "buffer_size": 30_000, "epsilon_steps": 5000},
 }
-# A memory tells RAPID's few kept episodes apart, so a recurrent policy recites them and learns no rule.
+# RAPID does not learn with a memory, which can tell its few kept episodes apart.
 # With so many small steps, Muon would double the time for no gain.
 CLONING: Table = {"by_kind": {"grid": {"ppo": {"memory": "none", "optimiser": "adam", "lr": 5e-4}}}}
 
