@@ -63,13 +63,13 @@ class OnPolicyLoop(Loop):
             self._start_imitating(imitation)
 
     def advance(self) -> None:
-        settings, rare = self.agent.settings, self.collector.paid < RARE
+        settings, helped = self.agent.settings, self._needs_help()
         self.agent.follow(spent=self.collector.steps / self.budget, solved=self.collector.solved)
-        if rare and settings.imitate_after is not None and self.collector.steps >= settings.imitate_after:
+        if helped and settings.imitate_after is not None and self.collector.steps >= settings.imitate_after:
             self._start_imitating()
-        taken, decided, states, starts, forced, progress = self._collect(self.dares if rare else None)
+        taken, decided, states, starts, forced, progress = self._collect(self.dares if helped else None)
         steps, bonus = self._reward(taken, train_bonus=True)
-        if (steps.terminateds & (steps.rewards < 0)).any() and self.collector.paid < RARE:
+        if settings.dares and (steps.terminateds & (steps.rewards < 0)).any() and self._needs_help():
             self._start_daring()
         if self.imitation is not None:
             self.imitation.watch(steps, states, progress)
@@ -98,7 +98,7 @@ class OnPolicyLoop(Loop):
             counted=flat(steps.valid & ~forced).float(),
         )
         self._log(self.agent.update(rollout, self.collector.num_envs))
-        if self.imitation is not None and (rare or self._always_imitate):
+        if self.imitation is not None and (helped or self._always_imitate):
             self._log(self.imitation.learn(scale))
         if self.agent.network.inputs.norms:
             self.agent.network.inputs.update(steps.observations[steps.valid])
@@ -141,6 +141,10 @@ class OnPolicyLoop(Loop):
         if "dares" in state and (dares := self._start_daring()):
             dares.load_state_dict(state["dares"])
         super().load_state_dict(state)
+
+    def _needs_help(self) -> bool:
+        settings = self.agent.settings
+        return (settings.dares > 0 or settings.imitate_after is not None) and self.collector.paid < RARE
 
     def _start_imitating(self, settings: ImitationSettings | None = None) -> None:
         if self.imitation is None:
