@@ -9,9 +9,9 @@ from runs import tiny_run
 from toy_envs import Corridor
 
 import offtrail
-from offtrail.agents.scale import RewardScale
 from offtrail.envs import Step
 from offtrail.experiments.folder import RunFolder
+from offtrail.loops.scale import RewardScale
 
 QUIET = {"progress": False, "log": {"tensorboard": False}}
 

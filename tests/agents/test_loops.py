@@ -9,12 +9,12 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from toy_envs import Counting
 
 from offtrail.agents.dqn import DQN
-from offtrail.agents.off_policy import OffPolicyLoop
-from offtrail.agents.on_policy import OnPolicyLoop
 from offtrail.agents.ppo import PPO
 from offtrail.agents.sac import squashed_sample
 from offtrail.agents.settings import DQNSettings, PPOSettings
 from offtrail.envs import Collector
+from offtrail.loops.off_policy import OffPolicyLoop
+from offtrail.loops.on_policy import OnPolicyLoop
 from offtrail.rewards import BaseReward
 
 CPU = torch.device("cpu")

@@ -15,15 +15,15 @@ from runs import tiny_run, weights
 from toy_envs import Counting
 
 import offtrail
-from offtrail.agents.dares import Dares
-from offtrail.agents.imitation_settings import ImitationSettings
-from offtrail.agents.on_policy import OnPolicyLoop
 from offtrail.agents.ppo import PPO
 from offtrail.agents.settings import PPOSettings
 from offtrail.core.actions import ActionCodec
 from offtrail.core.observations import ObservationCodec
 from offtrail.envs import Collector
 from offtrail.experiments.resolve import presets, resolve
+from offtrail.loops.on_policy import OnPolicyLoop
+from offtrail.loops.strategies.dares import Dares
+from offtrail.loops.strategies.imitation_settings import ImitationSettings
 
 OBSTACLES = "MiniGrid-Dynamic-Obstacles-16x16-v0"
 

@@ -3,10 +3,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from offtrail.core.hashing import distinct, hash_rows
 from offtrail.core.returns import advantages, returns_to_go, running_sums
 from offtrail.core.seeds import derive_seed
 from offtrail.core.statistics import Moments
+from offtrail.kernels.hashing import distinct, hash_rows
 
 seeds = st.integers(0, 2**32)
 

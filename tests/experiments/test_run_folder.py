@@ -33,13 +33,13 @@ def folder(original, tmp_path):
 
 def test_the_folder_holds_what_the_manual_says(original):
     summary = json.loads((original.path / "summary.json").read_text())
-    assert (summary["format"], summary["status"], summary["steps"]) == (1, "finished", 1024)
+    assert (summary["format"], summary["status"], summary["steps"]) == (2, "finished", 1024)
     assert summary["steps_to_success"] is None
     assert summary["evaluation_episodes"] == 9
     assert summary["versions"]["torch"] == torch.__version__
     rows = RunFolder(original.path).read_metrics()
     assert [row["steps"] for row in rows] == list(range(64, 1025, 64))
-    assert torch.load(original.path / "checkpoint.pt", weights_only=True)["format"] == 1
+    assert torch.load(original.path / "checkpoint.pt", weights_only=True)["format"] == 2
     events = EventAccumulator(str(original.path / "tensorboard")).Reload().Scalars("bonus/noveld")
     assert [event.value for event in events] == pytest.approx([row["bonus/noveld"] for row in rows])
     with np.load(original.path / "visits.npz") as maps:
@@ -120,7 +120,7 @@ class Exploit:
         (lambda path: path.write_bytes(path.read_bytes()[:5000]), "cut short"),
         (lambda path: torch.save({"weight": torch.ones(1)}, path), "not written by offtrail"),
         (lambda path: torch.save({"format": 99}, path), "Upgrade"),
-        (lambda path: torch.save({"format": 1}, path), "does not fit"),
+        (lambda path: torch.save({"format": 2}, path), "does not fit"),
         (lambda path: torch.save(Exploit(path.with_name("ran")), path), "not a checkpoint"),
     ],
 )

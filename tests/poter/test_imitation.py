@@ -11,13 +11,13 @@ from toy_envs import Corridor
 import offtrail
 from offtrail import InputError, Spaces
 from offtrail.agents.a2c import A2C
-from offtrail.agents.imitation import SelfImitation, sil_loss
-from offtrail.agents.imitation_rapid import Rapid, rapid_score
-from offtrail.agents.imitation_settings import ImitationSettings
 from offtrail.agents.settings import A2CSettings
 from offtrail.core.observations import ObservationCodec
 from offtrail.envs import Step
 from offtrail.experiments.resolve import resolve
+from offtrail.loops.strategies.imitation import SelfImitation, sil_loss
+from offtrail.loops.strategies.imitation_settings import ImitationSettings
+from offtrail.loops.strategies.rapid import Rapid, rapid_score
 from offtrail.poter import Curriculum
 from offtrail.poter.curriculum import Change, Progress
 from offtrail.poter.wrapper import staged_space

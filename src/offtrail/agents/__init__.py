@@ -17,7 +17,7 @@ class AgentKind(NamedTuple):
 
     def classes(self) -> tuple[Any, Any]:
         agent, loop = (
-            getattr(importlib.import_module(f"offtrail.agents.{module}"), name)
+            getattr(importlib.import_module(f"offtrail.{module}"), name)
             for module, name in (self.agent.split(":"), self.loop.split(":"))
         )
         return agent, loop
@@ -25,14 +25,27 @@ class AgentKind(NamedTuple):
 
 AGENTS = {
     "ppo": AgentKind(
-        "Proximal policy optimisation; any actions", PPOSettings, "ppo:PPO", "on_policy:OnPolicyLoop"
+        "Proximal policy optimisation; any actions",
+        PPOSettings,
+        "agents.ppo:PPO",
+        "loops.on_policy:OnPolicyLoop",
     ),
-    "a2c": AgentKind("Advantage actor-critic; any actions", A2CSettings, "a2c:A2C", "on_policy:OnPolicyLoop"),
-    "dqn": AgentKind("Deep Q-learning; discrete actions", DQNSettings, "dqn:DQN", "off_policy:OffPolicyLoop"),
+    "a2c": AgentKind(
+        "Advantage actor-critic; any actions", A2CSettings, "agents.a2c:A2C", "loops.on_policy:OnPolicyLoop"
+    ),
+    "dqn": AgentKind(
+        "Deep Q-learning; discrete actions", DQNSettings, "agents.dqn:DQN", "loops.off_policy:OffPolicyLoop"
+    ),
     "sac": AgentKind(
-        "Soft actor-critic; bounded Box actions", SACSettings, "sac:SAC", "off_policy:OffPolicyLoop"
+        "Soft actor-critic; bounded Box actions",
+        SACSettings,
+        "agents.sac:SAC",
+        "loops.off_policy:OffPolicyLoop",
     ),
     "q": AgentKind(
-        "Tabular Q-learning; discrete spaces", QSettings, "tabular:QLearning", "tabular_loop:TabularLoop"
+        "Tabular Q-learning; discrete spaces",
+        QSettings,
+        "agents.tabular:QLearning",
+        "loops.tabular:TabularLoop",
     ),
 }

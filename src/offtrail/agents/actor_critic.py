@@ -11,6 +11,7 @@ from offtrail.agents.settings import OnPolicySettings
 from offtrail.core.actions import ActionCodec
 from offtrail.core.seeds import derive_seed
 from offtrail.core.spaces import Spaces
+from offtrail.core.state import state_keys
 from offtrail.nets.cores import Core
 from offtrail.nets.dense import through
 from offtrail.nets.devices import to_array, to_tensor
@@ -106,7 +107,7 @@ class ActorCritic(nn.Module):
 class OnPolicyAgent(Agent):
     """An agent with an `ActorCritic`. Subclasses give `update`."""
 
-    saved = ("network", "optimiser", "rng", "_boost")
+    saved = state_keys("network", "optimiser", "rng", "_boost")
 
     def __init__(self, spaces: Spaces, settings: OnPolicySettings, seed: int, device: torch.device) -> None:
         super().__init__(spaces, settings, seed, device)

@@ -11,6 +11,7 @@ from offtrail.agents.replayed import Features, OffPolicyAgent, Replayed
 from offtrail.agents.settings import DQNSettings
 from offtrail.core.seeds import derive_seed
 from offtrail.core.spaces import Spaces
+from offtrail.core.state import state_keys
 from offtrail.nets.dense import Dense
 from offtrail.nets.devices import to_array
 from offtrail.nets.init import seeded
@@ -21,7 +22,7 @@ class DQN(OffPolicyAgent):
     """It has a value for each combination of a MultiDiscrete or MultiBinary action."""
 
     settings: DQNSettings
-    saved = ("inputs", "network", "target", "optimiser", "rng", "_updates")
+    saved = state_keys("inputs", "network", "target", "optimiser", "rng", "_updates")
 
     def __init__(self, spaces: Spaces, settings: DQNSettings, seed: int, device: torch.device) -> None:
         super().__init__(spaces, settings, seed, device)

@@ -12,6 +12,7 @@ from offtrail.agents.settings import SACSettings
 from offtrail.core.errors import InputError
 from offtrail.core.seeds import derive_seed
 from offtrail.core.spaces import Spaces
+from offtrail.core.state import state_keys
 from offtrail.nets.dense import Dense
 from offtrail.nets.devices import to_array, to_tensor
 from offtrail.nets.distributions import box_frame
@@ -46,7 +47,7 @@ class Critics(nn.Module):
 
 class SAC(OffPolicyAgent):
     settings: SACSettings
-    saved = (
+    saved = state_keys(
         "inputs", "actor", "critics", "targets", "log_alpha", "rng", "_updates",
         "_actor_optimiser", "_critic_optimiser", "_alpha_optimiser",
     )  # fmt: skip

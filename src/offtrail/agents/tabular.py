@@ -9,9 +9,9 @@ from offtrail.agents import tabular_engine as engine
 from offtrail.agents.base import Agent
 from offtrail.agents.tabular_settings import QSettings
 from offtrail.core.errors import InputError, RunError
-from offtrail.core.hashing import hash_rows
 from offtrail.core.memory import check_fits
 from offtrail.core.spaces import Spaces
+from offtrail.kernels.hashing import hash_rows
 from offtrail.poter.index import make_slots, restore, snapshot
 from offtrail.poter.wrapper import split_stages
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from offtrail.core.state import Stateful
+from offtrail.core.state import Stateful, state_keys
 
 
 class Moments(Stateful):
@@ -12,7 +12,7 @@ class Moments(Stateful):
     size of the batches. Without it all samples weigh the same.
     """
 
-    saved = ("count", "mean", "var")
+    saved = state_keys("count", "mean", "var")
 
     def __init__(self, shape: tuple[int, ...] = (), memory: float = np.inf) -> None:
         self.memory = memory

@@ -11,7 +11,7 @@ from offtrail.core.arrays import as_array, check_all, check_shape
 from offtrail.core.errors import InputError
 from offtrail.core.observations import ObservationCodec
 from offtrail.core.spaces import Spaces
-from offtrail.core.state import Stateful
+from offtrail.core.state import Stateful, state_keys
 from offtrail.core.transitions import Step, Transitions
 
 
@@ -43,7 +43,7 @@ class StepMaker(Stateful):
         filler: The envs whose next step is the filler of next-step autoreset.
     """
 
-    saved = ("observations", "filler")
+    saved = state_keys("observations", "filler")
 
     def __init__(self, spaces: Spaces, num_envs: int, mode: AutoresetMode) -> None:
         self.observation_codec = ObservationCodec(spaces.observation_space, spaces.symbolic)

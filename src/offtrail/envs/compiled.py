@@ -6,10 +6,10 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
-from numba import njit
 
 from offtrail.core.errors import InputError
 from offtrail.envs.task import check_num_envs
+from offtrail.kernels.compiling import compiled
 
 Info = dict[str, Any]
 
@@ -58,7 +58,7 @@ class CompiledVectorEnv(VectorEnv):
         return actions
 
 
-@njit(cache=True)
+@compiled
 def _first_outside(actions: np.ndarray, count: int) -> int:
     for i, action in enumerate(actions):
         if not 0 <= action < count:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from offtrail.core.state import Stateful
+from offtrail.core.state import Stateful, state_keys
 from offtrail.core.transitions import Step
 from offtrail.envs.task import Episode, Task
 
@@ -15,7 +15,7 @@ Outcome = dict[str, Any]  # "env", "score", "length", "success", "paid" and the 
 class EpisodeTally(Stateful):
     """Follows the steps of a vector env and reports each episode as it ends."""
 
-    saved = ("_scores", "_lengths", "_bests")
+    saved = state_keys("_scores", "_lengths", "_bests")
 
     def __init__(self, num_envs: int, task: Task | None) -> None:
         self._task = task or Task("", {})

@@ -9,7 +9,7 @@ from gymnasium.vector import VectorEnv
 
 from offtrail import rewards
 from offtrail.agents import AGENTS
-from offtrail.agents.base import Agent, Loop
+from offtrail.agents.base import Agent
 from offtrail.core.errors import InputError
 from offtrail.core.seeds import derive_seed
 from offtrail.core.spaces import Spaces
@@ -19,6 +19,7 @@ from offtrail.envs.task import FROM_PYTHON, Task
 from offtrail.experiments import guidance
 from offtrail.experiments.config import Config
 from offtrail.experiments.resolve import allow_imports
+from offtrail.loops.base import Loop
 from offtrail.nets.devices import choose_device
 
 

@@ -5,20 +5,17 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
 from offtrail.core.errors import InputError
 from offtrail.core.files import replace
-from offtrail.experiments.folder import FORMAT, check_format
-from offtrail.nets.devices import to_tensor
-
-_ARRAY = "numpy array"
-_CPU = torch.device("cpu")
+from offtrail.core.migration import FORMAT, upgrade_checkpoint
+from offtrail.core.state import decode, encode
+from offtrail.experiments.folder import check_format
 
 
 def write_checkpoint(path: Path, state: Mapping[str, Any]) -> None:
-    replace(path, lambda file: torch.save(_encode({"format": FORMAT, **state}), file))
+    replace(path, lambda file: torch.save(encode({"format": FORMAT, **state}), file))
 
 
 def read_checkpoint(path: Path) -> dict[str, Any]:
@@ -30,7 +27,8 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
     except Exception as error:
         raise InputError(f"{path} is cut short, damaged, or not a checkpoint of offtrail.") from error
     check_format(state, path)
-    return _decode(state)
+    with restoring(path):
+        return upgrade_checkpoint(decode(state))
 
 
 @contextmanager
@@ -45,27 +43,3 @@ def restoring(path: Path) -> Iterator[None]:
             f"{path} does not fit the config.toml beside it. Was one of them edited or replaced? "
             f"({type(error).__name__}: {str(error).splitlines()[0]})"
         ) from error
-
-
-def _encode(value: Any) -> Any:
-    if isinstance(value, np.ndarray):
-        return {_ARRAY: to_tensor(value if value.flags.c_contiguous else value.copy(), _CPU)}
-    if isinstance(value, np.generic):
-        return value.item()
-    if isinstance(value, torch.Tensor):
-        return value.detach().cpu()
-    return _map(_encode, value)
-
-
-def _decode(value: Any) -> Any:
-    if isinstance(value, dict) and _ARRAY in value:
-        return value[_ARRAY].numpy()
-    return _map(_decode, value)
-
-
-def _map(function: Any, value: Any) -> Any:
-    if isinstance(value, Mapping):
-        return {key: function(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return (list if isinstance(value, list) else tuple)(function(item) for item in value)
-    return value

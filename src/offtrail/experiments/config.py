@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from offtrail.agents import AGENTS
-from offtrail.agents.imitation_settings import ImitationSettings
 from offtrail.core.errors import InputError, choose, unknown
 from offtrail.core.settings import build, setting
 from offtrail.envs.task import FROM_PYTHON, MOST_ENVS
 from offtrail.experiments.tables import Table
+from offtrail.loops.strategies.imitation_settings import ImitationSettings
 from offtrail.poter.settings import CurriculumSettings
 
 DEFAULT_SUCCESS = 0.95

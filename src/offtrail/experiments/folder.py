@@ -10,9 +10,8 @@ import tomli_w
 
 from offtrail.core.errors import InputError
 from offtrail.core.files import replace
+from offtrail.core.migration import FORMAT
 from offtrail.experiments.tables import Table, read_table
-
-FORMAT = 1
 
 
 class RunFolder:

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from gymnasium.vector import VectorEnv
 
-from offtrail.agents.imitation_settings import PUBLISHED
+from offtrail.cells.base import arrays_of
+from offtrail.cells.ram import game_of
 from offtrail.core.errors import InputError
 from offtrail.core.files import replace
 from offtrail.core.observations import ObservationCodec
@@ -19,14 +20,13 @@ from offtrail.envs.task import Task
 from offtrail.experiments.config import Config
 from offtrail.experiments.folder import RunFolder
 from offtrail.experiments.tables import Table, merge
-from offtrail.poter.cells import arrays_of
+from offtrail.loops.strategies.imitation_settings import PUBLISHED
 from offtrail.poter.choice import make_cells
 from offtrail.poter.pictures import draw
-from offtrail.poter.ram import game_of
 from offtrail.poter.wrapper import PotER
 
 if TYPE_CHECKING:
-    from offtrail.agents.base import Loop
+    from offtrail.loops.base import Loop
 
 Goals = Mapping[str, Any]  # a `PotER.goal_state`
 

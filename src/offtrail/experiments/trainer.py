@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from offtrail.agents.base import Loop
 from offtrail.core.errors import InputError, RunError
 from offtrail.core.files import replace
 from offtrail.core.seeds import derive_seed
@@ -22,6 +21,7 @@ from offtrail.experiments.logs import Logs
 from offtrail.experiments.playing import play
 from offtrail.experiments.progress import Progress
 from offtrail.experiments.stopping import Interrupted, stop_requests
+from offtrail.loops.base import Loop
 
 FIRST_CHECKPOINT_SECONDS = 15.0
 

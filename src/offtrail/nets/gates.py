@@ -7,6 +7,7 @@ import torch
 from numba import njit
 from torch import nn
 
+from offtrail.kernels.compiling import compiled
 from offtrail.nets.dense import linear
 
 _F = np.float32
@@ -63,7 +64,7 @@ def _tanh(x: Any) -> Any:
     return x * top / bottom
 
 
-@njit(cache=True, fastmath=_FAST, error_model="numpy")
+@compiled(fastmath=_FAST, error_model="numpy")
 def _forward(
     from_x: np.ndarray, from_h: np.ndarray, bias_x: np.ndarray, bias_h: np.ndarray, h: np.ndarray
 ) -> np.ndarray:
@@ -86,7 +87,7 @@ def _forward(
     return out
 
 
-@njit(cache=True, fastmath=_FAST)
+@compiled(fastmath=_FAST)
 def _backward(
     grad: np.ndarray, gates: np.ndarray, from_h: np.ndarray, h: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:

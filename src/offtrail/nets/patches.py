@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 import torch
-from numba import njit
 from torch import nn
+
+from offtrail.kernels.compiling import compiled
 
 
 def convolve(layer: nn.Conv2d, cells: torch.Tensor, height: int, width: int) -> tuple[torch.Tensor, int, int]:
@@ -49,7 +50,7 @@ class _Patches(torch.autograd.Function):
         return torch.from_numpy(_scatter(grad.contiguous().numpy(), ctx.taps, ctx.plane)), None, None
 
 
-@njit(cache=True)
+@compiled
 def _gather(cells: np.ndarray, taps: np.ndarray, plane: int) -> np.ndarray:
     count, channels = len(cells) // plane, np.uint64(cells.shape[1])  # unsigned indices need no wrapping
     patches = np.zeros((count * len(taps), taps.shape[1] * cells.shape[1]), cells.dtype)
@@ -63,7 +64,7 @@ def _gather(cells: np.ndarray, taps: np.ndarray, plane: int) -> np.ndarray:
     return patches
 
 
-@njit(cache=True)
+@compiled
 def _scatter(grad: np.ndarray, taps: np.ndarray, plane: int) -> np.ndarray:
     count, channels = len(grad) // len(taps), np.uint64(grad.shape[1] // taps.shape[1])
     cells = np.zeros((count * plane, grad.shape[1] // taps.shape[1]), grad.dtype)

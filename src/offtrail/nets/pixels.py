@@ -4,6 +4,8 @@ import numpy as np
 import torch
 from numba import njit
 
+from offtrail.kernels.compiling import compiled
+
 
 def standardised(pictures: torch.Tensor, mean: torch.Tensor, scale: torch.Tensor) -> torch.Tensor:
     """clip((pictures - mean) * scale, -5, 5) for uint8 [n, channels, height, width], with the channels last.
@@ -34,7 +36,7 @@ def _interleave(planes: np.ndarray, pixels: np.ndarray, channels: int) -> None:
             pixels[pixel * channels + channel] = planes[channel, pixel]
 
 
-@njit(cache=True, fastmath=True)
+@compiled(fastmath=True)
 def _standardise(pictures: np.ndarray, mean: np.ndarray, scale: np.ndarray, floats: np.ndarray) -> None:
     pixels, limit = np.empty(floats.shape[1], np.uint8), np.float32(5)
     for i in range(len(pictures)):
@@ -48,7 +50,7 @@ def _standardise(pictures: np.ndarray, mean: np.ndarray, scale: np.ndarray, floa
             floats[i, j] = min(max((np.float32(pixels[j]) - mean[j]) * scale[j], -limit), limit)
 
 
-@njit(cache=True)
+@compiled
 def _sums(rows: np.ndarray) -> np.ndarray:
     sums = np.zeros((2, rows.shape[1]), np.int64)
     for i in range(len(rows)):

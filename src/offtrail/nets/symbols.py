@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 import torch
-from numba import njit
 from torch import nn
 
+from offtrail.kernels.compiling import compiled
 from offtrail.nets.init import orthogonal
 
 CELL_FEATURES = 8
@@ -70,7 +70,7 @@ class _Sum(torch.autograd.Function):
         return *map(torch.from_numpy, _backward(table, weight, grad.contiguous().numpy(), *ctx.pairs)), None
 
 
-@njit(cache=True)
+@compiled
 def _find_pairs(cells: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """The distinct pairs' places and symbols, and the pairs of grid i as members[ends[i] : ends[i + 1]].
 
@@ -111,7 +111,7 @@ def _find_pairs(cells: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, 
     return places[:found], symbols[:found], members, ends
 
 
-@njit(cache=True)
+@compiled
 def _embed(table: np.ndarray, symbols: np.ndarray, size: int) -> np.ndarray:
     """Each pair's 8 numbers; for all but the zero cells, less those of a zero cell."""
     vectors = np.zeros((len(symbols), CELL_FEATURES), np.float32)
@@ -123,7 +123,7 @@ def _embed(table: np.ndarray, symbols: np.ndarray, size: int) -> np.ndarray:
     return vectors
 
 
-@njit(cache=True, fastmath=True)
+@compiled(fastmath=True)
 def _forward(
     table: np.ndarray,
     weight: np.ndarray,
@@ -163,7 +163,7 @@ def _forward(
     return out
 
 
-@njit(cache=True, fastmath=True)
+@compiled(fastmath=True)
 def _backward(
     table: np.ndarray,
     weight: np.ndarray,

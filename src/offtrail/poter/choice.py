@@ -6,12 +6,12 @@ from typing import Any
 
 from gymnasium.vector import VectorEnv
 
+from offtrail.cells.base import CellFunction, Cells, CoordinateCells, FunctionCells, InfoCells
+from offtrail.cells.pixels import PixelCells
+from offtrail.cells.ram import GAMES, RamCells, game_of
 from offtrail.core.errors import InputError, choose
 from offtrail.core.observations import ObservationCodec
 from offtrail.envs.task import Task
-from offtrail.poter.cells import CellFunction, Cells, CoordinateCells, FunctionCells, InfoCells
-from offtrail.poter.pixels import PixelCells
-from offtrail.poter.ram import GAMES, RamCells, game_of
 from offtrail.poter.settings import CurriculumSettings
 
 DeathFunction = Callable[[float, bool, bool, dict[str, Any]], bool]

@@ -3,7 +3,8 @@
 import math
 
 import numpy as np
-from numba import njit
+
+from offtrail.kernels.compiling import compiled
 
 
 def distances(successors: np.ndarray, sources: np.ndarray) -> np.ndarray:
@@ -19,7 +20,7 @@ def shortest_paths(successors: np.ndarray, sources: np.ndarray) -> tuple[np.ndar
     return _search(np.ascontiguousarray(successors, np.int32), np.array(sources, np.int64))
 
 
-@njit(cache=True)
+@compiled
 def _search(successors: np.ndarray, sources: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     count = len(successors)
     steps, parents, queue = (

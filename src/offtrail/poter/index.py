@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 from numba import njit
 
+from offtrail.kernels.compiling import compiled
+
 # For functions that allocate nothing: counting references to their arrays would cost more than their work.
 _UNCOUNTED: dict[str, Any] = {"_nrt": False}
 helper = njit(**_UNCOUNTED)
-kernel = njit(cache=True, **_UNCOUNTED)
+kernel = compiled(**_UNCOUNTED)
 
 GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 

@@ -4,12 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from offtrail.cells.base import NOWHERE
 from offtrail.core.memory import check_fits
 from offtrail.poter.index import helper, kernel, make_slots, slot_of
 from offtrail.poter.settings import CurriculumSettings
-
-NOWHERE = np.iinfo(np.int64).min
-"""The key of a state that is in no cell. It never becomes a goal, and paths pass over it."""
 
 SUCCESSORS = 16
 EXPLORE, LEARN, HOLD, FROZEN, RETIRED = range(5)

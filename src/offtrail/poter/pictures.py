@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from offtrail.poter.pixels import PixelCells
+from offtrail.cells.pixels import PixelCells
 from offtrail.poter.wrapper import PotER
 
 if TYPE_CHECKING:

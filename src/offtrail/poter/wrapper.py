@@ -9,6 +9,8 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 from gymnasium.vector.utils import batch_space
 
+from offtrail.cells.base import CellFunction, Cells, arrays_of, of_env
+from offtrail.cells.pixels import PixelCells
 from offtrail.core.errors import InputError
 from offtrail.core.observations import ObservationCodec
 from offtrail.core.settings import build
@@ -16,10 +18,8 @@ from offtrail.core.spaces import Spaces
 from offtrail.envs.autoreset import StepMaker, autoreset_mode
 from offtrail.envs.collector import Collector
 from offtrail.envs.task import Task
-from offtrail.poter.cells import CellFunction, Cells, arrays_of, of_env
 from offtrail.poter.choice import DeathFunction, choose_cells, choose_death
 from offtrail.poter.curriculum import Curriculum, Progress
-from offtrail.poter.pixels import PixelCells
 from offtrail.poter.settings import CurriculumSettings
 
 Info = dict[str, Any]

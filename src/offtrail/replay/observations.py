@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from offtrail.core.hashing import hash_rows
 from offtrail.core.observations import ObservationCodec
 from offtrail.core.parts import Part
+from offtrail.kernels.hashing import hash_rows
 
 _BYTES_PER_KEY = 150  # a dict entry and its count
 

@@ -1,15 +1,15 @@
 """Prioritised sampling (Schaul et al. 2016)."""
 
 import numpy as np
-from numba import njit
 
-from offtrail.core.state import Stateful
+from offtrail.core.state import Stateful, state_keys
+from offtrail.kernels.compiling import compiled
 
 
 class Priorities(Stateful):
     """Draws item i with probability proportional to q_i^alpha, in logarithmic time."""
 
-    saved = ("_sums", "_minima", "_largest")
+    saved = state_keys("_sums", "_minima", "_largest")
 
     def __init__(self, capacity: int, alpha: float) -> None:
         self._alpha = alpha
@@ -34,7 +34,7 @@ class Priorities(Stateful):
         return indices, weights.astype(np.float32)
 
 
-@njit(cache=True)
+@compiled
 def _set(sums: np.ndarray, minima: np.ndarray, indices: np.ndarray, values: np.ndarray) -> None:
     for i in range(len(indices)):
         node = len(sums) // 2 + indices[i]
@@ -45,7 +45,7 @@ def _set(sums: np.ndarray, minima: np.ndarray, indices: np.ndarray, values: np.n
             minima[node] = min(minima[2 * node], minima[2 * node + 1])
 
 
-@njit(cache=True)
+@compiled
 def _find(sums: np.ndarray, masses: np.ndarray) -> np.ndarray:
     leaves = len(sums) // 2
     indices = np.empty(len(masses), np.int64)

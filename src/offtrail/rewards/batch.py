@@ -7,8 +7,8 @@ from typing import Any, Literal
 import numpy as np
 import torch
 
-from offtrail.core.hashing import distinct, hash_rows
 from offtrail.core.transitions import Step
+from offtrail.kernels.hashing import distinct, hash_rows
 from offtrail.nets.devices import to_tensor
 
 Merge = Literal["states", "transitions"]

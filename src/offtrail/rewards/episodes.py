@@ -1,17 +1,17 @@
 """Which episode each transition belongs to. Memories learn of episode ends from here alone."""
 
 import numpy as np
-from numba import njit
 
 from offtrail.core.errors import InputError
-from offtrail.core.state import Stateful
+from offtrail.core.state import Stateful, state_keys
+from offtrail.kernels.compiling import compiled
 from offtrail.rewards.batch import Batch
 
 
 class Episodes(Stateful):
     """Numbers the episodes of a stream of batches."""
 
-    saved = ("open", "begun")
+    saved = state_keys("open", "begun")
 
     def __init__(self) -> None:
         self.open = np.zeros(0, np.int64)  # each env's episode, or -1 between two
@@ -40,7 +40,7 @@ class Episodes(Stateful):
             self.open[mask] = -1
 
 
-@njit(cache=True)
+@compiled
 def _number(
     env: np.ndarray, ends: np.ndarray, current: np.ndarray, begun: int
 ) -> tuple[np.ndarray, np.ndarray, int]:

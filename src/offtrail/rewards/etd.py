@@ -2,10 +2,10 @@
 
 import numpy as np
 import torch
-from numba import njit
 from torch import nn
 
 from offtrail.core.settings import setting
+from offtrail.kernels.compiling import compiled
 from offtrail.nets.devices import to_array
 from offtrail.rewards.batch import Batch
 from offtrail.rewards.learned import LearnedReward, Losses
@@ -72,7 +72,7 @@ def distances(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
     return (ux.gather(1, k) - uy.T.gather(0, k)).relu() + squares.clamp(min=1e-6).sqrt()
 
 
-@njit(cache=True)
+@compiled
 def _argmax(ux: np.ndarray, uy_columns: np.ndarray) -> np.ndarray:
     count = uy_columns.shape[1]
     found = np.empty((len(ux), count), np.int64)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from offtrail.core.hashing import distinct
+from offtrail.kernels.hashing import distinct
 from offtrail.rewards.batch import Batch, Merge
 
 RUN = 8  # neighbouring transitions that stay together, as they share states

@@ -3,7 +3,7 @@
 import numpy as np
 
 from offtrail.core.returns import running_sums
-from offtrail.core.state import Stateful
+from offtrail.core.state import Stateful, state_keys
 from offtrail.core.statistics import Moments
 from offtrail.rewards.batch import Batch
 
@@ -17,7 +17,7 @@ WORST = -3.0  # deviations: a raw 0 can lie far below any bonus that a step real
 class Normaliser(Stateful):
     """One of none, rms, minmax and zscore. With `gamma`, the deviation is that of discounted sums."""
 
-    saved = ("bonuses", "returns", "sums", "seen")
+    saved = state_keys("bonuses", "returns", "sums", "seen")
 
     def __init__(self, kind: str, gamma: float | None) -> None:
         self.kind, self.gamma = kind, gamma
@@ -62,7 +62,9 @@ class Normaliser(Stateful):
 class StepMoments(Stateful):
     """Cumulative moments as they stand after each vector step."""
 
-    saved = ("totals",)
+    saved = state_keys(
+        "totals",
+    )
 
     def __init__(self) -> None:
         self.totals = np.zeros(3)  # the count, the sum and the sum of squares

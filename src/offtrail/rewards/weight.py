@@ -7,7 +7,7 @@ import numpy as np
 
 from offtrail.core.errors import InputError
 from offtrail.core.returns import running_sums
-from offtrail.core.state import Stateful
+from offtrail.core.state import Stateful, state_keys
 from offtrail.core.statistics import Moments
 
 # A verdict is an episode that pays, or that ends in a penalty: either gives the agent something to learn.
@@ -31,7 +31,7 @@ class Weight(Stateful):
         steps: The valid env steps seen so far.
     """
 
-    saved = (
+    saved = state_keys(
         "steps", "_peak", "_prize", "_rewarded", "_rewards", "_verdicts", "_punished", "_timeouts",
         "_returns", "_gains",
     )  # fmt: skip

@@ -13,11 +13,12 @@ from offtrail.envs.grid.codes import (
     X,
     Y,
 )
+from offtrail.kernels.compiling import compiled
 
 # For functions that allocate nothing. Counting references to the arrays they pass on would make a step
 # several times slower.
 helper = njit(_nrt=False)  # type: ignore[call-overload]
-kernel = njit(_nrt=False, cache=True)  # type: ignore[call-overload]
+kernel = compiled(_nrt=False)
 
 FRACTION = 52
 """The bits of a random fraction. Times a bound of up to 2048, it still fits an int64."""

@@ -10,6 +10,7 @@ from numba import njit
 from offtrail.core.errors import InputError
 from offtrail.envs.compiled import CompiledVectorEnv, Info
 from offtrail.envs.maze.layout import DEATH, DIRECTIONS, GOAL, Maze
+from offtrail.kernels.compiling import compiled
 
 TILE_PIXELS = 16
 AGENT_COLOUR = (40, 90, 220)
@@ -45,7 +46,7 @@ def step_one(world: World, env: int, action: int) -> tuple[int, float, bool, boo
     return reached, reward, terminated, truncated
 
 
-@njit(cache=True)
+@compiled
 def _step(world: World, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     count = len(actions)
     reached, rewards = np.empty(count, np.int64), np.empty(count)

@@ -6,7 +6,8 @@ import numpy as np
 from numba import njit
 
 from offtrail.core.memory import check_fits
-from offtrail.core.state import Stateful
+from offtrail.core.state import Stateful, state_keys
+from offtrail.kernels.compiling import compiled
 from offtrail.rewards.batch import Batch
 
 Distance = Literal["squared", "quasimetric", "ratio"]
@@ -27,7 +28,7 @@ class Bank(Stateful):
     | ratio | norm(u(x) - u(y))^2 / (norm(v(x) - v(y)) + 1e-6) |
     """
 
-    saved = ("vectors", "keys", "visits", "stored")
+    saved = state_keys("vectors", "keys", "visits", "stored")
 
     def __init__(self, width: int, capacity: int, distance: Distance = "squared") -> None:
         self.width, self.capacity = width, capacity
@@ -103,7 +104,7 @@ def _distance(kind: int, ring: np.ndarray, slot: int, y: np.ndarray, bound: floa
     return symmetric + ahead
 
 
-@njit(cache=True, fastmath=_FAST)
+@compiled(fastmath=_FAST)
 def _search(
     done: int, steps: tuple, vectors: np.ndarray, rings: tuple, capacity: int, kind: int, found: np.ndarray
 ) -> int:

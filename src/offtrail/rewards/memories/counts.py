@@ -4,14 +4,15 @@ import numpy as np
 from numba import njit
 
 from offtrail.core.memory import check_fits
-from offtrail.core.state import Stateful
+from offtrail.core.state import Stateful, state_keys
+from offtrail.kernels.compiling import compiled
 from offtrail.rewards.batch import Batch
 
 
 class Counts(Stateful):
     """Counts keys, the first state of each episode included. A table that holds `capacity` starts afresh."""
 
-    saved = ("keys", "counts", "sizes")
+    saved = state_keys("keys", "counts", "sizes")
 
     def __init__(self, episodic: bool, capacity: int) -> None:
         self.episodic, self.capacity = episodic, capacity
@@ -51,7 +52,7 @@ def _slot(keys: np.ndarray, counts: np.ndarray, table: int, key: int) -> int:
     return slot
 
 
-@njit(cache=True)
+@compiled
 def _visit(
     done: int, keys: np.ndarray, counts: np.ndarray, owner: np.ndarray, starts: np.ndarray,
     before: np.ndarray, after: np.ndarray, sizes: np.ndarray, capacity: int, visits: np.ndarray,
@@ -77,7 +78,7 @@ def _visit(
     return len(owner)
 
 
-@njit(cache=True)
+@compiled
 def _doubled(keys: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     shape = len(keys), 2 * keys.shape[1]
     new_keys, new_counts = np.zeros(shape, np.int64), np.zeros(shape, np.int64)
@@ -89,7 +90,7 @@ def _doubled(keys: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarr
     return new_keys, new_counts
 
 
-@njit(cache=True)
+@compiled
 def _look_up(keys: np.ndarray, counts: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     visits = np.empty(len(wanted), np.int64)
     for i in range(len(wanted)):

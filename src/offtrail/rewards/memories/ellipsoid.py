@@ -4,14 +4,17 @@ import numpy as np
 from numba import njit
 
 from offtrail.core.memory import check_fits
-from offtrail.core.state import Stateful
+from offtrail.core.state import Stateful, state_keys
+from offtrail.kernels.compiling import compiled
 from offtrail.rewards.batch import Batch
 
 
 class Ellipsoid(Stateful):
     """C^-1 for each env, where C = ridge Id + the sum of e e' over the episode's states so far."""
 
-    saved = ("inverses",)
+    saved = state_keys(
+        "inverses",
+    )
 
     def __init__(self, width: int, ridge: float) -> None:
         self.ridge = ridge
@@ -52,7 +55,7 @@ def _absorb(inverse: np.ndarray, e: np.ndarray, owed: np.ndarray, u: np.ndarray)
     return length
 
 
-@njit(cache=True, fastmath=True)
+@compiled(fastmath=True)
 def _visit(
     order: np.ndarray, envs: np.ndarray, starts: np.ndarray, before: np.ndarray, after: np.ndarray,
     vectors: np.ndarray, inverses: np.ndarray, ridge: float,

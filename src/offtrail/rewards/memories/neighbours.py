@@ -2,9 +2,9 @@
 
 import numpy as np
 import torch
-from numba import njit
 
-from offtrail.core.hashing import distinct
+from offtrail.kernels.compiling import compiled
+from offtrail.kernels.hashing import distinct
 from offtrail.nets.devices import to_array, to_tensor
 
 QUERIES_AT_ONCE = 512
@@ -44,7 +44,7 @@ def nearest(
     return found
 
 
-@njit(cache=True, fastmath={"reassoc", "contract"})
+@compiled(fastmath={"reassoc", "contract"})
 def _select(
     ranks: np.ndarray, row_of: np.ndarray, asked: np.ndarray, ids: np.ndarray, offset: int, spans: np.ndarray,
     points: np.ndarray, found: np.ndarray,

@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from offtrail.core.hashing import hash_rows
 from offtrail.core.observations import ObservationCodec
 from offtrail.core.parts import Part
-from offtrail.core.state import Stateful
+from offtrail.core.state import Stateful, state_keys
+from offtrail.kernels.hashing import hash_rows
 from offtrail.rewards.batch import Table
 
 WIDEST_BOUNDS = 1e4  # wider bounds say nothing about the values
@@ -23,7 +23,7 @@ class SimHash(Stateful):
     Whole numbers, categories and grids stay exact, and so does everything if `bits` is 0.
     """
 
-    saved = ("normals", "offsets")
+    saved = state_keys("normals", "offsets")
 
     def __init__(self, codec: ObservationCodec, bits: int, rng: np.random.Generator) -> None:
         self.codec = codec

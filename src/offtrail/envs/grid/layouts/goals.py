@@ -1,7 +1,6 @@
 """Layouts in one walled rectangle, with a goal tile to reach."""
 
 import numpy as np
-from numba import njit
 
 from offtrail.envs.grid import codes as c
 from offtrail.envs.grid.placing import (
@@ -15,6 +14,7 @@ from offtrail.envs.grid.placing import (
     place_agent,
     shuffled,
 )
+from offtrail.kernels.compiling import compiled
 
 
 @helper
@@ -63,7 +63,7 @@ def four_rooms(grid: np.ndarray, state: np.ndarray) -> None:
     place(grid, state, 0, 0, size, size, c.GOAL_TILE)
 
 
-@njit(cache=True)
+@compiled
 def locked_room(grid: np.ndarray, state: np.ndarray) -> None:
     """A corridor between two columns of three rooms. One is locked and holds the goal, another its key."""
     size = len(grid)
@@ -111,7 +111,7 @@ def _next_river(rivers: int, after: int) -> int:
     return line
 
 
-@njit(cache=True)
+@compiled
 def crossing(grid: np.ndarray, state: np.ndarray, count: int, tile: int) -> None:
     """`count` rivers on even columns and rows, each with one gap on a path that only goes east or south."""
     size = _corner_to_corner(grid, state)

@@ -5,10 +5,10 @@ integer operations. Backtracking would be quicker still, but would change which 
 """
 
 import numpy as np
-from numba import njit
 
 from offtrail.envs.grid import codes as c
 from offtrail.envs.grid.placing import FRACTION, draw, enclose, fill, fraction, helper, place, place_agent
+from offtrail.kernels.compiling import compiled
 
 SIZE = 25
 SMALLEST = 4
@@ -99,7 +99,7 @@ def _grow(rooms: np.ndarray, state: np.ndarray, largest: int) -> bool:
     return True
 
 
-@njit(cache=True)
+@compiled
 def multi_room(grid: np.ndarray, state: np.ndarray, count: int, largest: int) -> None:
     rooms = np.empty((count, 6), np.int64)
     while not _grow(rooms, state, largest):

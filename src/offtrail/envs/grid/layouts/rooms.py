@@ -19,6 +19,7 @@ from offtrail.envs.grid.placing import (
     place_agent,
     shuffled,
 )
+from offtrail.kernels.compiling import compiled
 
 Room = tuple[int, int]
 SIZE = 6  # of every room outside KeyCorridor
@@ -89,7 +90,7 @@ def _connect(grid: np.ndarray, state: np.ndarray, size: int, rows: int, locked_r
                 return
 
 
-@njit(cache=True)
+@compiled
 def key_corridor(grid: np.ndarray, state: np.ndarray, size: int, rows: int) -> None:
     """A corridor with the key in a room on its left, and the ball behind a locked door on its right."""
     _lattice(grid, state, size)
@@ -140,7 +141,7 @@ def obstructed_pair(grid: np.ndarray, state: np.ndarray, boxed: bool, blocked: b
     _add_agent(grid, state, SIZE, (0, 0))
 
 
-@njit(cache=True)
+@compiled
 def obstructed_maze(
     grid: np.ndarray, state: np.ndarray, boxed: bool, blocked: bool, quarters: int, start: int, mended: bool
 ) -> None:

@@ -6,14 +6,15 @@ from typing import Any
 import numpy as np
 
 from offtrail.core.errors import InputError
-from offtrail.core.hashing import hash_rows
 from offtrail.core.observations import ObservationCodec
 from offtrail.core.state import Stateful
-from offtrail.poter.ledger import NOWHERE
+from offtrail.kernels.hashing import hash_rows
 
 Info = Mapping[str, np.ndarray]
 CellFunction = Callable[[Any, dict[str, Any]], Any]
 MOST_AUTOMATIC_COORDINATES = 3
+NOWHERE = np.iinfo(np.int64).min
+"""The key of a state that is in no cell. It never becomes a goal, and paths pass over it."""
 
 
 class Cells(Stateful):

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from offtrail.core.state import Stateful
+from offtrail.core.state import Stateful, state_keys
 from offtrail.core.transitions import Step
 from offtrail.envs.autoreset import successor_info
 
@@ -21,7 +21,7 @@ class VisitMap(Stateful):
         steps: The step at which each phase ends.
     """
 
-    saved = ("visits", "bonus", "steps", "_span")
+    saved = state_keys("visits", "bonus", "steps", "_span")
 
     def __init__(self, shape: tuple[int, int]) -> None:
         self.visits: np.ndarray = np.zeros((1, *shape), np.int64)

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 
 from offtrail.agents import tabular_engine as engine
-from offtrail.agents import tabular_maze
-from offtrail.agents.base import Loop
 from offtrail.agents.tabular import QLearning
+from offtrail.cells.base import Cells
 from offtrail.core.transitions import Step
 from offtrail.envs.collector import RECENT_EPISODES, Collector
 from offtrail.envs.maze import MazeVectorEnv
 from offtrail.envs.maze.layout import GOAL
-from offtrail.poter.cells import Cells
+from offtrail.loops import tabular_maze
+from offtrail.loops.base import Loop
 from offtrail.poter.curriculum import Change, Curriculum
 from offtrail.poter.settings import CurriculumSettings
 

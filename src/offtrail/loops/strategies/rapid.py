@@ -3,9 +3,10 @@
 import numpy as np
 
 from offtrail.agents.actor_critic import OnPolicyAgent
-from offtrail.agents.imitation import Imitation
-from offtrail.agents.imitation_settings import ImitationSettings
-from offtrail.core.hashing import hash_rows
+from offtrail.core.state import state_keys
+from offtrail.kernels.hashing import hash_rows
+from offtrail.loops.strategies.imitation import Imitation
+from offtrail.loops.strategies.imitation_settings import ImitationSettings
 from offtrail.poter.curriculum import Curriculum
 from offtrail.poter.wrapper import split_stages
 
@@ -26,7 +27,7 @@ class Rapid(Imitation):
         scores: Those of their episodes.
     """
 
-    saved = (*Imitation.saved, "slots", "scores", "_visits")
+    saved = Imitation.saved | state_keys("slots", "scores", "_visits")
 
     def __init__(
         self, agent: OnPolicyAgent, settings: ImitationSettings, num_envs: int, curriculum: Curriculum | None

@@ -6,17 +6,18 @@ import numpy as np
 import torch
 
 from offtrail.agents.actor_critic import Decision, OnPolicyAgent, Rollout
-from offtrail.agents.base import Loop
-from offtrail.agents.dares import Dares
-from offtrail.agents.imitation import Imitation, SelfImitation
-from offtrail.agents.imitation_rapid import Rapid
-from offtrail.agents.imitation_settings import ImitationSettings, late_settings
-from offtrail.agents.scale import RewardScale
 from offtrail.agents.settings import PPOSettings
 from offtrail.core.memory import check_fits
 from offtrail.core.returns import advantages
+from offtrail.core.state import state_keys
 from offtrail.core.transitions import Step
 from offtrail.envs.collector import Collector
+from offtrail.loops.base import Loop
+from offtrail.loops.scale import RewardScale
+from offtrail.loops.strategies.dares import Dares
+from offtrail.loops.strategies.imitation import Imitation, SelfImitation
+from offtrail.loops.strategies.imitation_settings import ImitationSettings, late_settings
+from offtrail.loops.strategies.rapid import Rapid
 from offtrail.nets.devices import to_tensor
 from offtrail.poter.curriculum import Progress
 
@@ -34,7 +35,7 @@ class OnPolicyLoop(Loop):
     """
 
     agent: OnPolicyAgent
-    saved = (*Loop.saved, "_states", "_starts", "_scale", "imitation")
+    saved = Loop.saved | state_keys("_states", "_starts", "_scale", "imitation")
 
     def __init__(
         self,

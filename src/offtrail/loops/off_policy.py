@@ -4,11 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from offtrail.agents.base import Loop
 from offtrail.agents.replayed import OffPolicyAgent, Replayed
 from offtrail.core.errors import InputError
+from offtrail.core.state import state_keys
 from offtrail.core.transitions import Step, Transitions
 from offtrail.envs.collector import Collector
+from offtrail.loops.base import Loop
 from offtrail.nets.devices import to_array, to_tensor
 from offtrail.poter.wrapper import stage_column
 from offtrail.replay.buffer import ReplayBuffer
@@ -25,7 +26,7 @@ class OffPolicyLoop(Loop):
     """
 
     agent: OffPolicyAgent
-    saved = (*Loop.saved, "buffer", "_priorities", "_rounds", "_updates")
+    saved = Loop.saved | state_keys("buffer", "_priorities", "_rounds", "_updates")
 
     def __init__(self, collector: Collector, agent: OffPolicyAgent, *args: Any, **kwargs: Any) -> None:
         super().__init__(collector, agent, *args, **kwargs)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from offtrail.core.returns import running_sums
-from offtrail.core.state import Stateful
+from offtrail.core.state import Stateful, state_keys
 from offtrail.core.statistics import Moments
 from offtrail.core.transitions import Step
 
@@ -18,7 +18,7 @@ class RewardScale(Stateful):
     stay small because values are slow to recover from early deaths, and keep the agent timid until they do.
     """
 
-    saved = ("_peak", "_squares", "_sums")
+    saved = state_keys("_peak", "_squares", "_sums")
 
     def __init__(self, num_envs: int, gamma: float) -> None:
         self._gamma = gamma

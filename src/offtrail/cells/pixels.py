@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from offtrail.cells.base import NOWHERE, Cells, Info, keys_of
 from offtrail.core.errors import InputError
 from offtrail.core.observations import ObservationCodec
+from offtrail.core.state import state_keys
 from offtrail.envs.collector import Collector
-from offtrail.poter.cells import Cells, Info, keys_of
-from offtrail.poter.ledger import NOWHERE
 
 IDLE_STEPS, RANDOM_STEPS = 300, 2000
 CONTRAST = 20
@@ -26,7 +26,7 @@ class PixelCells(Cells):
 
     name = "pixels"
     influence = 10
-    saved = ("background", "_still")
+    saved = state_keys("background", "_still")
 
     def __init__(self, codec: ObservationCodec) -> None:
         pictures = [

@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from offtrail.poter.cells import Cells, Info, keys_of, needed
-from offtrail.poter.ledger import NOWHERE
+from offtrail.cells.base import NOWHERE, Cells, Info, keys_of, needed
 
 
 class Reading(NamedTuple):

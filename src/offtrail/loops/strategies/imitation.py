@@ -1,15 +1,13 @@
 """Self-imitation learning (Oh et al. 2018), as its reference code computes it."""
 
-from typing import ClassVar
-
 import numpy as np
 import torch
 
 from offtrail.agents.actor_critic import OnPolicyAgent
-from offtrail.agents.imitation_settings import ImitationSettings
 from offtrail.core.returns import returns_to_go
-from offtrail.core.state import Stateful
+from offtrail.core.state import Stateful, state_keys
 from offtrail.core.transitions import Step
+from offtrail.loops.strategies.imitation_settings import ImitationSettings
 from offtrail.nets.devices import to_array, to_tensor
 from offtrail.poter.curriculum import Curriculum, Progress
 from offtrail.poter.wrapper import stage_column
@@ -44,7 +42,9 @@ class Imitation(Stateful):
     Under PotER a step keeps the cell that it entered, from which its stage and goal reward follow.
     """
 
-    saved: ClassVar[tuple[str, ...]] = ("store",)
+    saved = state_keys(
+        "store",
+    )
 
     def __init__(
         self, agent: OnPolicyAgent, settings: ImitationSettings, num_envs: int, curriculum: Curriculum | None
@@ -117,7 +117,7 @@ class SelfImitation(Imitation):
         returns: Theirs, discounted and without a bootstrap.
     """
 
-    saved = (*Imitation.saved, "slots", "returns", "_firsts", "_priorities", "_added", "_peak")
+    saved = Imitation.saved | state_keys("slots", "returns", "_firsts", "_priorities", "_added", "_peak")
 
     def __init__(
         self, agent: OnPolicyAgent, settings: ImitationSettings, num_envs: int, curriculum: Curriculum | None

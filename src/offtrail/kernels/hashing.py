@@ -3,6 +3,8 @@
 import numpy as np
 from numba import njit
 
+from offtrail.kernels.compiling import compiled
+
 _SPREAD = np.uint64(0x9E3779B97F4A7C15)
 _MIX = np.uint64(0xD6E8FEB86659FD93)
 
@@ -38,7 +40,7 @@ def _word(rows: np.ndarray, i: int, start: int) -> np.uint64:
     return word
 
 
-@njit(cache=True)
+@compiled
 def _hash_rows(rows: np.ndarray) -> np.ndarray:
     """Four rows at a time, as each word of one row has to wait for the word before."""
     count, width = rows.shape
@@ -58,7 +60,7 @@ def _hash_rows(rows: np.ndarray) -> np.ndarray:
     return keys[:count]
 
 
-@njit(cache=True)
+@compiled
 def _distinct(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     size = 2
     while size < 2 * len(keys):

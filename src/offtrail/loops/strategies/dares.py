@@ -1,11 +1,11 @@
 """Trying what a frightened policy has ruled out."""
 
 import numpy as np
-from numba import njit
 
 from offtrail.core.actions import ActionCodec
 from offtrail.core.observations import ObservationCodec
-from offtrail.core.state import Stateful
+from offtrail.core.state import Stateful, state_keys
+from offtrail.kernels.compiling import compiled
 
 MOST_ACTIONS = 32
 
@@ -17,7 +17,9 @@ class Dares(Stateful):
     prize unseen. There are only so many symbols and places, so the deaths that dares cause come to an end.
     """
 
-    saved = ("_counts",)
+    saved = state_keys(
+        "_counts",
+    )
 
     def __init__(self, observations: ObservationCodec, actions: ActionCodec, times: int) -> None:
         self._times = times
@@ -32,7 +34,7 @@ class Dares(Stateful):
         return _force(self._counts, self._times, observations, actions)
 
 
-@njit(cache=True)
+@compiled
 def _force(counts: np.ndarray, times: int, observations: np.ndarray, actions: np.ndarray) -> np.ndarray:
     forced = np.zeros(len(actions), np.bool_)
     for env, symbols in enumerate(observations):

@@ -1,0 +1,1 @@
+"""What counts as one place, for PotER, search and coverage."""

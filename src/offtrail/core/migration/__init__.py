@@ -1,0 +1,19 @@
+"""Bringing stored states up to the present format. Each step works on plain data and builds nothing."""
+
+from typing import Any
+
+from offtrail.core.migration import loops, nets, poter, runs
+
+FORMAT = 2
+
+
+def upgrade_checkpoint(state: dict[str, Any]) -> dict[str, Any]:
+    """A run's decoded checkpoint in the present format. It is changed in place.
+
+    The bonus inside it has a header of its own, and is upgraded when it is loaded.
+    """
+    if state["format"] == 1:
+        for part in (runs, nets, poter, loops):  # the last moves the others' parts
+            part.from_format_1(state)
+        state["format"] = 2
+    return state
