@@ -1,12 +1,16 @@
-"""64-bit keys for rows of bytes, and finding the distinct ones."""
+"""64-bit keys for rows of bytes, and finding the distinct ones.
+
+Stored states hold these keys, so the function must never change. `hashing_torch` has the plain version.
+"""
 
 import numpy as np
 from numba import njit
 
 from offtrail.kernels.compiling import compiled
+from offtrail.kernels.hash_table import add, slot_count
+from offtrail.kernels.splitmix import GOLDEN
 
-_SPREAD = np.uint64(0x9E3779B97F4A7C15)
-_MIX = np.uint64(0xD6E8FEB86659FD93)
+MIX = np.uint64(0xD6E8FEB86659FD93)
 
 
 def hash_rows(rows: np.ndarray) -> np.ndarray:
@@ -27,8 +31,8 @@ def distinct(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 @njit(inline="always")
 def _absorb(state: np.uint64, word: np.uint64) -> np.uint64:
-    state = (state ^ word) * _SPREAD
-    state = (state ^ (state >> np.uint64(32))) * _MIX
+    state = (state ^ word) * GOLDEN
+    state = (state ^ (state >> np.uint64(32))) * MIX
     return state ^ (state >> np.uint64(29))
 
 
@@ -47,7 +51,7 @@ def _hash_rows(rows: np.ndarray) -> np.ndarray:
     keys = np.empty(count + 3, np.uint64)
     for i in range(0, count, 4):
         j, k, m = min(i + 1, count - 1), min(i + 2, count - 1), min(i + 3, count - 1)
-        a = b = c = d = _SPREAD
+        a = b = c = d = GOLDEN
         for start in range(0, width - 7, 8):
             a, b = _absorb(a, _word(rows, i, start)), _absorb(b, _word(rows, j, start))
             c, d = _absorb(c, _word(rows, k, start)), _absorb(d, _word(rows, m, start))
@@ -62,20 +66,12 @@ def _hash_rows(rows: np.ndarray) -> np.ndarray:
 
 @compiled
 def _distinct(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    size = 2
-    while size < 2 * len(keys):
-        size *= 2
-    table = np.full(size, -1, np.int64)
-    first = np.empty(len(keys), np.int64)
-    inverse = np.empty(len(keys), np.int64)
-    count = 0
+    slots, entries = np.zeros(slot_count(len(keys)), np.int32), np.empty(len(keys), np.int64)
+    first, inverse = np.empty(len(keys), np.int64), np.empty(len(keys), np.int64)
+    size = 0
     for i in range(len(keys)):
-        slot = keys[i] & (size - 1)
-        while table[slot] >= 0 and keys[first[table[slot]]] != keys[i]:
-            slot = (slot + 1) & (size - 1)
-        if table[slot] < 0:
-            table[slot] = count
-            first[count] = i
-            count += 1
-        inverse[i] = table[slot]
-    return first[:count], inverse
+        inverse[i] = add(slots, entries, keys[i], size)
+        if inverse[i] == size:
+            first[size] = i
+            size += 1
+    return first[:size], inverse

@@ -1,0 +1,40 @@
+"""`hashing` in plain PyTorch, for any device. Shapes are fixed, and no value is read back to the host."""
+
+import torch
+
+from offtrail.kernels.hashing import MIX
+from offtrail.kernels.splitmix import GOLDEN
+
+_GOLDEN, _MIX = int(GOLDEN) - 2**64, int(MIX) - 2**64  # the same bits as int64, whose products wrap alike
+
+
+def hash_rows(rows: torch.Tensor) -> torch.Tensor:
+    """The int64 key of each row of uint8 [..., width]. It dispatches nine operations for every 8 bytes."""
+    tail = rows.shape[-1] % 8
+    body, last = rows.split([rows.shape[-1] - tail, tail], -1)
+    padded = torch.cat([body, last.flip(-1), rows.new_zeros(*rows.shape[:-1], 8 - tail)], -1)
+    keys = torch.full(rows.shape[:-1], _GOLDEN, dtype=torch.int64, device=rows.device)
+    for word in padded.contiguous().view(torch.int64).unbind(-1):
+        keys = (keys ^ word) * _GOLDEN
+        keys = (keys ^ _shift_right(keys, 32)) * _MIX
+        keys = keys ^ _shift_right(keys, 29)
+    return keys
+
+
+def distinct(keys: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """`first` and `inverse` as `hashing.distinct` gives them, but `first` is padded with 0 to one per key."""
+    origin = first_occurrence(keys.flatten())
+    is_first = origin == torch.arange(len(origin), device=keys.device)
+    inverse = (is_first.cumsum(0) - 1)[origin]
+    return torch.zeros_like(origin).scatter(0, inverse, origin), inverse.view(keys.shape)
+
+
+def first_occurrence(keys: torch.Tensor) -> torch.Tensor:
+    """For each of `keys` [..., n], the first position along the last axis that holds the same key."""
+    ordered, order = keys.sort(stable=True)
+    return order.gather(-1, torch.searchsorted(ordered.contiguous(), keys.contiguous()))
+
+
+def _shift_right(bits: torch.Tensor, places: int) -> torch.Tensor:
+    """A shift that fills with zeros, as on unsigned numbers."""
+    return (bits >> places) & (2 ** (64 - places) - 1)
