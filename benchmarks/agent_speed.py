@@ -19,7 +19,7 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 
 from offtrail.envs.grid import make_reference
 from offtrail.experiments.building import build_loop, build_task, computing
-from offtrail.experiments.resolve import resolve
+from offtrail.experiments.config.resolve import resolve
 
 TURNS = 7
 GRID = "MiniGrid-DoorKey-16x16-v0"

@@ -24,10 +24,10 @@ from offtrail.core.seeds import derive_seed
 from offtrail.envs.maze import MAZE_IDS, parse_maze
 from offtrail.experiments.accounts import clocks
 from offtrail.experiments.building import build_loop, build_task, computing
+from offtrail.experiments.config.resolve import resolve
+from offtrail.experiments.config.tables import merge
 from offtrail.experiments.folder import RunFolder
-from offtrail.experiments.resolve import resolve
-from offtrail.experiments.tables import merge
-from offtrail.experiments.trainer import Trainer
+from offtrail.experiments.runner import Trainer
 
 METHODS = {
     "Q": {},

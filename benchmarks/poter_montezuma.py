@@ -22,9 +22,9 @@ from offtrail.envs.simulators import SimulatorVectorEnv
 from offtrail.envs.suites.atari import AtariEnv, AtariOptions, AtariTask
 from offtrail.experiments.building import build_loop, computing
 from offtrail.experiments.checkpoint import read_checkpoint, write_checkpoint
+from offtrail.experiments.config.resolve import resolve
 from offtrail.experiments.folder import RunFolder
 from offtrail.experiments.guidance import save_picture
-from offtrail.experiments.resolve import resolve
 
 GAME = "ALE/MontezumaRevenge-v5"
 OPTIONS = {"ram": True, "repeat_action_probability": 0.0, "max_num_frames_per_episode": 1200}

@@ -14,8 +14,8 @@ from functools import partial
 import tables
 
 import offtrail
+from offtrail.experiments.config.tables import merge
 from offtrail.experiments.guidance import SHORT_HOPS
-from offtrail.experiments.tables import merge
 
 SMALL = {"features": 64, "hidden": 64}
 LEARNERS = {

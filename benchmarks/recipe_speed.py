@@ -14,7 +14,7 @@ import torch
 from arithmetic import count_flops, peak_flops
 
 from offtrail.experiments.building import build_loop, build_task, computing
-from offtrail.experiments.resolve import resolve
+from offtrail.experiments.config.resolve import resolve
 
 TURNS, ROLLOUTS = 9, 5
 

@@ -14,8 +14,8 @@ from scipy import stats
 
 from offtrail import reports
 from offtrail.experiments import sweeps
+from offtrail.experiments.config.tables import merge
 from offtrail.experiments.sweeps.grid import read_sweep
-from offtrail.experiments.tables import merge
 
 BASELINE = {
     "env": "MiniGrid-MultiRoom-N4-S5-v1",

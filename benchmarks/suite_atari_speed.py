@@ -22,7 +22,7 @@ GAME = "ALE/MontezumaRevenge-v5"
 
 def offtrail_side(proportion: float):
     from offtrail.experiments.building import build_loop, build_task
-    from offtrail.experiments.resolve import resolve
+    from offtrail.experiments.config.resolve import resolve
 
     config = resolve({"preset": "rlexplore-montezuma", "reward": {"update_proportion": proportion}})
     task = build_task(config)

@@ -21,8 +21,9 @@ def call(*arguments):
     return 0
 
 
-def spawn(*arguments, env=(), **options):
-    variables = os.environ | {"PYTHONPATH": str(Path(__file__).parent)} | dict(env)
+def spawn(*arguments, env=(), find_test_envs=True, **options):
+    paths = [*([str(Path(__file__).parent)] if find_test_envs else []), os.environ.get("PYTHONPATH")]
+    variables = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, paths))} | dict(env)
     command = [sys.executable, "-m", "offtrail", *map(str, arguments)]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     return subprocess.Popen(command, env=variables, **pipes | options)

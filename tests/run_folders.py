@@ -4,8 +4,8 @@ import json
 
 import numpy as np
 
+from offtrail.experiments.config.tables import merge
 from offtrail.experiments.folder import RunFolder
-from offtrail.experiments.tables import merge
 
 SUMMARY = {"status", "error", "success_rate", "steps_to_success", "versions", "evaluation_episodes"}
 

@@ -5,7 +5,7 @@ import torch
 
 import offtrail
 from offtrail.experiments.checkpoint import read_checkpoint
-from offtrail.experiments.tables import merge
+from offtrail.experiments.config.tables import merge
 
 NETWORK = {"features": 16, "hidden": 16}
 REPLAY = NETWORK | {"learning_starts": 64, "batch_size": 16, "buffer_size": 300, "train_every": 2}

@@ -10,7 +10,7 @@ from toy_envs import OBSERVATION_SPACES, Corridor, Noise
 
 import offtrail
 from offtrail.experiments.building import build_loop, build_task
-from offtrail.experiments.resolve import resolve
+from offtrail.experiments.config.resolve import resolve
 
 pytestmark = ON_GPU
 

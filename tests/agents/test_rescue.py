@@ -20,7 +20,7 @@ from offtrail.agents.settings import PPOSettings
 from offtrail.core.actions import ActionCodec
 from offtrail.core.observations import ObservationCodec
 from offtrail.envs import Collector
-from offtrail.experiments.resolve import presets, resolve
+from offtrail.experiments.config.resolve import presets, resolve
 from offtrail.loops.on_policy import OnPolicyLoop
 from offtrail.loops.strategies.dares import Dares
 from offtrail.loops.strategies.imitation_settings import ImitationSettings

@@ -15,8 +15,8 @@ from toy_envs import Corridor, Counting
 
 import offtrail
 from offtrail.experiments.checkpoint import read_checkpoint
+from offtrail.experiments.config.tables import merge
 from offtrail.experiments.folder import RunFolder
-from offtrail.experiments.tables import merge
 
 GRID = "MiniGrid-Dynamic-Obstacles-5x5-v0"
 

@@ -81,7 +81,7 @@ def test_evaluation_does_not_favour_short_episodes(tmp_path):
 
 
 def test_an_episode_that_never_ends_is_cut(tmp_path, monkeypatch):
-    monkeypatch.setattr("offtrail.experiments.playing.LONGEST_EPISODE", 10)
+    monkeypatch.setattr("offtrail.experiments.episodes.LONGEST_EPISODE", 10)
     assert tiny_run(partial(Counting, -1), tmp_path, log={"eval_episodes": 2}).mean_return == 55
 
 
@@ -155,7 +155,7 @@ def test_with_trust_the_users_module_is_found_in_the_current_folder(tmp_path):
         tmp_path / "run",
         "--trust",
         "--json",
-        env={"PYTHONPATH": ""},
+        find_test_envs=False,
         cwd=__file__.rpartition("experiments")[0],
     )
     assert json.loads(process.communicate(timeout=300)[0])["mean_return"] == 6

@@ -14,7 +14,7 @@ from offtrail.agents.a2c import A2C
 from offtrail.agents.settings import A2CSettings
 from offtrail.core.observations import ObservationCodec
 from offtrail.envs import Step
-from offtrail.experiments.resolve import resolve
+from offtrail.experiments.config.resolve import resolve
 from offtrail.loops.strategies.imitation import SelfImitation, sil_loss
 from offtrail.loops.strategies.imitation_settings import ImitationSettings
 from offtrail.loops.strategies.rapid import Rapid, rapid_score

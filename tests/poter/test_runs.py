@@ -11,9 +11,9 @@ from offtrail import InputError
 from offtrail.experiments import guidance
 from offtrail.experiments.building import build_loop, build_task
 from offtrail.experiments.checkpoint import read_checkpoint
+from offtrail.experiments.config.resolve import resolve
+from offtrail.experiments.config.tables import merge
 from offtrail.experiments.folder import RunFolder
-from offtrail.experiments.resolve import resolve
-from offtrail.experiments.tables import merge
 
 QUICK = {"poter": True, "curriculum": {"episodes": 4, "window": 3, "patience": 4}}
 SMALL = {"sil": True, "imitation": {"capacity": 150, "updates": 1, "batch_size": 16}}

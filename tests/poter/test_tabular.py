@@ -7,7 +7,7 @@ from toy_envs import ACTION_SPACES, OBSERVATION_SPACES, Noise
 import offtrail
 from offtrail import InputError, RunError
 from offtrail.experiments.building import build_loop, build_task
-from offtrail.experiments.resolve import resolve
+from offtrail.experiments.config.resolve import resolve
 from offtrail.rewards import METHODS
 
 

@@ -9,7 +9,7 @@ import pytest
 from runs import tiny_run
 
 import offtrail
-from offtrail.experiments.resolve import presets, resolve
+from offtrail.experiments.config.resolve import presets, resolve
 
 SIMULATORS = {"ALE": "ale_py", "Pro": "envpool", "Sup": "gym_super_mario_bros"}
 SIMULATORS |= dict.fromkeys(["Ant", "Poi"], "gymnasium_robotics")

@@ -17,10 +17,10 @@ from runs import TINY, tiny_run, weights
 from offtrail import InputError, RunError, reports
 from offtrail.cli.sweep import sweep as command
 from offtrail.experiments import sweeps
+from offtrail.experiments.config.tables import merge
 from offtrail.experiments.folder import RunFolder
 from offtrail.experiments.stopping import Interrupted
 from offtrail.experiments.sweeps import local
-from offtrail.experiments.tables import merge
 
 ENV = "MiniGrid-Empty-5x5-v0"
 SMALL = {key: TINY[key] for key in ("task", "log", "ppo")} | {"env": ENV, "bonus": "none"}

@@ -14,7 +14,7 @@ def check(
     env: Annotated[str | None, Option("--env", metavar="ENV", help="Use random steps in this env.")] = None,
 ) -> None:
     """Try a reward against what every reward must do."""
-    from offtrail.experiments.resolve import allow_imports
+    from offtrail.experiments.config.resolve import allow_imports
     from offtrail.rewards import resolve_options, user_modules
     from offtrail.rewards.checker import explain, run_checks
 

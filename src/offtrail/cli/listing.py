@@ -30,7 +30,7 @@ def _envs() -> Rows:
 
 
 def _presets() -> Rows:
-    from offtrail.experiments.resolve import presets
+    from offtrail.experiments.config.resolve import presets
 
     return [(name, f"{preset['description']} ({preset['source']})") for name, preset in presets().items()]
 
@@ -42,7 +42,7 @@ def _studies() -> Rows:
 
 
 def _settings() -> Rows:
-    from offtrail.experiments.config import SECTIONS
+    from offtrail.experiments.config.schema import SECTIONS
 
     for section, settings in SECTIONS.items():
         for field in dataclasses.fields(settings):

@@ -1,6 +1,6 @@
 """What `train` and `resume` print at the end."""
 
-from offtrail.experiments.config import DEFAULT_SUCCESS, Config
+from offtrail.experiments.config.schema import DEFAULT_SUCCESS, Config
 from offtrail.experiments.folder import RunFolder
 from offtrail.experiments.progress import describe
 from offtrail.experiments.training import Run, command

@@ -46,9 +46,9 @@ def train(
     import numpy as np
 
     from offtrail.cli.result import print_result
-    from offtrail.experiments.config import applying_sections
-    from offtrail.experiments.resolve import resolve
-    from offtrail.experiments.tables import merge, parse_overrides
+    from offtrail.experiments.config.resolve import resolve
+    from offtrail.experiments.config.schema import applying_sections
+    from offtrail.experiments.config.tables import merge, parse_overrides
     from offtrail.experiments.training import read_config, start
 
     flags: dict[str, object] = {"env": env, "bonus": bonus, "agent": agent}

@@ -1,23 +1,64 @@
-"""Writing files so that a crash or a full disk loses nothing."""
+"""Writing files so that a crash or a full disk loses nothing, and no link leads a write elsewhere."""
 
 import os
-from collections.abc import Callable
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
-from offtrail.core.errors import RunError
+from offtrail.core.errors import InputError, RunError
 
 
 def replace(path: Path, write: Callable[[IO[bytes]], Any]) -> None:
-    """Write a file whole or not at all: the old one stays until the new one is on the disk."""
+    """Write a file whole or not at all. A link at `path` is replaced, and its target is left alone."""
     partial = path.with_name(f".{path.name}.partial")
     try:
-        with partial.open("wb") as file:
+        partial.unlink(missing_ok=True)
+        with partial.open("xb") as file:
             write(file)
             file.flush()
             os.fsync(file.fileno())
         os.replace(partial, path)
-    except (OSError, RuntimeError) as error:  # torch.save reports a full disk as a RuntimeError
-        partial.unlink(missing_ok=True)
+    except BaseException as error:
+        with suppress(OSError):
+            partial.unlink()
+        if not isinstance(error, OSError | RuntimeError):  # torch.save reports a full disk as a RuntimeError
+            raise
         cause = error.__context__ if isinstance(error.__context__, OSError) else error
-        raise RunError(f"Cannot write {path}: {cause}. The one before it is whole.") from error
+        raise RunError(f"Cannot write {path}: {cause}. Any earlier version of it is unchanged.") from error
+
+
+def write_text(path: Path, text: str) -> None:
+    """`replace` for UTF-8 text."""
+    replace(path, lambda file: file.write(text.encode()))
+
+
+@contextmanager
+def appending(path: Path) -> Iterator[IO[bytes]]:
+    """The file, open for reading and appending. One with other hard links is first replaced by a copy."""
+    refuse_link(path)
+    if path.exists() and path.stat().st_nlink > 1:
+        replace(path, lambda copy: _copy(path, copy))
+    with path.open("a+b") as file:
+        yield file
+
+
+def subfolder(path: Path) -> Path:
+    """Make a folder, if need be, inside one that is being written."""
+    refuse_link(path)
+    path.mkdir(parents=True, exist_ok=True)
+    return path
+
+
+def refuse_link(path: Path) -> None:
+    if path.is_symlink():
+        raise InputError(
+            f"{path} is a link, and offtrail does not write through links. "
+            "Remove it, or replace it with a copy of its target."
+        )
+
+
+def _copy(path: Path, target: IO[bytes]) -> None:
+    with path.open("rb") as source:
+        shutil.copyfileobj(source, target)

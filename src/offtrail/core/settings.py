@@ -4,7 +4,7 @@ import dataclasses
 import math
 import types
 import typing
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Literal, TypeVar
 
 from offtrail.core.errors import InputError, choose, unknown
@@ -55,7 +55,9 @@ def convert(value: Any, hint: Any, name: str) -> Any:
             return parse_count(value, name)
         elif origin is float and _is_number(value):
             return float(value)
-        elif origin in (bool, str, dict, list) and isinstance(value, origin):
+        elif (origin is Callable and callable(value)) or (
+            origin in (bool, str, dict, list) and isinstance(value, origin)
+        ):
             return value
     raise InputError(f"{name} must be {' or '.join(map(_describe, options))}, but is {value!r}.")
 
@@ -83,6 +85,7 @@ def _describe(hint: Any) -> str:
     if typing.get_origin(hint) is Literal:
         return " or ".join(map(repr, typing.get_args(hint)))
     words = {int: "a whole number", float: "a number", bool: "true or false", str: "text", dict: "a table"}
+    words[Callable] = "a function"  # type: ignore[index]
     return words.get(typing.get_origin(hint) or hint, "'none'" if hint is type(None) else "a list")
 
 

@@ -29,8 +29,12 @@ class EpisodeTally(Stateful):
         outcomes = [self.outcome(int(i), step, info.get("final_info", info)) for i in ended]
         np.maximum(self._bests, step.rewards, out=self._bests)
         if outcomes:
-            self._scores[ended] = self._lengths[ended] = self._bests[ended] = 0
+            self.clear(ended)
         return outcomes
+
+    def clear(self, envs: np.ndarray) -> None:
+        """Forget the open episodes of these envs, given as a mask or as indices."""
+        self._scores[envs] = self._lengths[envs] = self._bests[envs] = 0
 
     def count_older(self, length: int) -> int:
         """How many open episodes have had at least `length` steps."""

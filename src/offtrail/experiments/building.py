@@ -18,7 +18,7 @@ from offtrail.envs.registry import find_task
 from offtrail.envs.task import FROM_PYTHON, Task
 from offtrail.experiments import guidance
 from offtrail.experiments.config import Config
-from offtrail.experiments.resolve import allow_imports
+from offtrail.experiments.config.resolve import allow_imports
 from offtrail.loops.base import Loop
 from offtrail.nets.devices import choose_device
 

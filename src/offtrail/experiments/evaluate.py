@@ -14,8 +14,8 @@ from offtrail.experiments import guidance
 from offtrail.experiments.building import build_task, check_trust, computing
 from offtrail.experiments.checkpoint import read_checkpoint
 from offtrail.experiments.config import Config
+from offtrail.experiments.episodes import play
 from offtrail.experiments.folder import RunFolder
-from offtrail.experiments.playing import play
 from offtrail.experiments.policy import load_agent
 from offtrail.experiments.video import Recorder, check_video_path
 

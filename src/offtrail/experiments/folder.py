@@ -11,7 +11,7 @@ import tomli_w
 from offtrail.core.errors import InputError
 from offtrail.core.files import replace
 from offtrail.core.migration import FORMAT
-from offtrail.experiments.tables import Table, read_table
+from offtrail.experiments.config.tables import Table, read_table
 
 
 class RunFolder:

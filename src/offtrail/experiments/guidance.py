@@ -18,8 +18,8 @@ from offtrail.envs.suites.maze import MazeTask
 from offtrail.envs.suites.minigrid import MiniGridTask
 from offtrail.envs.task import Task
 from offtrail.experiments.config import Config
+from offtrail.experiments.config.tables import Table, merge
 from offtrail.experiments.folder import RunFolder
-from offtrail.experiments.tables import Table, merge
 from offtrail.loops.strategies.imitation_settings import PUBLISHED
 from offtrail.poter.choice import make_cells
 from offtrail.poter.pictures import draw

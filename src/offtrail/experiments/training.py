@@ -19,10 +19,10 @@ from offtrail.envs.task import FROM_PYTHON
 from offtrail.experiments.accounts import clocks
 from offtrail.experiments.building import build_loop, build_task, check_trust, computing
 from offtrail.experiments.config import Config
+from offtrail.experiments.config.resolve import resolve
+from offtrail.experiments.config.tables import Table, merge, read_table
 from offtrail.experiments.folder import RunFolder
-from offtrail.experiments.resolve import resolve
-from offtrail.experiments.tables import Table, merge, read_table
-from offtrail.experiments.trainer import Trainer
+from offtrail.experiments.runner import Trainer
 
 
 @dataclass(frozen=True)

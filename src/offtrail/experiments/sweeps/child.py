@@ -14,9 +14,9 @@ import traceback
 from pathlib import Path
 
 from offtrail.core.errors import InputError, RunError
+from offtrail.experiments.config.tables import Table
 from offtrail.experiments.folder import RunFolder
 from offtrail.experiments.stopping import Interrupted
-from offtrail.experiments.tables import Table
 
 
 def main() -> None:
@@ -43,7 +43,7 @@ def _train(folder: Path, table: Table, began: float) -> None:
     import numpy as np
 
     from offtrail.experiments.config import Config
-    from offtrail.experiments.resolve import allow_imports
+    from offtrail.experiments.config.resolve import allow_imports
     from offtrail.experiments.training import resume, start
 
     if RunFolder(folder).holds_run():

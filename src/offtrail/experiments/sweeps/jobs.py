@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any, Literal
 
 from offtrail.core.errors import InputError
+from offtrail.experiments.config.tables import Table
 from offtrail.experiments.folder import RunFolder
 from offtrail.experiments.sweeps.grid import flatten
-from offtrail.experiments.tables import Table
 
 PLAN_FILE = "sweep.txt"  # the names of a sweep's runs, so that a report can tell which are missing
 OUTPUT_FILE = "output.log"

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from offtrail.core.errors import InputError
+from offtrail.experiments.config.tables import Table
 from offtrail.experiments.sweeps.grid import expand, flatten, parse_lists, read_sweep
 from offtrail.experiments.sweeps.jobs import Job, fingerprint
-from offtrail.experiments.tables import Table
 
 if TYPE_CHECKING:
     from offtrail.experiments.config import Config
@@ -44,8 +44,8 @@ def plan(
 
 def _resolve(choices: list[tuple[Table, list[Any]]], idle: set[str]) -> list[Job]:
     """The jobs for tables and their seeds. Some job must use each of the sections named in `idle`."""
-    from offtrail.experiments.config import applying_sections, run_settings
-    from offtrail.experiments.resolve import resolve
+    from offtrail.experiments.config.resolve import resolve
+    from offtrail.experiments.config.schema import applying_sections, run_settings
 
     seeds = {repr(seed): seed for _, listed in choices for seed in listed}
     checked = {text: run_settings({"seed": seed}).seed for text, seed in seeds.items()}

@@ -15,10 +15,10 @@ from offtrail.envs.task import Task
 from offtrail.experiments import guidance
 from offtrail.experiments.accounts import clocks, versions
 from offtrail.experiments.checkpoint import read_checkpoint, restoring, write_checkpoint
-from offtrail.experiments.config import DEFAULT_SUCCESS, Config
+from offtrail.experiments.config.schema import DEFAULT_SUCCESS, Config
+from offtrail.experiments.episodes import play
 from offtrail.experiments.folder import RunFolder
 from offtrail.experiments.logs import Logs
-from offtrail.experiments.playing import play
 from offtrail.experiments.progress import Progress
 from offtrail.experiments.stopping import Interrupted, stop_requests
 from offtrail.loops.base import Loop

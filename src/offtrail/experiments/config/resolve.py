@@ -15,11 +15,11 @@ from offtrail.core.observations import ObservationCodec
 from offtrail.core.spaces import Spaces
 from offtrail.envs.registry import find_task
 from offtrail.envs.task import FROM_PYTHON, Task
-from offtrail.experiments.config import Config, run_settings
-from offtrail.experiments.tables import Table, merge, read_table
+from offtrail.experiments.config.schema import Config, run_settings
+from offtrail.experiments.config.tables import Table, merge, read_table
 
 PATIENCE = 10  # a run that stops at success may take this many times the usual steps
-_HERE = Path(__file__).parent
+_HERE = Path(__file__).parents[1]
 _read_own = functools.cache(read_table)
 _kinds: dict[str, str] = {}
 

@@ -10,7 +10,7 @@ from offtrail.agents import AGENTS
 from offtrail.core.errors import InputError, choose, unknown
 from offtrail.core.settings import build, setting
 from offtrail.envs.task import FROM_PYTHON, MOST_ENVS
-from offtrail.experiments.tables import Table
+from offtrail.experiments.config.tables import Table
 from offtrail.loops.strategies.imitation_settings import ImitationSettings
 from offtrail.poter.settings import CurriculumSettings
 
