@@ -2,14 +2,14 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint docs cuda
+.PHONY: demo test lint docs lowest cuda
 
 demo: $(VENV)/.ready
 	out=runs/demo-$$(date +%Y%m%d-%H%M%S) && \
 	$(BIN)/offtrail train MiniGrid-MultiRoom-N12-S10-v0 --until-success 0.95 --out $$out && \
 	$(BIN)/offtrail eval $$out --episodes 20 --video $$out/agent.gif
 
-# The tests of an extra skip unless it is installed; `.ci/run` installs them all.
+# The tests of an extra skip unless it is installed.
 test: $(VENV)/.ready
 	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal
 
@@ -21,6 +21,15 @@ lint: $(VENV)/.tools
 
 docs: $(VENV)/.tools
 	$(BIN)/mkdocs build --strict --quiet
+
+# The built wheel, in an environment of its own, on the lowest versions that pyproject.toml declares.
+lowest:
+	rm -rf build/lowest
+	$(PYTHON) -m venv build/lowest
+	$(PYTHON) .ci/lowest.py > build/lowest/requirements.txt
+	build/lowest/bin/pip wheel -q --no-deps --wheel-dir build/lowest .
+	build/lowest/bin/pip install -q --no-compile -r build/lowest/requirements.txt build/lowest/*.whl pytest
+	build/lowest/bin/pytest -q .ci/smoke.py
 
 cuda: $(VENV)/.ready
 	$(BIN)/python -c "import torch, sys; sys.exit(0 if torch.cuda.is_available() else 'PyTorch finds no GPU.')"

@@ -9,12 +9,12 @@ from pathlib import Path
 
 import pytest
 import typer.main
+from extras import skip_without_extras
 
 from offtrail.cli import app
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
-EXTRAS = {"stable_baselines3", "sb3_contrib", "torchrl", "ale_py", "distributed"}
 
 
 def blocks(page, language):
@@ -36,9 +36,8 @@ def test_the_python_blocks_run(page, tmp_path, monkeypatch):
     module = types.ModuleType("manual")
     monkeypatch.setitem(sys.modules, "manual", module)
     for block in blocks(page, "python"):
-        for extra in EXTRAS & set(re.findall(r"\w+", block)):
-            pytest.importorskip(extra)
-        exec(compile(block, str(page), "exec"), vars(module))
+        with skip_without_extras():
+            exec(compile(block, str(page), "exec"), vars(module))
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if commands(page)], ids=lambda page: page.stem)
