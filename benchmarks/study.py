@@ -62,7 +62,7 @@ def conditions() -> dict[tuple[str, str, str], dict]:
     return found
 
 
-def summarise(runs: dict[tuple[str, str, str], list[reports.Run]]) -> list[dict]:
+def summarise(runs: dict[tuple[str, str, str], list[reports.RunRecord]]) -> list[dict]:
     """A row for each condition. A change is set against its own bonus, and a mix against its better part."""
     returns = {name: np.array([run.summary["mean_return"] for run in some]) for name, some in runs.items()}
     alone = {bonus: returns[question, bonus, change] for question, bonus, change in runs if not change}

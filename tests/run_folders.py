@@ -8,6 +8,7 @@ from offtrail.experiments.config.tables import merge
 from offtrail.experiments.folder import RunFolder
 
 SUMMARY = {"status", "error", "success_rate", "steps_to_success", "versions", "evaluation_episodes"}
+SUMMARY |= {"search", "diagnosis", "coverage", "steps_to_first_reward"}
 
 
 def write_run(path, score=0.5, *, reached=None, rows=10, maps=False, **given):
@@ -31,6 +32,8 @@ def write_run(path, score=0.5, *, reached=None, rows=10, maps=False, **given):
     with folder.metrics.open("w") as file:
         for share in np.arange(1, rows + 1) / rows:
             row = {"steps": round(reached * share), "mean_return": score * share}
+            if "coverage" in given:
+                row["coverage"] = round(given["coverage"] * share)
             if config["bonus"] != "none":
                 row |= {"bonus/total": 0.01, "bonus/weight": 0.1}
                 row |= {f"bonus/{term}": 1 / share for term in config["bonus"].split("+")}

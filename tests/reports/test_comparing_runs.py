@@ -9,12 +9,11 @@ from run_folders import write_run, write_seeds
 
 from offtrail import InputError
 from offtrail.reports import compare, load_runs, tables
-from offtrail.reports.figures import mean_curve
 from offtrail.reports.notes import cautions
 
 
-def compared(root, **ranges):
-    return compare(load_runs([root])[0], ranges)
+def compared(root, ranges=None, **options):
+    return compare(load_runs([root])[0], ranges, **options)
 
 
 def column(table, name):
@@ -97,7 +96,7 @@ def summary(**changes):
         ("config.toml", b"\xff\xfe"),
         ("summary.json", b'{"format": 1, "sta'),
         ("summary.json", b"[]"),
-        ("summary.json", summary(format=2)),
+        ("summary.json", summary(format=99)),
         ("summary.json", summary(mean_return=float("nan"))),
         ("summary.json", summary(mean_return=None)),
         ("summary.json", summary(steps_to_success="soon")),
@@ -148,7 +147,7 @@ def test_stopping_at_success_does_not_favour_the_slow(tmp_path):
     assert column(tables.aggregates(comparison), "mean") == pytest.approx({"no bonus": 0.25, "rnd": 0.8})
     assert column(tables.improvements(comparison), "probability") == {"rnd": 1}
     assert any("measured at different steps" in note for note in cautions(comparison))
-    curve = mean_curve(next(iter(comparison.groups.values())), np.array([50, 500, 1000]))
+    curve = next(iter(comparison.groups.values())).mean_at("mean_return", np.array([50, 500, 1000]))
     assert curve.value == pytest.approx([np.nan, (0.9 + 0.35) / 2, (0.9 + 0.7) / 2], nan_ok=True)
 
 
@@ -157,10 +156,10 @@ def test_returns_outside_the_unit_range_are_scaled_for_each_env(tmp_path):
     write_seeds(tmp_path, [-120, -100], env="Car", bonus="rnd")
     means = column(tables.aggregates(compared(tmp_path)), "mean")
     assert means == pytest.approx({"no bonus": 0.1, "rnd": 0.9})
-    means = column(tables.aggregates(compared(tmp_path, Car=(-200, 0))), "mean")
+    means = column(tables.aggregates(compared(tmp_path, {"Car": (-200, 0)})), "mean")
     assert means == pytest.approx({"no bonus": 0.05, "rnd": 0.45})
     with pytest.raises(InputError, match="Did you mean 'Car'"):
-        compared(tmp_path, Cart=(0, 1))
+        compared(tmp_path, {"Cart": (0, 1)})
 
 
 def test_a_bonus_is_compared_with_the_baseline_that_shares_its_learner(tmp_path):
@@ -186,3 +185,54 @@ def test_what_is_not_like_for_like_is_said(tmp_path, other, words):
     assert not list(cautions(compared(tmp_path)))
     write_run(tmp_path / "other", bonus="rnd", **other)
     assert any(words in note for note in cautions(compared(tmp_path)))
+
+
+@pytest.mark.parametrize("returns", [[0, 1, 1], [1, 0, 1], [0, 0, 0, 1], [0.3, 0.9, 0.1, 0.5, 0.45, 0.2]])
+def test_a_band_ends_at_the_interval_in_the_table(tmp_path, returns):
+    write_seeds(tmp_path, returns)
+    comparison = compared(tmp_path)
+    (result,), (scores,) = tables.results(comparison).rows, tables.aggregates(comparison).rows
+    last = tables.curves(comparison).rows[-1]
+    assert (last["steps"], last["metric"]) == (1000, "mean_return")
+    assert [last["mean"], last["low"], last["high"]] == pytest.approx(list(map(float, result["return"])))
+    assert list(map(float, scores["mean"])) == pytest.approx(list(map(float, result["return"])))
+    assert len(returns) != 3 or (last["low"], last["high"]) == pytest.approx((0, 1))
+
+
+def test_labels_order_and_baseline_are_the_users(tmp_path):
+    write_seeds(tmp_path, [0.1, 0.2])
+    write_seeds(tmp_path, [0.4, 0.6], "a", bonus="rnd", reward={"beta": 1.0})
+    write_seeds(tmp_path, [0.5, 0.9], "b", bonus="rnd", reward={"beta": 2.0})
+    labels = ["none=PPO", "rnd, reward.beta=1=RND (b=1)", "grid-v0=The grid"]
+    order = ["rnd, reward.beta=2", "RND (b=1)"]
+    comparison = compared(tmp_path, {"Grid-v0": (0, 2)}, labels=labels, order=order, baseline="RND (b=1)")
+    rows = tables.results(comparison).rows
+    assert [(row["env"], row["method"]) for row in rows] == [("The grid", name) for name in [*order, "PPO"]]
+    assert column(tables.improvements(comparison), "probability") == {"rnd, reward.beta=2": 0.75, "PPO": 0}
+    assert comparison.scales["The grid"].high == 2
+    with pytest.raises(InputError, match="two rows"):
+        compared(tmp_path, labels={"rnd, reward.beta=1": "no bonus"})
+
+
+def test_runs_that_searched_are_kept_apart_and_are_no_baseline(tmp_path):
+    write_run(tmp_path / "plain", 0.1)
+    write_run(tmp_path / "replayed", 0.9, seed=1, search={"restoring": "replay"})
+    assert column(tables.improvements(compared(tmp_path)), "over") == {"no bonus, search": "no bonus"}
+    write_run(tmp_path / "copied", 0.7, seed=2, search={"restoring": "copy"})
+    assert sorted(column(tables.results(compared(tmp_path)), "return").values()) == [0.1, 0.7, 0.9]
+
+
+def test_a_first_reward_that_never_came_differs_from_one_that_was_not_recorded(tmp_path):
+    write_run(tmp_path / "old")
+    write_run(tmp_path / "never", bonus="e3b", coverage=30, steps_to_first_reward=None)
+    write_run(tmp_path / "soon", bonus="rnd", coverage=50, steps_to_first_reward=70)
+    comparison = compared(tmp_path)
+    assert [row[-2:] for row in tables.results(comparison).as_text()[1]] == [
+        ["-", "-"],
+        ["never", "30"],
+        ["70", "50"],
+    ]
+    ends = {
+        row["method"]: row["mean"] for row in tables.curves(comparison).rows if row["metric"] == "coverage"
+    }
+    assert ends == {"e3b": 30, "rnd": 50}

@@ -1,6 +1,7 @@
 """The page, its files and the terminal, from the command line and in a real browser."""
 
 import csv
+import re
 import shutil
 import subprocess
 import sys
@@ -11,7 +12,7 @@ from run_folders import write_run, write_seeds
 
 from offtrail import InputError, reports
 from offtrail.cli.report import report as command
-from offtrail.reports.exploration import early_and_late
+from offtrail.reports.exploration import default_entries, early_and_late, read_sample, visit_map
 
 ODD = "=1+<script>document.title='ran'</script> [bold]$\\frac$ \x1b[31m"
 CHROMIUM_FLAGS = ["--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"]
@@ -74,7 +75,8 @@ def test_the_page_works_alone_in_a_browser(written, tmp_path):
         page.goto(alone.as_uri())
         assert (requests, errors, page.title()) == ([alone.as_uri()], [], "offtrail report")
         drawn = page.evaluate("[...document.images].filter(i => i.naturalWidth > 500).map(i => i.className)")
-        assert drawn == ["learning", "aggregates", "profiles", "improvement", "exploration", "exploration"]
+        assert drawn[:4] == ["return", "solved by steps", "solved by seconds", "IQM"]
+        assert {"profiles", "probability", "raw bonus", "visits", "bonus per visit"} < set(drawn)
         assert len(list((written[0] / "report_files").glob("*.png"))) == len(drawn)
         assert "0.8 [0.7, 0.9]" in page.inner_text("#results")
         assert "<script>" in page.inner_text("#left_out")
@@ -85,15 +87,15 @@ def test_the_page_works_alone_in_a_browser(written, tmp_path):
         assert page.evaluate("document.documentElement.scrollWidth") <= 400
 
 
-def test_a_run_still_going_gets_its_close_up_and_old_figures_go(tmp_path):
+def test_a_run_still_going_gets_its_panels_and_old_figures_go(tmp_path):
     run = write_run(tmp_path / "run", bonus="rnd", reached=500, status="running")
     (run / "visits.npz").write_bytes(b"PK\x03\x04 cut short")
     (files := tmp_path / "page_files").mkdir()
     for name in ["learning-3.png", "mine.png"]:
         (files / name).touch()
     result = reports.report(run, tmp_path / "page.html", format="PDF")
-    assert {path.name for path in files.glob("*.p*")} == {"exploration-1.pdf", "mine.png"}
-    assert (files / "exploration-1.pdf").read_bytes().startswith(b"%PDF")
+    assert [path.name for path in files.glob("*.png")] == ["mine.png"]
+    assert [path.read_bytes()[:4] for path in files.glob("exploration-*.pdf")] == [b"%PDF"] * 4
     assert any("visits.npz is damaged" in note for note in result.notes)
 
 
@@ -117,9 +119,56 @@ def test_a_map_of_pickled_objects_is_refused(tmp_path):
         ({"format": "pgn"}, "Did you mean 'png'"),
         ({"ranges": ["Grid-v0=1:0"]}, "LOW below HIGH"),
         ({"ranges": ["0:1"]}, "ENV=LOW:HIGH"),
+        ({"labels": ["no bons=Plain"]}, "Did you mean 'no bonus'"),
+        ({"labels": ["no bonus"]}, "NAME=LABEL"),
+        ({"order": ["rnd"]}, "--order"),
+        ({"baseline": "Grid-v0"}, "--baseline"),
+        ({"entries": "0"}, "two entries"),
+        ({"width": float("nan")}, "inches"),
     ],
 )
 def test_mistakes_get_a_message(tmp_path, monkeypatch, options, words):
     monkeypatch.chdir(write_run(tmp_path / "run"))
     with pytest.raises(InputError, match=words):
         command(["."], **options)
+
+
+@pytest.mark.parametrize(
+    "link", ["report.html", ".report.html.partial", "report_files/runs.csv", "report_files"]
+)
+def test_nothing_is_written_or_deleted_through_a_link(tmp_path, link):
+    run = write_run(tmp_path / "run", rows=0, reached=10, status="running")
+    (outside := tmp_path / "outside").mkdir()
+    for name in ("runs.csv", "scales.csv"):
+        (outside / name).write_text("mine")
+    (run / link).parent.mkdir(exist_ok=True)
+    (run / link).symlink_to(outside if link == "report_files" else outside / "runs.csv")
+    reports.report(run)
+    assert [path.read_text() for path in outside.iterdir()] == ["mine", "mine"]
+    assert "running" in (run / "report_files" / "runs.csv").read_text()
+
+
+def write_sample(folder, observations, visits):
+    names, steps = ["pos[0]", "fixed", "pos[1]"], np.arange(len(visits))
+    np.savez(folder / "coverage.npz", names=names, observations=observations, visits=visits, steps=steps)
+    return read_sample(folder)
+
+
+def test_a_map_counts_the_visits_to_two_entries_on_axes_shared_with_other_runs(tmp_path):
+    near = write_sample(tmp_path, [[0, 7, 0], [0, 7, 0], [0.5, 7, 1]], [10, 1, 4])
+    far = write_sample(tmp_path, [[1, 7, 1]], [1])
+    assert default_entries([near, far]) == (0, 2)
+    assert default_entries([far]) == ("steps", 0)
+    axes = visit_map(near, ("0", "pos[1]"), [near, far])
+    assert axes.collections[0].get_array().tolist() == [[11, None, None], [None, 4, None]]
+    assert (axes.get_xlabel(), axes.get_ylabel()) == ("pos[0]", "pos[1]")
+
+
+def test_each_panel_is_a_file_of_the_width_asked_for(tmp_path):
+    run = write_run(tmp_path / "run", rows=0, reached=10, status="running")
+    write_sample(run, [[0, 7, 0], [1, 7, 1]], [1, 1])
+    (panel,) = reports.report(run, format="pdf", width=2.5, map=(2, "steps")).files.glob("*.pdf")
+    assert re.search(rb"/MediaBox \[ 0 0 180 ", panel.read_bytes())
+    with pytest.raises(InputError, match="from 0 to 2"):
+        reports.report(run, map=(0, 3))
+    assert panel.exists()

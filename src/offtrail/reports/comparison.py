@@ -1,20 +1,25 @@
 """Grouping runs by the settings that differ, and putting their results on one scale."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from offtrail.core.errors import unknown
-from offtrail.reports.runs import Run
-from offtrail.reports.wording import show
+from offtrail.core.errors import choose, unknown
+from offtrail.reports.formatting import show
+from offtrail.reports.names import Names
+from offtrail.reports.runs import RunRecord
+from offtrail.reports.statistics import Estimate, estimate, mean
 
 # A table's settings are compared only among runs that agree on the setting that owns the table.
 OWNERS = {"": None, "task": None, "reward": "bonus", "curriculum": "poter", "imitation": "sil"}
-LEADING = ("bonus", "agent", "poter", "sil")
+OWNERS |= {"search": "searched"}
+SWITCHES = {"poter": "PotER", "sil": "SIL", "searched": "search"}  # each with its word in a method's name
+LEADING = ("bonus", "agent", *SWITCHES)
+CURVE_POINTS = 100
 
 
 @dataclass(frozen=True)
@@ -22,23 +27,25 @@ class Method:
     """What sets some runs apart from the others on the same env, as (setting, value) pairs."""
 
     settings: tuple[tuple[str, str], ...]
+    label: str | None = field(default=None, compare=False)
 
     @cached_property
     def name(self) -> str:
-        words = {("bonus", "none"): "no bonus", ("poter", "true"): "PotER", ("sil", "true"): "SIL"}
+        """The user's label, or else the settings in words."""
+        words = {("bonus", "none"): "no bonus"} | {(key, "true"): word for key, word in SWITCHES.items()}
         parts = []
         for key, value in self.settings:
             if (key, value) in words:
                 parts.append(words[key, value])
-            elif key not in ("poter", "sil"):
+            elif key not in SWITCHES:
                 parts.append(value if key in LEADING else f"{key}={value}")
-        return ", ".join(parts)
+        return self.label or ", ".join(parts)
 
     @property
     def is_plain(self) -> bool:
         """Whether it does nothing to explore."""
         settings = dict(self.settings)
-        return settings["bonus"] == "none" and "true" not in (settings.get("poter"), settings.get("sil"))
+        return settings["bonus"] == "none" and "true" not in map(settings.get, SWITCHES)
 
 
 @dataclass
@@ -47,20 +54,47 @@ class Group:
 
     env: str
     method: Method
-    runs: list[Run] = field(default_factory=list)
+    runs: list[RunRecord] = field(default_factory=list)
 
     @cached_property
-    def finished(self) -> list[Run]:
+    def finished(self) -> list[RunRecord]:
         return [run for run in self.runs if run.status == "finished"]
 
     def values(self, key: str) -> np.ndarray:
-        """One figure of summary.json for each finished run. A success that never came is infinitely far."""
-        missing = np.inf if key.endswith("_to_success") else np.nan
+        """One figure of summary.json for each finished run. An event that never came is at infinity."""
+        missing = np.inf if "_to_" in key else np.nan
         return np.array([missing if run.summary[key] is None else run.summary[key] for run in self.finished])
 
     @property
     def has_success(self) -> bool:
-        return any(run.summary["success_rate"] is not None for run in self.finished)
+        """Whether its runs can count as solved, by a rule for episodes or by a target return."""
+        return any(
+            run.summary["success_rate"] is not None
+            or run.summary["steps_to_success"] is not None
+            or "until_return" in run.settings
+            for run in self.finished
+        )
+
+    def mean_at(self, metric: str, steps: np.ndarray) -> Estimate:
+        """A metric's mean over all finished seeds at `steps`, or NaN until each seed has logged it.
+
+        A run that has stopped keeps its last value. Dropping it would leave only the slow seeds in the mean.
+        """
+        values = np.stack([run.at(metric, steps) for run in self.finished], axis=-1)
+        curve = estimate(mean, [np.nan_to_num(values)])
+        return Estimate(*(np.where(np.isnan(values).any(-1), np.nan, part) for part in curve))
+
+    @cached_property
+    def curves(self) -> dict[str, tuple[np.ndarray, Estimate]]:
+        """The steps and `mean_at` them of the return and the coverage, where every seed logged it."""
+        if not self.finished:
+            return {}
+        steps = np.linspace(0, self.values("steps").max(), CURVE_POINTS + 1)
+        return {
+            metric: (steps, self.mean_at(metric, steps))
+            for metric in ("mean_return", "coverage")
+            if all(metric in run.series for run in self.finished)
+        }
 
 
 @dataclass(frozen=True)
@@ -84,15 +118,15 @@ class Comparison:
     Attributes:
         scales: One for each env that has a finished run.
         repeats: Pairs of a run that was left out and the run with the same settings and seed that was kept.
+        methods: In the order of the tables and legends.
+        baseline: The method that the user chose to compare the others with.
     """
 
     groups: dict[tuple[str, Method], Group]
     scales: dict[str, Scale]
-    repeats: list[tuple[Run, Run]]
-
-    @cached_property
-    def methods(self) -> list[Method]:
-        return sorted({method for _, method in self.groups}, key=_order)
+    repeats: list[tuple[RunRecord, RunRecord]]
+    methods: list[Method]
+    baseline: Method | None
 
     @cached_property
     def scores(self) -> dict[Method, dict[str, np.ndarray]]:
@@ -110,42 +144,70 @@ class Comparison:
 
     @cached_property
     def baselines(self) -> dict[Method, Method]:
-        """For each method that explores, the most similar one that does not and that shares an env."""
-        plain = [method for method in self.scores if method.is_plain]
+        """What each method is compared with: `baseline`, or the most similar method that does not explore."""
+        bases = [m for m in self.scores if (m == self.baseline if self.baseline else m.is_plain)]
         baselines = {}
         for method, envs in self.scores.items():
-            near = [other for other in plain if not method.is_plain and envs.keys() & self.scores[other]]
+            near = [other for other in bases if method not in bases and envs.keys() & self.scores[other]]
             if near:
                 baselines[method] = min(near, key=lambda other: len({*other.settings} - {*method.settings}))
         return baselines
 
 
-def compare(runs: Iterable[Run], ranges: Mapping[str, tuple[float, float]] | None = None) -> Comparison:
-    """Group `runs`. `ranges` gives, for any env, the returns that score 0 and 1."""
+def compare(
+    runs: Iterable[RunRecord],
+    ranges: Mapping[str, tuple[float, float]] | None = None,
+    *,
+    labels: Mapping[str, str] | Sequence[str] = (),
+    order: Sequence[str] = (),
+    baseline: str | None = None,
+) -> Comparison:
+    """Group `runs` by env and method. The other arguments are those of `report`."""
     runs = sorted(runs, key=lambda run: (run.status != "finished", run.seed))
     varied = _varied(runs)
+    found = [_method(run, varied) for run in runs]
+    defaults, env_ids = sorted(set(found), key=_default_order), sorted({run.env for run in runs})
+    names = Names([method.name for method in defaults], env_ids, labels)
+    rank = {
+        names.find(name, "--order"): i for i, name in enumerate([order] if isinstance(order, str) else order)
+    }
+    labelled = {method: Method(method.settings, names.shown[method.name]) for method in defaults}
+    methods = sorted(labelled.values(), key=lambda method: rank.get(method.name, len(rank)))
+    envs = sorted((names.shown[env] for env in env_ids), key=lambda env: rank.get(env, len(rank)))
+
     groups: dict[tuple[str, Method], Group] = {}
-    seen: dict[tuple[str, Method, int], Run] = {}
+    seen: dict[tuple[str, Method, int], RunRecord] = {}
     repeats = []
-    for run in runs:
-        keys = [key for key, owners in varied.items() if _owner(key, run) in owners]
-        method = Method(tuple((key, show(run.settings.get(key))) for key in keys))
-        if (first := seen.setdefault((run.env, method, run.seed), run)) is run:
-            groups.setdefault((run.env, method), Group(run.env, method)).runs.append(run)
+    for run, method in zip(runs, found, strict=True):
+        key = names.shown[run.env], labelled[method]
+        if (first := seen.setdefault((*key, run.seed), run)) is run:
+            groups.setdefault(key, Group(*key)).runs.append(run)
         else:
             repeats.append((run, first))
-    groups = dict(sorted(groups.items(), key=lambda item: (item[0][0], _order(item[0][1]))))
+    place = {item: i for items in (envs, methods) for i, item in enumerate(items)}
+    groups = {key: groups[key] for key in sorted(groups, key=lambda key: (place[key[0]], place[key[1]]))}
+
     finished = defaultdict(list)
     for group in groups.values():
         for run in group.finished:
             finished[group.env].append(run)
-    ranges = ranges or {}
-    for env in ranges.keys() - finished.keys():
+    given = {names.shown.get(env, env): bounds for env, bounds in (ranges or {}).items()}
+    for env in given.keys() - finished.keys():
         raise unknown("env in --range", env, finished)
-    return Comparison(groups, {env: _scale(some, ranges.get(env)) for env, some in finished.items()}, repeats)
+    scales = {env: _scale(some, given.get(env)) for env, some in finished.items()}
+    chosen = None
+    if baseline is not None:
+        done = {method.name: method for (_, method), group in groups.items() if group.finished}
+        chosen = done[choose("finished method in --baseline", names.find(baseline, "--baseline"), done)]
+    return Comparison(groups, scales, repeats, methods, chosen)
 
 
-def _varied(runs: list[Run]) -> dict[str, set[Any]]:
+def _method(run: RunRecord, varied: dict[str, set[Any]]) -> Method:
+    keys = [key for key, owners in varied.items() if _owner(key, run) in owners]
+    return Method(tuple((key, show(run.settings.get(key))) for key in keys))
+
+
+def _varied(runs: list[RunRecord]) -> dict[str, set[Any]]:
     """The settings that name a method, each with the values of its owner under which it varies.
 
     A setting that only follows the env, such as a suite's default, does not make another method.
@@ -165,12 +227,12 @@ def _varied(runs: list[Run]) -> dict[str, set[Any]]:
     return varied
 
 
-def _owner(key: str, run: Run) -> Any:
+def _owner(key: str, run: RunRecord) -> Any:
     owner = OWNERS.get(key.partition(".")[0] if "." in key else "", "agent")
     return owner and show(run.settings.get(owner))
 
 
-def _order(method: Method) -> tuple[bool, list[tuple[str, float, str]]]:
+def _default_order(method: Method) -> tuple[bool, list[tuple[str, float, str]]]:
     """Plain methods first, then by their settings, with numbers in the order of their size."""
     return not method.is_plain, [(key, _size(value), value) for key, value in method.settings]
 
@@ -182,7 +244,7 @@ def _size(text: str) -> float:
         return np.inf
 
 
-def _scale(runs: list[Run], given: tuple[float, float] | None) -> Scale:
+def _scale(runs: list[RunRecord], given: tuple[float, float] | None) -> Scale:
     if given:
         return Scale("mean_return", *given, "the return, in the range given")
     if any(run.stopped_early for run in runs):

@@ -1,137 +1,139 @@
-"""The figures that compare methods. They use no pyplot state and need no display."""
+"""The panels that compare methods. Each is a figure of its own; none uses pyplot's state or a display."""
 
 import textwrap
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import FuncFormatter, MaxNLocator
+from matplotlib.ticker import MaxNLocator
 
 from offtrail.reports import statistics
-from offtrail.reports.comparison import Comparison, Group, Method
-from offtrail.reports.statistics import Estimate, estimate
-from offtrail.reports.tables import Table
-from offtrail.reports.wording import number, printable
+from offtrail.reports.comparison import CURVE_POINTS, Comparison, Group, Method
+from offtrail.reports.formatting import number, printable
+from offtrail.reports.statistics import estimate
 
-STYLE = {
-    "text.parse_math": False,
-    "font.size": 9,
-    "axes.titlesize": 9,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "grid.alpha": 0.25,
-    "legend.frameon": False,
-    "pdf.fonttype": 42,
-}
-WIDTH = 10.0  # inches
+COLUMN_WIDTH = 3.25  # inches: one column of a two-column paper
 COLOURS = 10
-POINTS = 100
-BAND_RESAMPLES = 500
+LINE_HEIGHT = 0.15  # inches
+LETTERS_PER_INCH = 15
+METRIC_NAMES = {"mean_return": "training return", "best_return": "best return", "coverage": "cells seen"}
 
 
-def panels(count: int, height: float, **sharing: bool) -> tuple[Figure, list[Axes]]:
-    figure = Figure((WIDTH, height), layout="constrained")
-    return figure, list(figure.subplots(1, count, squeeze=False, **sharing)[0])  # type: ignore[call-overload]
+def style(width: float) -> dict[str, Any]:
+    """Matplotlib's settings for panels that are `width` inches wide."""
+    return {
+        "figure.figsize": (width, min(0.7 * width, 3.2)),
+        "text.parse_math": False,  # users' names stay text
+        "text.usetex": False,
+        "font.size": 8,
+        "axes.titlesize": 8,
+        "axes.spines.top": False,
+        "axes.spines.right": False,
+        "lines.linewidth": 1.2,
+        "grid.alpha": 0.25,
+        "legend.frameon": False,
+        "legend.fontsize": 7,
+        "pdf.fonttype": 42,
+        "savefig.bbox": "standard",  # a tight box would change the width
+    }
+
+
+def new_panel(title: str = "", legend: Sequence[tuple[str, str]] = ()) -> Axes:
+    """The axes of a new figure, which is made taller for a legend of (name, colour) below it."""
+    figure = Figure(layout="constrained")
+    letters = int(LETTERS_PER_INCH * figure.get_figwidth())
+    axes = figure.subplots()
+    axes.set_title(wrapped(title, letters))
+    if legend:
+        names = [wrapped(name, letters) for name, _ in legend]
+        columns = max(1, letters // (6 + max(map(len, names))))
+        lines = -(-sum(1 + name.count("\n") for name in names) // columns)
+        handles = [Line2D([], [], color=colour) for _, colour in legend]
+        figure.legend(handles, names, loc="outside lower center", ncols=columns, columnspacing=1)
+        figure.set_figheight(figure.get_figheight() + LINE_HEIGHT * (lines + 0.5))
+    return axes
 
 
 def wrapped(text: str, width: int) -> str:
     return textwrap.fill(printable(text), width, max_lines=4)
 
 
-def label_x(axes: Axes, name: str) -> None:
-    axes.set_xlabel(name)
-    axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
-    axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: number(value)))
+def label_axes(axes: Axes, x: str, y: str = "") -> None:
+    axes.set(xlabel=printable(x), ylabel=printable(y))
+    axes.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 2.5, 5, 10]))
+    axes.xaxis.set_major_formatter(lambda value, _: number(value))
     axes.grid()
 
 
-def mean_curve(group: Group, steps: np.ndarray) -> Estimate:
-    """The mean training return over all finished seeds, or NaN until each has finished an episode.
-
-    A run that has stopped keeps its last value. Dropping it would leave only the slow seeds in the mean.
-    """
-    values = np.stack([run.at("mean_return", steps) for run in group.finished], axis=-1)
-    curve = estimate(statistics.mean, [np.nan_to_num(values)], BAND_RESAMPLES)
-    return Estimate(*(np.where(np.isnan(values).any(-1), np.nan, part) for part in curve))
-
-
-def learning(groups: Sequence[Group], colours: dict[Method, str]) -> Figure:
-    """One env's learning curves, and the share of seeds solved against steps and against seconds."""
-    judged = any(group.has_success for group in groups)
-    names = []
-    figure, (curves, *solved) = panels(3 if judged else 1, 3.1 + 0.1 * len(groups))
+def mean_curves(groups: Sequence[Group], colours: Mapping[Method, str], metric: str) -> Axes:
+    """One env's curves of a metric with their bands. A curve is dotted once one of its seeds has stopped."""
+    groups = [group for group in groups if metric in group.curves]
+    axes = new_panel(groups[0].env, [(group.method.name, colours[group.method]) for group in groups])
     for group in groups:
-        colour, ends = colours[group.method], group.values("steps")
-        steps = np.linspace(0, ends.max(), POINTS)
-        curve = mean_curve(group, steps)
-        curves.fill_between(steps, curve.low, curve.high, color=colour, alpha=0.15, linewidth=0)
-        curves.plot(steps, curve.value, color=colour, linestyle=":")
-        curves.plot(steps, np.where(steps <= ends.min(), curve.value, np.nan), color=colour)
-        for axes, keys in zip(solved, [("steps", "steps"), ("seconds", "cpu_seconds")], strict=False):
-            _share_solved(axes, group.values(f"{keys[0]}_to_success"), group.values(keys[1]), colour)
-        count = f"{np.isfinite(group.values('steps_to_success')).sum()} of {len(ends)} solved"
-        names.append(f"{group.method.name} ({count if judged else f'n = {len(ends)}'})")
-    curves.set_ylabel("training return")
-    for axes, name in zip([curves, *solved], ["steps", "steps", "CPU seconds"], strict=False):
-        label_x(axes, name)
-        axes.set_xlim(left=0)
-    for axes in solved:
-        axes.set(ylabel="share of seeds solved", ylim=(-0.05, 1.05))
-    figure.suptitle(wrapped(groups[0].env, 100))
-    _legend(figure, names, [colours[group.method] for group in groups])
-    return figure
+        colour, (steps, curve) = colours[group.method], group.curves[metric]
+        all_running = steps <= group.values("steps").min()
+        axes.fill_between(steps, curve.low, curve.high, color=colour, alpha=0.15, linewidth=0)
+        axes.plot(steps, curve.value, color=colour, linestyle=":")
+        axes.plot(steps, np.where(all_running, curve.value, np.nan), color=colour)
+    label_axes(axes, "steps", METRIC_NAMES[metric])
+    axes.set_xlim(left=0)
+    return axes
 
 
-def _share_solved(axes: Axes, successes: np.ndarray, ends: np.ndarray, colour: str) -> None:
-    solved = np.isfinite(successes)
-    times = np.sort(successes[solved])
-    shares = np.arange(len(times) + 1) / len(successes)
-    axes.step([0, *times, ends.max()], [*shares, shares[-1]], where="post", color=colour)
-    if not solved.all():
-        levels = shares[np.searchsorted(times, ends[~solved], side="right")]
-        axes.plot(ends[~solved], levels, "x", color=colour)
+def share_solved(groups: Sequence[Group], colours: Mapping[Method, str], unit: str) -> Axes:
+    """The share of seeds solved against "steps" or "seconds". A cross marks where an unsolved seed ended."""
+    axes = new_panel(groups[0].env, [(group.method.name, colours[group.method]) for group in groups])
+    for group in groups:
+        successes = group.values(f"{unit}_to_success")
+        ends = group.values("steps" if unit == "steps" else "cpu_seconds")
+        solved, colour = np.isfinite(successes), colours[group.method]
+        times = np.sort(successes[solved])
+        shares = np.arange(len(times) + 1) / len(successes)
+        axes.step([0, *times, ends.max()], [*shares, shares[-1]], where="post", color=colour)
+        axes.plot(
+            ends[~solved], shares[np.searchsorted(times, ends[~solved], side="right")], "x", color=colour
+        )
+    label_axes(axes, "steps" if unit == "steps" else "CPU seconds", "share of seeds solved")
+    axes.set(xlim=(0, None), ylim=(-0.05, 1.05))
+    return axes
 
 
-def profiles(comparison: Comparison, colours: dict[Method, str]) -> Figure:
+def profiles(comparison: Comparison, colours: Mapping[Method, str]) -> Axes:
     """The performance profile of each method in `colours`."""
-    figure, (axes,) = panels(1, 3.1 + 0.1 * len(colours))
+    axes = new_panel(legend=[(method.name, colour) for method, colour in colours.items()])
     scores = {method: list(comparison.scores[method].values()) for method in colours}
     every = np.concatenate([task for tasks in scores.values() for task in tasks])
-    thresholds = np.linspace(min(0, every.min()), max(1, every.max()), POINTS + 1)
+    thresholds = np.linspace(min(0, every.min()), max(1, every.max()), CURVE_POINTS + 1)
     for method, tasks in scores.items():
-        shares = estimate(partial(statistics.profile, thresholds), tasks, BAND_RESAMPLES)
+        shares = estimate(statistics.mean, [np.less.outer(thresholds, task) for task in tasks])
         axes.fill_between(thresholds, shares.low, shares.high, color=colours[method], alpha=0.12, linewidth=0)
         axes.plot(thresholds, shares.value, color=colours[method])
-    label_x(axes, "score")
-    axes.set(ylabel="share of runs above the score", ylim=(-0.05, 1.05))
-    _legend(figure, [method.name for method in colours], list(colours.values()))
-    return figure
+    label_axes(axes, "score", "share of runs above the score")
+    axes.set_ylim(-0.05, 1.05)
+    return axes
 
 
-def intervals(table: Table, most: int, even: float | None = None) -> Figure:
-    """A panel for each of a table's estimates, with a row for each of its `most` best methods."""
-    columns = [key for key, cell in table.rows[0].items() if isinstance(cell, Estimate)]
-    rows = sorted(table.rows, key=lambda row: -row[columns[0]].value)[:most]
-    names = [wrapped(row["method"], 48) for row in rows]
-    lines = 1 + max(name.count("\n") for name in names)
-    figure, every = panels(len(columns), 0.7 + len(rows) * (0.1 + 0.14 * lines), sharey=True)
-    for axes, column in zip(every, columns, strict=True):
-        value, low, high = np.array([row[column] for row in rows], dtype=float).T
-        axes.hlines(range(len(rows)), low, high, linewidth=7, alpha=0.4)
-        axes.plot(value, range(len(rows)), "o", markersize=4)
-        label_x(axes, column)
-        if even is not None:
-            axes.axvline(even, color="grey", linestyle="--")
-            axes.set(xlim=(-0.02, 1.02), xticks=[0, 0.25, 0.5, 0.75, 1])
-    every[0].set_yticks(range(len(rows)), names)
-    every[0].set_ylim(len(rows) - 0.5, -0.5)
-    return figure
+def intervals(rows: Sequence[Mapping[str, Any]], column: str) -> Axes:
+    """One column of a table's estimates, with a row for each method."""
+    axes = new_panel()
+    figure = figure_of(axes)
+    names = [wrapped(row["method"], int(0.45 * LETTERS_PER_INCH * figure.get_figwidth())) for row in rows]
+    figure.set_figheight(0.6 + len(rows) * LINE_HEIGHT * (1.5 + max(name.count("\n") for name in names)))
+    value, low, high = np.array([row[column] for row in rows], dtype=float).T
+    axes.hlines(range(len(rows)), low, high, linewidth=6, alpha=0.4)
+    axes.plot(value, range(len(rows)), "o", markersize=3.5)
+    label_axes(axes, column)
+    if column == "probability":
+        axes.axvline(0.5, color="grey", linestyle="--")
+        axes.set(xlim=(-0.02, 1.02), xticks=[0, 0.5, 1], xlabel="probability of improvement")
+    axes.set_yticks(range(len(rows)), names)
+    axes.set_ylim(len(rows) - 0.5, -0.5)
+    return axes
 
 
-def _legend(figure: Figure, names: Sequence[str], colours: Sequence[str]) -> None:
-    handles = [Line2D([], [], color=colour) for colour in colours]
-    columns = 3 if max(map(len, names)) <= 40 else 2
-    figure.legend(handles, [wrapped(name, 70) for name in names], loc="outside lower center", ncols=columns)
+def figure_of(axes: Axes) -> Figure:
+    assert isinstance(axes.figure, Figure)
+    return axes.figure

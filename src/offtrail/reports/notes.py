@@ -4,23 +4,24 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from offtrail.reports.comparison import Comparison
-from offtrail.reports.runs import Run
-from offtrail.reports.wording import show, some
+from offtrail.reports.formatting import show, some
+from offtrail.reports.runs import STOPPING_RULES, RunRecord
 
 ENOUGH_SEEDS = 10
 
 
 def cautions(comparison: Comparison) -> Iterator[str]:
     """One sentence or two for each way in which the runs are not like for like."""
-    by_env: dict[str, list[Run]] = defaultdict(list)
+    by_env: dict[str, list[RunRecord]] = defaultdict(list)
     for group in comparison.groups.values():
         by_env[group.env] += group.finished
     for env, runs in by_env.items():
         if len(budgets := sorted({run.budget for run in runs})) > 1:
             listed = some([f"{budget:,}" for budget in budgets])
             yield f"Unequal budgets on {env} ({listed} steps). Each has its own row."
-        if len(rules := sorted({show(run.settings.get("until_success")) for run in runs})) > 1:
-            yield f"until_success differs on {env} ({some(rules)}), so the runs stop by different rules."
+        for rule in STOPPING_RULES:
+            if len(targets := sorted({show(run.settings.get(rule)) for run in runs})) > 1:
+                yield f"{rule} differs on {env} ({some(targets)}), so the runs stop by different rules."
     if early := [env for env, runs in by_env.items() if any(run.stopped_early for run in runs)]:
         yield (
             f"Runs on {some(early)} stopped when they succeeded, so their returns were measured at different "

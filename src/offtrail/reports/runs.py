@@ -1,4 +1,4 @@
-"""Finding run folders and reading what a report needs from each."""
+"""Finding the folders of runs and searches, and reading what a report needs from each."""
 
 import os
 from collections import defaultdict
@@ -21,24 +21,33 @@ FIGURES = (
     "seconds_to_success",
     "cpu_seconds",
     "wall_seconds",
+    "steps_to_first_reward",
+    "coverage",
 )
+SEARCH_FIGURES = ("steps", "best_return", "coverage", "steps_to_first_reward", "cpu_seconds")
+CURVES = ("mean_return", "best_return", "coverage")
+STOPPING_RULES = ("until_success", "until_return")
 MOST_POINTS = 256
 
 
 class Problem(NamedTuple):
+    """A folder that is in no statistic."""
+
     folder: Path
     why: str
 
 
 @dataclass(frozen=True)
-class Run:
-    """One run folder.
+class RunRecord:
+    """What one folder records of a training run or a search.
 
     Attributes:
         settings: What in its config.toml decides its result, with dotted names such as "ppo.lr".
+            For a training run, "searched" says whether it did.
         evaluated: Whether its final figures come from fresh episodes rather than from training.
-        summary: The `FIGURES` of its summary.json, each a number or None.
-        series: Steps and values of "mean_return" and each "bonus/..." metric, thinned to `MOST_POINTS`.
+        summary: The `FIGURES` or `SEARCH_FIGURES` of its summary.json, each a number or None.
+        series: Steps and values of the `CURVES` and each "bonus/..." metric, thinned to `MOST_POINTS`.
+        diagnosis: What the run said of itself if it ended unsolved.
     """
 
     folder: Path
@@ -49,6 +58,8 @@ class Run:
     evaluated: bool
     summary: dict[str, Any]
     series: dict[str, tuple[np.ndarray, np.ndarray]]
+    diagnosis: str
+    is_search: bool
 
     @property
     def env(self) -> str:
@@ -64,8 +75,9 @@ class Run:
 
     @property
     def stopped_early(self) -> bool:
-        """Whether `until_success` ended it."""
-        return "until_success" in self.settings and self.summary["steps_to_success"] is not None
+        """Whether reaching its target ended it."""
+        has_target = any(rule in self.settings for rule in STOPPING_RULES)
+        return has_target and self.summary["steps_to_success"] is not None
 
     def at(self, metric: str, steps: np.ndarray) -> np.ndarray:
         """A metric at `steps`: NaN before its first value, and its last value after the end."""
@@ -74,8 +86,14 @@ class Run:
         return np.interp(steps, *self.series[metric], left=np.nan)
 
 
-def load_runs(folders: Iterable[str | Path]) -> tuple[list[Run], list[Problem]]:
+def load_runs(folders: Iterable[str | Path]) -> tuple[list[RunRecord], list[Problem]]:
     """The runs in and below `folders`, finished or not, and the folders that should hold one but do not."""
+    records, problems = load_records(folders)
+    return [record for record in records if not record.is_search], problems
+
+
+def load_records(folders: Iterable[str | Path]) -> tuple[list[RunRecord], list[Problem]]:
+    """As `load_runs`, with the searches too."""
     roots = [Path(folder).expanduser() for folder in folders]
     runs, problems = [], []
     for folder in _find(roots):
@@ -119,22 +137,28 @@ def _find(roots: list[Path]) -> list[Path]:
     return sorted({folder.resolve(): folder for folder in found}.values())
 
 
-def _load(folder: RunFolder) -> Run:
+def _load(folder: RunFolder) -> RunRecord:
     if not folder.holds_run():
         last = last_lines(folder.path / OUTPUT_FILE)[-1:]
         raise InputError(": ".join(["planned by a sweep, but never began training", *last]))
     settings, summary = defining(folder.read_config()), folder.read_summary()
-    for key, kind in [("env", str), ("bonus", str), ("seed", int), ("steps", int)]:
+    is_search = summary.get("kind") == "search"
+    for key, kind in [("env", str), ("seed", int), ("steps", int), *[("bonus", str)] * (not is_search)]:
         if not isinstance(settings.get(key), kind):
             raise InputError(f"config.toml has no valid {key!r}.")
-    figures = {key: summary.get(key) for key in FIGURES}
+    figures = {key: summary.get(key) for key in (SEARCH_FIGURES if is_search else FIGURES)}
     status = str(summary.get("status"))
     needed = ("steps", "mean_return", "cpu_seconds") if status == "finished" else ("steps",)
     for key, value in figures.items():
         if not _is_finite(value) and (value is not None or key in needed):
             raise InputError(f"summary.json has no valid {key!r}.")
-    versions, error = summary.get("versions"), summary.get("error")
-    run = Run(
+    if "steps_to_first_reward" not in summary:  # not recorded, which is not the same as never rewarded
+        figures["steps_to_first_reward"] = np.nan
+    versions, error, search, diagnosis = map(summary.get, ("versions", "error", "search", "diagnosis"))
+    settings["searched"] = bool(search)
+    if isinstance(search, dict) and search:
+        settings["search.restored_by"] = search.get("restoring")
+    run = RunRecord(
         folder=folder.path,
         settings=settings,
         status=status,
@@ -143,8 +167,10 @@ def _load(folder: RunFolder) -> Run:
         evaluated=summary.get("evaluation_episodes") != 0,
         summary=figures,
         series=_series(folder),
+        diagnosis=" ".join(map(str, diagnosis)) if isinstance(diagnosis, list) else "",
+        is_search=is_search,
     )
-    if status == "finished" and not run.stopped_early and run.summary["steps"] < run.budget:
+    if status == "finished" and not (is_search or run.stopped_early) and run.summary["steps"] < run.budget:
         return replace(run, status="stopped")  # a larger budget was set, and the run was killed at once
     return run
 
@@ -158,7 +184,7 @@ def _series(folder: RunFolder) -> dict[str, tuple[np.ndarray, np.ndarray]]:
     points = defaultdict(list)
     for row in rows:
         for key, value in row.items():
-            if (key == "mean_return" or key.startswith("bonus/")) and _is_finite(value):
+            if (key in CURVES or key.startswith("bonus/")) and _is_finite(value):
                 points[key].append((row["steps"], value))
     return {key: tuple(np.array(pairs, dtype=float).T) for key, pairs in points.items()}
 

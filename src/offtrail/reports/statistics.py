@@ -8,7 +8,6 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy import stats
 
 RESAMPLES = 2000
 
@@ -57,27 +56,41 @@ def improvement(*tasks: np.ndarray) -> np.ndarray:
     """
     chances = []
     for ours, theirs in zip(tasks[: len(tasks) // 2], tasks[len(tasks) // 2 :], strict=True):
-        n, m = ours.shape[-1], theirs.shape[-1]
-        ranks = stats.rankdata(np.concatenate([ours, theirs], axis=-1), axis=-1)
-        chances.append((ranks[..., :n].sum(-1) - n * (n + 1) / 2) / (n * m))
+        signs = sum(np.sign(ours - other[..., None]).mean(-1) for other in np.moveaxis(theirs, -1, 0))
+        chances.append(0.5 + 0.5 * signs / theirs.shape[-1])
     return np.mean(chances, axis=0)
 
 
 def estimate(
     statistic: Callable[..., np.ndarray], tasks: Sequence[np.ndarray], resamples: int = RESAMPLES
 ) -> Estimate:
-    """`statistic` with its percentile interval, from redrawing the runs within each task."""
+    """`statistic` with its percentile interval, from redrawing the runs within each task.
+
+    The redraws depend only on the numbers of runs, and the runs are sorted first. So the same scores always
+    get the same interval, whether they stand in a table or at one point of a curve.
+    """
     value = np.asarray(statistic(*tasks))
     if min(scores.shape[-1] for scores in tasks) < 2:
         return Estimate(value, np.full(value.shape, np.nan), np.full(value.shape, np.nan))
-    runs = sum(scores.shape[-1] for scores in tasks)
-    bounds = stats.bootstrap(
-        tasks,
-        lambda *drawn, axis: statistic(*drawn),
-        n_resamples=resamples,
-        batch=max(1, 2**21 // (runs * value.size)),
-        axis=-1,
-        method="percentile",
-        random_state=np.random.default_rng(0),
-    ).confidence_interval
-    return Estimate(value, bounds.low, bounds.high)
+    rng = np.random.default_rng(0)
+    draws = [
+        (np.sort(task), rng.integers(task.shape[-1], size=(resamples, task.shape[-1]))) for task in tasks
+    ]
+    if statistic is mean:  # linear, so a long curve needs one matrix product
+        redrawn = np.sum([task @ _shares(drawn).T for task, drawn in draws], axis=0) / len(tasks)
+    else:
+        batch = max(1, 2**21 // (sum(task.shape[-1] for task in tasks) * value.size))
+        batches = (slice(start, start + batch) for start in range(0, resamples, batch))
+        redrawn = np.concatenate(
+            [statistic(*(task[..., drawn[rows]] for task, drawn in draws)) for rows in batches], axis=-1
+        )
+    redrawn.sort(axis=-1)
+    tail = (resamples - 1) // 40
+    return Estimate(value, redrawn[..., tail], redrawn[..., -1 - tail])
+
+
+def _shares(drawn: np.ndarray) -> np.ndarray:
+    """Each run's share of each redraw, [redraw, run], from the indices of the runs drawn."""
+    resamples, runs = drawn.shape
+    places = drawn + runs * np.arange(resamples)[:, None]
+    return np.bincount(places.ravel(), minlength=drawn.size).reshape(drawn.shape) / runs

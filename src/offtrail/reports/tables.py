@@ -1,21 +1,22 @@
 """The report's tables, and their forms as text and as CSV."""
 
 import csv
+import io
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from offtrail.reports import statistics
 from offtrail.reports.comparison import Comparison
-from offtrail.reports.runs import FIGURES, Problem
+from offtrail.reports.formatting import number, printable, show
+from offtrail.reports.runs import FIGURES, SEARCH_FIGURES, Problem, RunRecord
 from offtrail.reports.statistics import Estimate, estimate
-from offtrail.reports.wording import number, printable, show
 
+FIRST_REWARD = "steps to first reward"
 AGGREGATES = {
     "IQM": statistics.iqm,
     "mean": statistics.mean,
@@ -25,7 +26,7 @@ AGGREGATES = {
 
 
 @dataclass(frozen=True)
-class Table:
+class ResultTable:
     """Rows of text, numbers and `Estimate`s. `name` is the stem of its CSV file."""
 
     name: str
@@ -35,11 +36,11 @@ class Table:
 
     def as_text(self) -> tuple[list[str], list[list[str]]]:
         """The header and the rows as people read them, without the columns that hold nothing."""
-        columns = {key: [_text(row[key]) for row in self.rows] for key in self.rows[0]}
+        columns = {key: [_text(row[key], key) for row in self.rows] for key in self.rows[0]}
         columns = {key: cells for key, cells in columns.items() if set(cells) != {"-"}}
         return list(columns), [list(row) for row in zip(*columns.values(), strict=True)]
 
-    def write_csv(self, path: Path) -> None:
+    def as_csv(self) -> str:
         """Numbers keep all their digits, and an interval takes two more columns."""
         rows = []
         for row in self.rows:
@@ -51,11 +52,14 @@ class Table:
                 else:
                     flat[name] = cell
             rows.append(flat)
-        with path.open("w", newline="", encoding="utf-8") as file:
-            csv.writer(file).writerows(map(_inert, row) for row in [rows[0], *(row.values() for row in rows)])
+        text = io.StringIO()
+        csv.writer(text).writerows(map(_inert, row) for row in [rows[0], *(row.values() for row in rows)])
+        return text.getvalue()
 
 
-def _text(cell: Any) -> str:
+def _text(cell: Any, column: str) -> str:
+    if column == FIRST_REWARD and cell in (None, math.inf):
+        return "never"
     if isinstance(cell, Estimate):
         value, low, high = (number(float(part)) for part in cell)
         return value if low == "-" else f"{value} [{low}, {high}]"
@@ -72,7 +76,7 @@ def _inert(cell: Any) -> Any:
     return None if isinstance(cell, float) and math.isnan(cell) else cell
 
 
-def results(comparison: Comparison) -> Table:
+def results(comparison: Comparison) -> ResultTable:
     rows = []
     for group in comparison.groups.values():
         done, judged = bool(group.finished), group.has_success
@@ -86,22 +90,69 @@ def results(comparison: Comparison) -> Table:
                 "seeds": len(group.finished),
                 "unfinished": len(group.runs) - len(group.finished) or None,
                 "return": estimate(statistics.mean, [returns]),
-                "success rate": float(np.nanmean(group.values("success_rate"))) if judged else None,
+                "success rate": _average(np.mean, group.values("success_rate")),
                 "solved": int(np.isfinite(steps).sum()) if judged else None,
                 "steps to success": float(np.median(steps)) if judged else None,
                 "seconds to success": float(np.median(group.values("seconds_to_success")))
                 if judged
                 else None,
+                FIRST_REWARD: _average(np.median, group.values("steps_to_first_reward")),
+                "coverage": _average(np.median, group.values("coverage")),
             }
         )
     caption = (
         "The task's own return on evaluation episodes: the mean over seeds, with a 95% bootstrap interval. "
-        "Steps and CPU seconds to success are medians over all seeds, the unsolved ones included."
+        "Steps, CPU seconds and coverage are medians over all seeds, the unsolved ones included."
     )
-    return Table("results", "Results", caption, rows)
+    return ResultTable("results", "Results", caption, rows)
 
 
-def aggregates(comparison: Comparison) -> Table:
+def _average(kind: Callable[[np.ndarray], Any], values: np.ndarray) -> float:
+    """The mean or median of the values that were recorded, or NaN."""
+    values = values[~np.isnan(values)]
+    return float(kind(values)) if len(values) else math.nan
+
+
+def curves(comparison: Comparison) -> ResultTable:
+    rows = [
+        {"env": group.env, "method": group.method.name, "seeds": len(group.finished), "metric": metric}
+        | {"steps": round(step), "mean": mean, "low": low, "high": high}
+        for group in comparison.groups.values()
+        for metric, (steps, curve) in group.curves.items()
+        for step, mean, low, high in np.stack([steps, *curve], axis=1).tolist()
+        if not math.isnan(mean)
+    ]
+    return ResultTable("curves", "Curves", "The points of the learning curves and their bands.", rows)
+
+
+def diagnoses(comparison: Comparison) -> ResultTable:
+    rows = []
+    for group in comparison.groups.values():
+        if stalled := [run for run in group.runs if run.diagnosis]:
+            rows.append(
+                {
+                    "env": group.env,
+                    "method": group.method.name,
+                    "runs": f"{len(stalled)} of {len(group.runs)}",
+                }
+                | {"seed": stalled[0].seed, "diagnosis": stalled[0].diagnosis}
+            )
+    caption = "How many runs ended unsolved with a diagnosis, and what the first of them says."
+    return ResultTable("diagnoses", "Diagnosis", caption, rows)
+
+
+def searches(records: Sequence[RunRecord]) -> ResultTable:
+    rows = [
+        {"env": record.env, "seed": record.seed, "status": record.status}
+        | {key.replace("_", " "): record.summary[key] for key in SEARCH_FIGURES}
+        | {"folder": str(record.folder)}
+        for record in records
+    ]
+    caption = "A search's best return is that of one path, not of a policy, so it is in no other table."
+    return ResultTable("searches", "Searches", caption, rows)
+
+
+def aggregates(comparison: Comparison) -> ResultTable:
     rows = []
     for method in comparison.complete:
         tasks = list(comparison.scores[method].values())
@@ -112,10 +163,10 @@ def aggregates(comparison: Comparison) -> Table:
         "Scores with 95% stratified bootstrap intervals. IQM is the mean of the middle half of the runs, the "
         "median is over the envs' means, and the optimality gap is the mean shortfall from 1."
     )
-    return Table("aggregates", "Scores over all envs", caption, rows)
+    return ResultTable("aggregates", "Scores over all envs", caption, rows)
 
 
-def improvements(comparison: Comparison) -> Table:
+def improvements(comparison: Comparison) -> ResultTable:
     rows = []
     for method, baseline in comparison.baselines.items():
         ours, theirs = comparison.scores[method], comparison.scores[baseline]
@@ -123,21 +174,21 @@ def improvements(comparison: Comparison) -> Table:
         chance = estimate(statistics.improvement, [side[env] for side in (ours, theirs) for env in envs])
         rows.append({"method": method.name, "over": baseline.name, "envs": len(envs), "probability": chance})
     caption = (
-        "The chance that a run of the method scores above a run without a bonus, on a random env that both "
+        "The chance that a run of the method scores above a run of the baseline, on a random env that both "
         "ran. A tie counts half, so 0.5 means no difference."
     )
-    return Table("improvement", "Probability of improvement", caption, rows)
+    return ResultTable("improvement", "Probability of improvement", caption, rows)
 
 
-def scales(comparison: Comparison) -> Table:
+def scales(comparison: Comparison) -> ResultTable:
     rows = [
         {"env": env, "score": scale.meaning, "scores 0": float(scale.low), "scores 1": float(scale.high)}
         for env, scale in comparison.scales.items()
     ]
-    return Table("scales", "What a score is", "Each env's results are put on one scale.", rows)
+    return ResultTable("scales", "What a score is", "Each env's results are put on one scale.", rows)
 
 
-def settings(comparison: Comparison) -> Table:
+def settings(comparison: Comparison) -> ResultTable:
     groups = list(comparison.groups.values())
     values = defaultdict(set)
     for group in groups:
@@ -151,10 +202,10 @@ def settings(comparison: Comparison) -> Table:
         for group in groups
     ]
     caption = "A method's name leaves out the settings that only follow its env or its bonus. All are here."
-    return Table("settings", "Settings that differ", caption, rows if keys else [])
+    return ResultTable("settings", "Settings that differ", caption, rows if keys else [])
 
 
-def runs(comparison: Comparison) -> Table:
+def runs(comparison: Comparison) -> ResultTable:
     rows = [
         {"env": group.env, "method": group.method.name, "seed": run.seed, "status": run.status}
         | {key.replace("_", " "): run.summary[key] for key in FIGURES}
@@ -162,10 +213,10 @@ def runs(comparison: Comparison) -> Table:
         for group in comparison.groups.values()
         for run in group.runs
     ]
-    return Table("runs", "Every run", "As each run's summary.json gives it.", rows)
+    return ResultTable("runs", "Every run", "As each run's summary.json gives it.", rows)
 
 
-def left_out(comparison: Comparison, problems: Sequence[Problem]) -> Table:
+def left_out(comparison: Comparison, problems: Sequence[Problem]) -> ResultTable:
     reasons = [*problems]
     for group in comparison.groups.values():
         for run in group.runs:
@@ -175,4 +226,7 @@ def left_out(comparison: Comparison, problems: Sequence[Problem]) -> Table:
     for run, kept in comparison.repeats:
         reasons.append(Problem(run.folder, f"has the same settings and seed as {kept.folder}"))
     rows = [{"folder": str(folder), "why": why} for folder, why in sorted(reasons)]
-    return Table("left_out", "Left out", "These runs are in no statistic.", rows)
+    return ResultTable("left_out", "Left out", "These runs are in no statistic.", rows)
+
+
+OF_A_COMPARISON = (results, curves, diagnoses, aggregates, improvements, scales, settings, runs)

@@ -8,7 +8,7 @@ from rich.table import Column
 from rich.table import Table as Grid
 from rich.text import Text
 
-from offtrail.reports.wording import printable
+from offtrail.reports.formatting import printable
 from offtrail.reports.writing import Report
 
 MOST_LEFT_OUT = 20
@@ -18,10 +18,13 @@ def print_report(result: Report) -> None:
     console = Console(markup=False, highlight=False, emoji=False)
     if not console.is_terminal:
         console.width = 400  # a file or a pipe gets each row on one line
-    (_, *header), rows = result.tables["results"].as_text()
-    for env, some in groupby(rows, key=lambda row: row[0]):
-        _print_grid(console, env, header, [row[1:] for row in some])
-    for name in ["aggregates"] * (rows[0][0] != rows[-1][0]) + ["improvement"]:
+    envs = 0
+    if "results" in result.tables:
+        (_, *header), rows = result.tables["results"].as_text()
+        for env, some in groupby(rows, key=lambda row: row[0]):
+            _print_grid(console, env, header, [row[1:] for row in some])
+            envs += 1
+    for name in ["aggregates"] * (envs > 1) + ["improvement", "searches"]:
         if table := result.tables.get(name):
             _print_grid(console, table.title, *table.as_text())
     left_out = result.tables["left_out"].as_text()[1] if "left_out" in result.tables else []
@@ -38,7 +41,11 @@ def print_report(result: Report) -> None:
 
 def _print_grid(console: Console, title: str, header: list[str], rows: list[list[str]]) -> None:
     columns = [
-        Column(name.replace(" to ", " to\n").replace(" rate", "\nrate"), overflow="fold") for name in header
+        Column(
+            name.replace(" to ", " to\n").replace("first ", "first\n").replace(" rate", "\nrate"),
+            overflow="fold",
+        )
+        for name in header
     ]
     grid = Grid(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
     for row in rows:

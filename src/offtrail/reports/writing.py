@@ -1,33 +1,32 @@
-"""From run folders to a report: one HTML page, with its figures and tables in a folder beside it."""
+"""From run folders to a report: one HTML page, with its panels and tables in a folder beside it."""
 
 import base64
 import io
 import re
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from importlib.resources import files
+from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import jinja2
 import matplotlib
-from matplotlib.figure import Figure
 
-from offtrail.core.errors import InputError, choose
-from offtrail.reports import exploration, figures, tables
-from offtrail.reports.comparison import Comparison, Group, Method, compare
+from offtrail.core.errors import InputError, RunError, choose
+from offtrail.core.files import replace
+from offtrail.reports import figures, panels, tables
+from offtrail.reports.comparison import compare
+from offtrail.reports.formatting import printable
 from offtrail.reports.notes import cautions
-from offtrail.reports.runs import load_runs
-from offtrail.reports.tables import Table
-from offtrail.reports.wording import printable, some
+from offtrail.reports.runs import load_records
+from offtrail.reports.tables import ResultTable
 
-# Drawing is the slow part, and nobody reads more. Tables are never cut.
-MOST_LEARNING_FIGURES = 12
-MOST_CLOSE_UPS = 6
-MOST_ROWS = 40
+DPI = 200
 OUR_FILES = re.compile(
-    r"(learning|aggregates|profiles|improvement|exploration)-\d+\.(png|pdf)"
-    r"|(results|aggregates|improvement|scales|settings|runs|left_out)\.csv"
+    rf"({'|'.join(panels.SECTIONS)})-\d+(-[\w-]+)?\.(png|pdf)"
+    r"|(results|curves|diagnoses|aggregates|improvement|scales|settings|runs|searches|left_out)\.csv"
 )
 
 
@@ -39,7 +38,7 @@ class Report:
     files: Path
     headline: str
     notes: list[str]
-    tables: dict[str, Table]
+    tables: dict[str, ResultTable]
 
 
 def report(
@@ -48,116 +47,99 @@ def report(
     *,
     format: str = "png",
     ranges: Mapping[str, tuple[float, float]] | None = None,
+    labels: Mapping[str, str] | Sequence[str] = (),
+    order: Sequence[str] = (),
+    baseline: str | None = None,
+    map: Sequence[int | str] | None = None,
+    width: float = figures.COLUMN_WIDTH,
 ) -> Report:
     """Compare the runs in and below `folders`.
 
     Args:
-        folders: Run folders, or folders that hold them at any depth.
+        folders: Folders of runs or searches, or folders that hold them at any depth.
         out: The HTML file. By default it is report.html in the first folder.
-        format: "png" or "pdf", for the copies of the figures.
+        format: "png" or "pdf", for the files of the panels.
         ranges: For any env, the returns that score 0 and 1.
+        labels: What to call any method or env, by its default name; or a list of "NAME=LABEL".
+        order: The methods and envs that come first, by name or label.
+        baseline: The method that the probability of improvement is measured against.
+        map: The two entries of the observation whose visits are drawn, by number or name.
+        width: Of each panel, in inches.
     """
     roots = [Path(folders)] if isinstance(folders, str | Path) else [Path(folder) for folder in folders]
     format = choose("figure format", format, ["png", "pdf"])
     if out is not None and Path(out).suffix.lower() not in (".html", ".htm"):
         raise InputError(f"The report is a web page: give a file name that ends in .html, not {str(out)!r}.")
-    runs, problems = load_runs(roots)
-    comparison = compare(runs, ranges)
-    makers = (
-        tables.results,
-        tables.aggregates,
-        tables.improvements,
-        tables.scales,
-        tables.settings,
-        tables.runs,
-    )
-    every = [tables.left_out(comparison, problems), *(make(comparison) for make in makers)]
+    if map is not None and (isinstance(map, str) or len(map) != 2):
+        raise InputError(f"--map takes two entries of the observation, such as 0,1, not {map!r}.")
+    if not 2 <= width <= 20:
+        raise InputError(f"--width is a panel's width in inches, from 2 to 20, not {width}.")
+    records, problems = load_records(roots)
+    runs, searches = ([record for record in records if record.is_search == kind] for kind in (False, True))
+    comparison = compare(runs, ranges, labels=labels, order=order, baseline=baseline)
+    left_out = tables.left_out(comparison, problems)
+    every = [left_out, *(make(comparison) for make in tables.OF_A_COMPARISON), tables.searches(searches)]
+    filled = {table.name: table for table in every if table.rows}
     counted = sum(len(group.finished) for group in comparison.groups.values())
     headline = (
-        f"Runs compared: {counted:,}. Left out: {len(every[0].rows):,}. "
+        f"Runs compared: {counted:,}. Left out: {len(left_out.rows):,}. "
         f"Methods: {len(comparison.scores):,}. Envs: {len(comparison.scales):,}."
-    )
+    ) + (f" Searches: {len(searches):,}." if searches else "")
+
+    notes = list(cautions(comparison))
+    with matplotlib.rc_context(figures.style(width)):  # type: ignore[arg-type]
+        drawn = chain(
+            panels.learning(comparison, notes),
+            panels.scores(comparison, filled, notes),
+            panels.single_runs(comparison, map, notes),
+            panels.searches(searches, notes),
+        )
+        contents, pictures = _render(drawn, format)
+    contents |= {f"{name}.csv": table.as_csv().encode() for name, table in filled.items()}
     page = (roots[0] / "report.html" if out is None else Path(out)).expanduser()
-    notes = [printable(note) for note in cautions(comparison)]
-    filled = {table.name: table for table in every if table.rows}
-    result = Report(page, page.with_name(f"{page.stem}_files"), headline, notes, filled)
+    result = Report(
+        page, page.with_name(f"{page.stem}_files"), headline, [printable(n) for n in notes], filled
+    )
+    engine = jinja2.Environment(autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined)
+    template = engine.from_string(files(__package__).joinpath("page.html").read_text("utf-8"))
     try:
-        _write(result, comparison, format)
-    except OSError as error:
-        raise InputError(f"Cannot write the report: {error}. Choose another place with --out.") from error
+        _write(result, template.render(vars(result), pictures=pictures).lstrip().encode(), contents)
+    except (OSError, RunError) as error:
+        cause = error.__cause__ or error
+        raise InputError(f"Cannot write the report: {cause}. Choose another place with --out.") from error
     return result
 
 
-def _write(result: Report, comparison: Comparison, format: str) -> None:
+def _render(drawn: Iterable[panels.Panel], format: str) -> tuple[dict[str, bytes], dict[str, Any]]:
+    """Each panel's file by its name, and the page's pictures by section and heading."""
+    contents: dict[str, bytes] = {}
+    pictures: dict[str, Any] = defaultdict(lambda: defaultdict(list))
+    counts: Counter[str] = Counter()
+    for section, heading, name, axes in drawn:
+        figure, saved = figures.figure_of(axes), {kind: io.BytesIO() for kind in ("png", format)}
+        figure.get_layout_engine().execute(figure)  # type: ignore[union-attr]
+        figure.set_layout_engine(None)  # or each saving would draw everything twice
+        for kind, buffer in saved.items():
+            figure.savefig(buffer, format=kind, dpi=DPI)
+        counts[section] += 1
+        words = re.sub(r"[^A-Za-z0-9]+", "-", f"{name} {heading}")[:80].strip("-")
+        contents[f"{section}-{counts[section]}-{words}.{format}"] = saved[format].getvalue()
+        pictures[section][printable(heading)].append(
+            (name, base64.b64encode(saved["png"].getvalue()).decode())
+        )
+    return contents, pictures
+
+
+def _write(result: Report, page: bytes, contents: Mapping[str, bytes]) -> None:
+    """A run folder may come from anyone, so a link in the place of a file or folder is replaced, not followed."""
+    if result.files.is_symlink():
+        result.files.unlink()
     result.files.mkdir(parents=True, exist_ok=True)
     for stale in result.files.iterdir():
-        if OUR_FILES.fullmatch(stale.name):
+        if OUR_FILES.fullmatch(stale.name) and stale.name not in contents:
             stale.unlink()
-    for table in result.tables.values():
-        table.write_csv(result.files / f"{table.name}.csv")
-    pictures: list[dict[str, str]] = []
-    with matplotlib.rc_context(figures.STYLE):  # type: ignore[arg-type]
-        for kind, description, figure in _figures(comparison, result):
-            path = result.files / f"{kind}-{1 + sum(other['kind'] == kind for other in pictures)}.{format}"
-            figure.canvas.print_figure(png := io.BytesIO(), format="png", dpi=130)
-            if format == "png":
-                path.write_bytes(png.getvalue())
-            else:
-                figure.savefig(path)
-            encoded = base64.b64encode(png.getvalue()).decode()
-            pictures.append({"kind": kind, "description": printable(description), "base64": encoded})
-    engine = jinja2.Environment(autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined)
-    template = engine.from_string(files(__package__).joinpath("page.html").read_text("utf-8"))
-    result.page.write_text(template.render(vars(result), pictures=pictures).lstrip(), "utf-8")
-
-
-def _figures(comparison: Comparison, result: Report) -> Iterator[tuple[str, str, Figure]]:
-    """Each figure's kind, description and drawing. What is not drawn is added to the report's notes."""
-    place = {method: divmod(index, figures.COLOURS) for index, method in enumerate(comparison.scores)}
-    colours = {method: f"C{colour}" for method, (_, colour) in place.items()}
-    sheets: dict[tuple[int, str], list[Group]] = defaultdict(list)
-    for group in comparison.groups.values():
-        if group.finished:
-            sheets[place[group.method][0], group.env].append(group)
-    order = sorted(sheets)
-    for sheet in order[:MOST_LEARNING_FIGURES]:
-        yield "learning", f"Learning curves on {sheet[1]}", figures.learning(sheets[sheet], colours)
-    if rest := sorted({env for _, env in order[MOST_LEARNING_FIGURES:]}):
-        result.notes.append(printable(f"Curves are missing on {some(rest)}. Report on fewer runs for them."))
-    for name, even in [("aggregates", None), ("improvement", 0.5)]:
-        if table := result.tables.get(name):
-            yield name, table.title, figures.intervals(table, MOST_ROWS, even)
-            if len(table.rows) > MOST_ROWS:
-                result.notes.append(f'The figure "{table.title}" shows the {MOST_ROWS} best methods.')
-    if comparison.complete:
-        yield "profiles", "Performance profiles", figures.profiles(comparison, _profiled(comparison, result))
-    yield from _close_ups(comparison, result)
-
-
-def _profiled(comparison: Comparison, result: Report) -> dict[Method, str]:
-    """The methods whose profiles are drawn, with their colours: all, or the best that colours tell apart."""
-    if len(comparison.scores) <= figures.COLOURS:
-        return {
-            method: f"C{i}" for i, method in enumerate(comparison.scores) if method in comparison.complete
-        }
-    if len(comparison.complete) > figures.COLOURS:
-        result.notes.append(f"The performance profiles show the {figures.COLOURS} methods with the best IQM.")
-    rows = zip(comparison.complete, result.tables["aggregates"].rows, strict=True)
-    best = sorted(rows, key=lambda pair: -pair[1]["IQM"].value)[: figures.COLOURS]
-    return {method: f"C{index}" for index, (method, _) in enumerate(best)}
-
-
-def _close_ups(comparison: Comparison, result: Report) -> Iterator[tuple[str, str, Figure]]:
-    groups = list(comparison.groups.values())
-    for group in groups[:MOST_CLOSE_UPS]:
-        run = group.runs[0]
-        title = f"{group.env}: {group.method.name}, seed {run.seed}"
-        title += "" if run.status == "finished" else f" ({run.status})"
-        try:
-            phases = exploration.early_and_late(run.folder)
-        except InputError as error:
-            phases = []
-            result.notes.append(printable(str(error)))
-        yield "exploration", title, exploration.close_up(run, title, phases)
-    if len(groups) > MOST_CLOSE_UPS:
-        result.notes.append(f"Exploration is drawn for the first {MOST_CLOSE_UPS} of {len(groups):,} rows.")
+    for path, data in [
+        *((result.files / name, data) for name, data in contents.items()),
+        (result.page, page),
+    ]:
+        replace(path, lambda file, data=data: file.write(data))  # type: ignore[misc]
