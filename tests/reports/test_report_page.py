@@ -143,9 +143,12 @@ def test_nothing_is_written_or_deleted_through_a_link(tmp_path, link):
         (outside / name).write_text("mine")
     (run / link).parent.mkdir(exist_ok=True)
     (run / link).symlink_to(outside if link == "report_files" else outside / "runs.csv")
-    reports.report(run)
+    if link == "report_files":
+        with pytest.raises(InputError, match="is a link"):
+            reports.report(run)
+    else:
+        assert "running" in (reports.report(run).files / "runs.csv").read_text()
     assert [path.read_text() for path in outside.iterdir()] == ["mine", "mine"]
-    assert "running" in (run / "report_files" / "runs.csv").read_text()
 
 
 def write_sample(folder, observations, visits):

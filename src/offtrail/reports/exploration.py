@@ -31,7 +31,7 @@ class Phase(NamedTuple):
 
 
 class Sample(NamedTuple):
-    """Observations [n, entry] from a run's coverage.npz, with the visits that each stands for and its step."""
+    """Observations [n, entry] from coverage.npz, with the visits that each stands for and its step."""
 
     names: list[str]
     observations: np.ndarray

@@ -15,7 +15,7 @@ import jinja2
 import matplotlib
 
 from offtrail.core.errors import InputError, RunError, choose
-from offtrail.core.files import replace
+from offtrail.core.files import replace, subfolder
 from offtrail.reports import figures, panels, tables
 from offtrail.reports.comparison import compare
 from offtrail.reports.formatting import printable
@@ -131,11 +131,7 @@ def _render(drawn: Iterable[panels.Panel], format: str) -> tuple[dict[str, bytes
 
 
 def _write(result: Report, page: bytes, contents: Mapping[str, bytes]) -> None:
-    """A run folder may come from anyone, so a link in the place of a file or folder is replaced, not followed."""
-    if result.files.is_symlink():
-        result.files.unlink()
-    result.files.mkdir(parents=True, exist_ok=True)
-    for stale in result.files.iterdir():
+    for stale in subfolder(result.files).iterdir():
         if OUR_FILES.fullmatch(stale.name) and stale.name not in contents:
             stale.unlink()
     for path, data in [
