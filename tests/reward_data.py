@@ -9,7 +9,7 @@ import torch
 from offtrail import Spaces, Transitions
 from offtrail.rewards import METHODS, make
 from offtrail.rewards.batch import States
-from offtrail.rewards.probes import Probes
+from offtrail.rewards.checking.probes import Probes
 
 VECTORS = Spaces(gym.spaces.Box(-2, 2, (4,), np.float32), gym.spaces.Discrete(3))
 GRIDS = Spaces(gym.spaces.Box(0, 10, (7, 7, 3), np.uint8), gym.spaces.Discrete(7))

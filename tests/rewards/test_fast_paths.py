@@ -15,14 +15,14 @@ from offtrail.nets.init import seeded
 from offtrail.nets.pixels import byte_moments, standardised
 from offtrail.rewards import learned
 from offtrail.rewards.batch import Batch
-from offtrail.rewards.episodes import Episodes
 from offtrail.rewards.memories.bank import Bank
 from offtrail.rewards.memories.counts import Counts
 from offtrail.rewards.memories.neighbours import nearest
 from offtrail.rewards.memories.ring import Ring
 from offtrail.rewards.memories.window import Window
 from offtrail.rewards.minibatches import minibatches
-from offtrail.rewards.samples import Reader
+from offtrail.rewards.reading.episodes import Episodes
+from offtrail.rewards.reading.samples import Reader
 
 READER = Reader(Spaces(Box(0, 99, (1,)), Discrete(2)))
 seeds, sizes = st.integers(0, 999), st.integers(1, 30)

@@ -12,7 +12,7 @@ from reward_data import EVERY, LEARNERS, RAW, VECTORS, along, build, changed, ma
 
 from offtrail import InputError
 from offtrail.rewards import METHODS, RND
-from offtrail.rewards.checks import same_state
+from offtrail.rewards.checking.checks import same_state
 
 every = pytest.mark.parametrize("name", EVERY)
 

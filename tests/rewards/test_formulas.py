@@ -9,8 +9,8 @@ import torch
 from reward_data import GRIDS, RAW, VECTORS, along, apply, build, changed, each_step, embed, part, walk
 
 from offtrail import Spaces
-from offtrail.rewards.etd import distances
-from offtrail.rewards.normaliser import Normaliser
+from offtrail.rewards.methods.etd import distances
+from offtrail.rewards.scaling.normaliser import Normaliser
 
 
 def msq(vector):

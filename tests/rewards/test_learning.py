@@ -7,8 +7,8 @@ import torch
 from reward_data import RAW, along, apply, build, embed
 
 from offtrail import Spaces
-from offtrail.rewards.checks import same_state
-from offtrail.rewards.etd import distances
+from offtrail.rewards.checking.checks import same_state
+from offtrail.rewards.methods.etd import distances
 
 RING = Spaces(gym.spaces.Discrete(12), gym.spaces.Discrete(2))
 

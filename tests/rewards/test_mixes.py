@@ -12,8 +12,8 @@ from reward_data import EVERY, GRIDS, RAW, VECTORS, build, walk
 
 from offtrail import InputError
 from offtrail.rewards import Fabric, make, resolve_options, user_modules
-from offtrail.rewards.checks import same_state
-from offtrail.rewards.expressions import parse
+from offtrail.rewards.checking.checks import same_state
+from offtrail.rewards.mixing.expressions import parse
 
 
 def test_a_sum_adds_terms_that_are_normalised_apart():

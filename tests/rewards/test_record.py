@@ -9,7 +9,7 @@ from reward_data import RAW, VECTORS, build, walk
 
 from offtrail import InputError, Spaces
 from offtrail.core.arrays import map_leaves
-from offtrail.rewards import record
+from offtrail.rewards.reading import record
 
 NESTED = Spaces(Dict(place=Box(-2, 2, (3,)), item=Discrete(4)), Discrete(3))
 

@@ -3,24 +3,24 @@
 from offtrail.core.settings import setting
 from offtrail.rewards.base import BaseReward
 from offtrail.rewards.batch import Batch
-from offtrail.rewards.cfn import CFN
 from offtrail.rewards.checker import check_reward
-from offtrail.rewards.count import Count
-from offtrail.rewards.deir import DEIR
-from offtrail.rewards.disagreement import Disagreement
-from offtrail.rewards.drnd import DRND
-from offtrail.rewards.e3b import E3B
-from offtrail.rewards.etd import ETD
 from offtrail.rewards.fabric import Fabric
-from offtrail.rewards.icm import ICM
 from offtrail.rewards.learned import EncodedReward, LearnedReward
-from offtrail.rewards.ngu import NGU
-from offtrail.rewards.noveld import NovelD
-from offtrail.rewards.pseudo_counts import PseudoCounts
-from offtrail.rewards.re3 import RE3
+from offtrail.rewards.methods.cfn import CFN
+from offtrail.rewards.methods.count import Count
+from offtrail.rewards.methods.deir import DEIR
+from offtrail.rewards.methods.disagreement import Disagreement
+from offtrail.rewards.methods.drnd import DRND
+from offtrail.rewards.methods.e3b import E3B
+from offtrail.rewards.methods.etd import ETD
+from offtrail.rewards.methods.icm import ICM
+from offtrail.rewards.methods.ngu import NGU
+from offtrail.rewards.methods.noveld import NovelD
+from offtrail.rewards.methods.pseudo_counts import PseudoCounts
+from offtrail.rewards.methods.re3 import RE3
+from offtrail.rewards.methods.ride import RIDE
+from offtrail.rewards.methods.rnd import RND
 from offtrail.rewards.registry import METHODS, make, resolve_options, user_modules
-from offtrail.rewards.ride import RIDE
-from offtrail.rewards.rnd import RND
 
 __all__ = [
     "CFN",

@@ -17,11 +17,11 @@ from offtrail.nets.init import seeded
 from offtrail.rewards import options as declarations
 from offtrail.rewards import saving
 from offtrail.rewards.batch import Batch
-from offtrail.rewards.episodes import Episodes
 from offtrail.rewards.handwritten import WRAPPERS
-from offtrail.rewards.normaliser import Normaliser
-from offtrail.rewards.record import Record
-from offtrail.rewards.samples import Reader
+from offtrail.rewards.reading.episodes import Episodes
+from offtrail.rewards.reading.record import Record
+from offtrail.rewards.reading.samples import Reader
+from offtrail.rewards.scaling.normaliser import Normaliser
 from offtrail.rewards.weight import Weight
 
 Values = torch.Tensor | np.ndarray

@@ -12,11 +12,11 @@ from offtrail.core.errors import InputError
 from offtrail.core.spaces import Spaces
 from offtrail.nets.init import seeded
 from offtrail.rewards.base import BaseReward
-from offtrail.rewards.checks import CHECKS, novelty
+from offtrail.rewards.checking.checks import CHECKS, novelty
+from offtrail.rewards.checking.probes import Probes
 from offtrail.rewards.fabric import Fabric
-from offtrail.rewards.normaliser import Normaliser
-from offtrail.rewards.probes import Probes
 from offtrail.rewards.registry import make
+from offtrail.rewards.scaling.normaliser import Normaliser
 
 Subject = str | BaseReward | Callable[..., BaseReward]
 

@@ -11,23 +11,23 @@ from offtrail.core.errors import InputError, choose, unknown
 from offtrail.core.seeds import derive_seed
 from offtrail.nets.init import seeded
 from offtrail.rewards.base import BaseReward
-from offtrail.rewards.cfn import CFN
-from offtrail.rewards.count import Count
-from offtrail.rewards.deir import DEIR
-from offtrail.rewards.disagreement import Disagreement
-from offtrail.rewards.drnd import DRND
-from offtrail.rewards.e3b import E3B
-from offtrail.rewards.etd import ETD
-from offtrail.rewards.expressions import Node, names, parse
 from offtrail.rewards.fabric import Fabric, shared_scaling
-from offtrail.rewards.icm import ICM
-from offtrail.rewards.ngu import NGU
-from offtrail.rewards.noveld import NovelD
+from offtrail.rewards.methods.cfn import CFN
+from offtrail.rewards.methods.count import Count
+from offtrail.rewards.methods.deir import DEIR
+from offtrail.rewards.methods.disagreement import Disagreement
+from offtrail.rewards.methods.drnd import DRND
+from offtrail.rewards.methods.e3b import E3B
+from offtrail.rewards.methods.etd import ETD
+from offtrail.rewards.methods.icm import ICM
+from offtrail.rewards.methods.ngu import NGU
+from offtrail.rewards.methods.noveld import NovelD
+from offtrail.rewards.methods.pseudo_counts import PseudoCounts
+from offtrail.rewards.methods.re3 import RE3
+from offtrail.rewards.methods.ride import RIDE
+from offtrail.rewards.methods.rnd import RND
+from offtrail.rewards.mixing.expressions import Node, names, parse
 from offtrail.rewards.options import checked, declared
-from offtrail.rewards.pseudo_counts import PseudoCounts
-from offtrail.rewards.re3 import RE3
-from offtrail.rewards.ride import RIDE
-from offtrail.rewards.rnd import RND
 
 _CLASSES = (NovelD, Count, RND, ICM, Disagreement, PseudoCounts, NGU, RIDE, RE3, E3B, DEIR, ETD, CFN, DRND)
 METHODS: dict[str, type[BaseReward]] = {cls.__name__.lower(): cls for cls in _CLASSES}

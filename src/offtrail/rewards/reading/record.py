@@ -10,8 +10,8 @@ from offtrail.core.errors import InputError
 from offtrail.core.memory import check_fits
 from offtrail.core.transitions import Step
 from offtrail.nets.devices import to_array
-from offtrail.rewards.episodes import Episodes
-from offtrail.rewards.samples import Reader
+from offtrail.rewards.reading.episodes import Episodes
+from offtrail.rewards.reading.samples import Reader
 
 Fields = dict[str, Any]
 

@@ -9,7 +9,7 @@ from offtrail.core.errors import InputError
 from offtrail.core.spaces import Spaces
 from offtrail.core.transitions import Step, Transitions
 from offtrail.rewards.batch import Batch
-from offtrail.rewards.samples import Reader
+from offtrail.rewards.reading.samples import Reader
 
 STATES = 24
 

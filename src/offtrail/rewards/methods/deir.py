@@ -14,7 +14,7 @@ from offtrail.rewards.memories.bank import Bank
 from offtrail.rewards.memories.ring import Ring, rows_that_fit
 from offtrail.rewards.memories.window import Window
 from offtrail.rewards.networks import action_features, head
-from offtrail.rewards.normaliser import MEMORY
+from offtrail.rewards.scaling.normaliser import MEMORY
 
 
 class DEIR(LearnedReward):

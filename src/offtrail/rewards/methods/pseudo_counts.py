@@ -4,8 +4,8 @@ import numpy as np
 
 from offtrail.nets.devices import to_array
 from offtrail.rewards.batch import Batch
-from offtrail.rewards.kernel import KernelReward
 from offtrail.rewards.learned import Losses
+from offtrail.rewards.methods.kernel import KernelReward
 from offtrail.rewards.networks import InverseModel
 
 

@@ -12,8 +12,8 @@ from offtrail.core.transitions import Step
 from offtrail.nets.devices import to_array
 from offtrail.rewards import saving
 from offtrail.rewards.base import BaseReward
+from offtrail.rewards.checking.probes import Probes
 from offtrail.rewards.handwritten import as_samples
-from offtrail.rewards.probes import Probes
 
 Build = Callable[[int], BaseReward]  # from a seed to a new reward that is neither normalised nor weighted
 

@@ -6,9 +6,9 @@ from offtrail.core.settings import setting
 from offtrail.nets.devices import to_array
 from offtrail.rewards.batch import Batch
 from offtrail.rewards.learned import Losses
+from offtrail.rewards.methods.pseudo_counts import PseudoCounts
 from offtrail.rewards.networks import Distillation
-from offtrail.rewards.normaliser import StepMoments
-from offtrail.rewards.pseudo_counts import PseudoCounts
+from offtrail.rewards.scaling.normaliser import StepMoments
 
 
 class NGU(PseudoCounts):

@@ -4,9 +4,9 @@ import numpy as np
 
 from offtrail.nets.devices import to_array, to_tensor
 from offtrail.rewards.batch import Batch
-from offtrail.rewards.icm import DynamicsReward
-from offtrail.rewards.kernel import KernelReward
 from offtrail.rewards.memories.counts import Counts
+from offtrail.rewards.methods.icm import DynamicsReward
+from offtrail.rewards.methods.kernel import KernelReward
 
 
 class RIDE(KernelReward, DynamicsReward):

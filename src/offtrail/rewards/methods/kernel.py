@@ -8,7 +8,7 @@ from offtrail.core.settings import setting
 from offtrail.rewards.batch import Batch
 from offtrail.rewards.learned import LearnedReward
 from offtrail.rewards.memories.bank import Bank
-from offtrail.rewards.normaliser import StepMoments
+from offtrail.rewards.scaling.normaliser import StepMoments
 
 
 class KernelReward(LearnedReward):

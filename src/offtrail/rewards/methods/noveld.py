@@ -5,10 +5,10 @@ import numpy as np
 from offtrail.core.settings import setting
 from offtrail.nets.devices import to_array
 from offtrail.rewards.batch import Batch, States
-from offtrail.rewards.count import EPISODE_CAPACITY, HASH_BITS
 from offtrail.rewards.memories.counts import Counts
 from offtrail.rewards.memories.simhash import SimHash
-from offtrail.rewards.rnd import RND
+from offtrail.rewards.methods.count import EPISODE_CAPACITY, HASH_BITS
+from offtrail.rewards.methods.rnd import RND
 
 
 class NovelD(RND):

@@ -1,0 +1,136 @@
+"""Arithmetic that is written once for NumPy arrays and for tensors, and reads no value from a device.
+
+Operators, `.sum`, `.cumsum` and `.clip` are the same in both. `namespace` gives the module for the
+functions that they share, and the rest is here. A scalar is a number on the host, or a tensor of no axes.
+"""
+
+import math
+import sys
+from typing import Any
+
+import numpy as np
+
+from offtrail.core.state import Stateful, snapshot
+
+Array = Any  # a NumPy array or a tensor
+Scalar = Any  # a number or a tensor of no axes
+_ON_HOST = (np.ndarray, float, int, np.generic)
+
+
+def is_tensor(value: Any) -> bool:
+    """Without importing PyTorch: if it is not loaded, nothing is a tensor."""
+    if isinstance(value, _ON_HOST) or "torch" not in sys.modules:
+        return False
+    return isinstance(value, sys.modules["torch"].Tensor)
+
+
+def namespace(*values: Any) -> Any:
+    """`torch` if any of the values is a tensor, else `numpy`."""
+    return sys.modules["torch"] if any(map(is_tensor, values)) else np
+
+
+def device_of(value: Any) -> Any:
+    """A tensor's device, or None for what NumPy holds."""
+    return value.device if is_tensor(value) else None
+
+
+def placed(values: Any, device: Any) -> Array:
+    """The values as a tensor on `device`, or as an array if that is None. Only the latter waits for a GPU."""
+    if device is None:
+        return values.numpy(force=True) if is_tensor(values) else values
+    if not is_tensor(values):
+        values = sys.modules["torch"].from_numpy(np.require(values, requirements="CW"))
+    return values.to(device, non_blocking=device.type != "cpu")
+
+
+def like(values: Any, other: Array) -> Array:
+    """The values where `other` is, and of its kind."""
+    return placed(values, device_of(other))
+
+
+def cast(values: Array, dtype: str) -> Array:
+    """The values as "float64", "int64" and so on; a copy only if they are something else."""
+    if is_tensor(values):
+        return values.to(getattr(sys.modules["torch"], dtype))
+    return values.astype(dtype, copy=False)
+
+
+def zeros(shape: int | tuple[int, ...], other: Array, dtype: str = "float64") -> Array:
+    """Zeros where `other` is."""
+    xp = namespace(other)
+    return xp.zeros(shape, dtype=getattr(xp, dtype), device=other.device)
+
+
+def arange(stop: int, other: Array) -> Array:
+    """0, 1 ... stop - 1 where `other` is."""
+    return namespace(other).arange(stop, device=other.device)
+
+
+def where(condition: Any, a: Any, b: Any) -> Any:
+    """`a` where the condition holds, else `b`. Use it in place of an `if` on a value."""
+    if isinstance(condition, bool | np.bool_):
+        return a if condition else b
+    if isinstance(condition, np.ndarray):
+        return np.where(condition, a, b)
+    torch = sys.modules["torch"]
+    if isinstance(a, float) and not is_tensor(b):  # two numbers would give PyTorch's default precision
+        a = torch.full((), a, dtype=torch.float64, device=condition.device)
+    return torch.where(condition, a, b)
+
+
+def maximum(a: Any, b: Any) -> Any:
+    """The larger of two arrays or scalars, entry by entry."""
+    if is_tensor(a) or is_tensor(b):
+        return a.clamp(min=b) if is_tensor(a) else b.clamp(min=a)
+    return np.maximum(a, b) if isinstance(a, np.ndarray) or isinstance(b, np.ndarray) else max(a, b)
+
+
+def minimum(a: Any, b: Any) -> Any:
+    """The smaller of two arrays or scalars, entry by entry."""
+    return -maximum(-a, -b)
+
+
+def exp(values: Any) -> Any:
+    return math.exp(values) if isinstance(values, float | int) else namespace(values).exp(values)
+
+
+def total(values: Array) -> Scalar:
+    """The sum of all entries: a Python number on the host, else float64, also for a count."""
+    return values.sum(dtype=sys.modules["torch"].float64) if is_tensor(values) else values.sum().item()
+
+
+class Portable(Stateful):
+    """State whose arrays follow the data: NumPy arrays on the host, tensors on a device.
+
+    Call `follow` before using them. They are saved as NumPy arrays and numbers, and load onto the host.
+    """
+
+    _device: Any = None
+
+    def follow(self, data: Array) -> None:
+        """Move the saved attributes to where `data` is."""
+        if (device := device_of(data)) != self._device:
+            self.move(device)
+
+    def move(self, device: Any) -> None:
+        self._device = device
+        for name in self.saved.values():
+            setattr(self, name, _moved(getattr(self, name), device))
+
+    def state_dict(self) -> dict[str, Any]:
+        values = {key: getattr(self, name) for key, name in self.saved.items()}
+        return snapshot({k: v if isinstance(v, Portable) else _moved(v, None) for k, v in values.items()})
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.move(None)
+        super().load_state_dict(state)
+
+
+def _moved(value: Any, device: Any) -> Any:
+    if isinstance(value, Portable):
+        value.move(device)
+    elif isinstance(value, dict):
+        return {key: _moved(child, device) for key, child in value.items()}
+    elif is_tensor(value) or isinstance(value, np.ndarray):
+        return value.item() if device is None and not value.ndim else placed(value, device)
+    return value

@@ -1,0 +1,1 @@
+"""What `check_reward` tries, and the made-up experience that it uses."""

@@ -1,0 +1,1 @@
+"""From the samples that users give to a checked `Batch`."""

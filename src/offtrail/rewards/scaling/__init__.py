@@ -1,0 +1,1 @@
+"""From a raw bonus to what is paid: normalisation and the weight."""
