@@ -79,7 +79,7 @@ def test_one_picture_packs_the_same_in_every_form():
     last = sample(picture(30, 40, 3), 2)
     rows = ObservationCodec(picture(30, 40, 3)).pack(last, (2,))
     first = ObservationCodec(picture(3, 30, 40)).pack(torch.tensor(last).permute(0, 3, 1, 2), (2,))
-    floats = ObservationCodec(spaces.Box(0, 1, (30, 40, 3))).pack(last / 255, (2,))
+    floats = ObservationCodec(picture(30, 40, 3)).pack(last.astype(np.float32), (2,))
     np.testing.assert_array_equal(first, rows)
     np.testing.assert_array_equal(floats, rows)
 

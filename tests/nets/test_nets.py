@@ -10,6 +10,7 @@ from toy_envs import picture
 from offtrail import InputError
 from offtrail.core.actions import ActionCodec
 from offtrail.core.observations import ObservationCodec
+from offtrail.kernels.grid_linear import plain_grid_linear
 from offtrail.nets import muon
 from offtrail.nets.cores import Core
 from offtrail.nets.dense import Dense
@@ -34,7 +35,7 @@ def test_the_grid_layer_is_two_linear_maps_of_one_hot_codes(shape, symbols):
     cells = nn.functional.one_hot(grids.long(), 256).flatten(3).float() @ layer.table.flatten(0, 1)
     slow, fast = cells.flatten(1) @ layer.weight.flatten(0, 1) + layer.bias, layer(grids)
     torch.testing.assert_close(fast, slow)
-    torch.testing.assert_close(layer.dense(grids), slow)
+    torch.testing.assert_close(plain_grid_linear(grids, layer.table, layer.weight, layer.bias), slow)
     grads = (torch.autograd.grad(out.sin().mean(), list(layer.parameters())) for out in (fast, slow))
     torch.testing.assert_close(*grads, rtol=1e-4, atol=1e-6)
 

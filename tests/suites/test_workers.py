@@ -10,11 +10,11 @@ import psutil
 import pytest
 from faulty_simulator import EXIT, FINE, RAISE, SEGFAULT, FaultyEnv
 from gymnasium.utils.env_checker import data_equivalence
+from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 from offtrail.core.errors import InputError, RunError
 from offtrail.envs import find_task
 from offtrail.envs.simulators import SimulatorVectorEnv
-from offtrail.envs.task import vectorise
 
 
 def started(threads):
@@ -25,7 +25,7 @@ def started(threads):
 
 @pytest.mark.parametrize("threads", [1, 2])
 def test_steps_match_gymnasiums_vector_env_through_ctrl_c_and_sigterm(threads):
-    envs, reference = started(threads), vectorise(FaultyEnv, 3)
+    envs, reference = started(threads), SyncVectorEnv([FaultyEnv] * 3, autoreset_mode=AutoresetMode.SAME_STEP)
     assert data_equivalence(envs.reset(seed=4), reference.reset(seed=4), exact=True)
     for worker in envs.workers:
         worker.process.send_signal(signal.SIGINT)

@@ -10,6 +10,8 @@ from offtrail.core.errors import InputError
 
 def as_array(value: Any, name: str) -> np.ndarray:
     """A numeric array that shares the memory of `value` where it can. Do not write to it."""
+    if type(value) is np.ndarray and value.dtype.kind in "biuf":
+        return value
     if hasattr(value, "detach"):  # a tensor; torch is not imported for this
         value = value.detach()
         if value.is_cuda:  # pinned memory is several times faster to fill
@@ -47,24 +49,26 @@ def check_shape(array: np.ndarray, expected: tuple[int, ...], name: str) -> None
 
 def check_all(good: np.ndarray, lead: tuple[int, ...], name: str, fault: str) -> None:
     """Raise unless all of `good` holds, naming the first bad place in the leading [step, env] or [env]."""
-    if good.all():
+    if np.count_nonzero(good) == good.size:  # quicker than `all` on a few entries
         return
     index = np.argwhere(~good)[0][: len(lead)]
     place = ", ".join(f"{axis} {i}" for axis, i in zip(("step", "env")[2 - len(lead) :], index, strict=False))
     raise InputError(f"{name} holds {fault}" + (f" at {place}." if place else "."))
 
 
-def finite_floats(array: np.ndarray, lead: tuple[int, ...], name: str) -> np.ndarray:
-    """A float32 copy, checked for NaN and infinity, in which -0.0 is 0.0 so that equal means equal bytes."""
-    with np.errstate(over="ignore"):
-        floats = np.asarray(np.add(array, np.float32(0), dtype=np.float32, casting="unsafe"))
+def finite_floats(array: np.ndarray, lead: tuple[int, ...], name: str, dtype: Any = np.float32) -> np.ndarray:
+    """A copy as floats, checked for NaN and infinity. -0.0 becomes 0.0, so that equal means equal bytes."""
+    if array.dtype != dtype:
+        with np.errstate(over="ignore"):
+            array = array.astype(dtype)
+    floats = np.asarray(array + dtype(0))
     check_all(np.isfinite(floats), lead, name, "a NaN or infinite value")
     return floats
 
 
 def categories(array: np.ndarray, start: Any, sizes: Any, lead: tuple[int, ...], name: str) -> np.ndarray:
     """Whole numbers in [start, start + sizes), checked, and counted from 0."""
-    shifted = array - np.asarray(start, np.int64)
+    shifted = (array.astype(np.int64) if array.dtype == np.uint64 else array) - np.asarray(start, np.int64)
     good = (shifted >= 0) & (shifted < sizes)
     if array.dtype.kind == "f":
         good &= shifted == np.floor(shifted)

@@ -1,6 +1,6 @@
 """Any observation as one row of bytes, so that storing, indexing and hashing are written once."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -8,7 +8,9 @@ import numpy as np
 
 from offtrail.core.arrays import as_array, check_shape
 from offtrail.core.errors import InputError
-from offtrail.core.parts import Part, Path, parts_of
+from offtrail.core.parts import Part, Path, Reading
+from offtrail.core.readings import parts_of
+from offtrail.core.spaces import Spaces
 
 
 class ObservationCodec:
@@ -21,9 +23,11 @@ class ObservationCodec:
         discrete: Whether exact repeats are to be expected: no part is a picture or holds floats.
     """
 
-    def __init__(self, space: gym.Space[Any], symbolic: bool | None = None) -> None:
+    def __init__(
+        self, space: gym.Space[Any], symbolic: bool | None = None, readings: Sequence[Reading] | None = None
+    ) -> None:
         self.space = space
-        self.parts = parts_of(space, symbolic)
+        self.parts = parts_of(space, symbolic, readings)
         if not self.parts:
             raise InputError(f"The observation space {space} holds no numbers to learn from.")
         ends = np.cumsum([part.nbytes for part in self.parts]).tolist()
@@ -31,9 +35,16 @@ class ObservationCodec:
         self.width: int = ends[-1]
         kinds = {part.kind for part in self.parts}
         self.kind: str = next(kind for kind in ("picture", "grid", "vector", "categories") if kind in kinds)
-        self.discrete = self.kind != "picture" and all(
-            np.dtype(part.space.dtype).kind in "biu" for part in self.parts
-        )
+        self.discrete = self.kind != "picture" and all(part.integer for part in self.parts)
+
+    @classmethod
+    def of(cls, spaces: Spaces) -> "ObservationCodec":
+        return cls(spaces.observation_space, spaces.symbolic, spaces.readings)
+
+    @property
+    def readings(self) -> list[Reading]:
+        """How each part is read, as plain data. A codec that is given them reads in the same way."""
+        return [part.reading for part in self.parts]
 
     def pack(self, observations: Any, lead: tuple[int, ...], name: str = "observations") -> np.ndarray:
         """Observations with the leading shape `lead`, checked, as uint8 [*lead, width].
@@ -42,29 +53,36 @@ class ObservationCodec:
         """
         blocks = []
         for part in self.parts:
-            label = name + "".join(f"[{key!r}]" for key in part.path)
-            array = as_array(_leaf(observations, part.path, label), label)
-            if not part.given_shape and array.shape == (*lead, 1):
-                array = array[..., 0]
-            check_shape(array, lead + part.given_shape, label)
+            label = name + part.label
+            array = as_array(_leaf(observations, part.path, label) if part.path else observations, label)
+            if array.shape != lead + part.given_shape:
+                if not part.given_shape and array.shape == (*lead, 1):
+                    array = array[..., 0]
+                check_shape(array, lead + part.given_shape, label)
             standard = part.standardise(array, lead, label)
             blocks.append(standard.reshape(-1).view(np.uint8).reshape(*lead, part.nbytes))
         return blocks[0] if len(blocks) == 1 else np.concatenate(blocks, axis=-1)
 
     def split(self, rows: np.ndarray) -> list[np.ndarray]:
         """Each part of the rows in its standard form, [..., *part.shape]."""
-        return [
-            np.ascontiguousarray(rows[..., where]).view(part.dtype).reshape(*rows.shape[:-1], *part.shape)
-            for part, where in zip(self.parts, self.slices, strict=True)
-        ]
+        return [self.standard(rows, i) for i in range(len(self.parts))]
+
+    def standard(self, rows: np.ndarray, i: int) -> np.ndarray:
+        """Part i of the rows in its standard form."""
+        part, block = self.parts[i], np.ascontiguousarray(rows[..., self.slices[i]])
+        return block.view(part.dtype).reshape(*rows.shape[:-1], *part.shape)
+
+    def leaf(self, rows: np.ndarray, i: int) -> np.ndarray:
+        """Part i of the rows, as the env gave it."""
+        return self.parts[i].restore(self.standard(rows, i), rows.shape[:-1])
+
+    def whole(self, rows: np.ndarray) -> bool:
+        """Whether the rows hold only whole numbers, as one-hot floats do."""
+        return all(array.dtype.kind != "f" or (array == np.rint(array)).all() for array in self.split(rows))
 
     def unpack(self, rows: np.ndarray) -> Any:
         """The rows as observations of the space again, without any text that it had."""
-        leaves: dict[Path, np.ndarray] = {
-            part.path: part.restore(array, rows.shape[:-1])
-            for part, array in zip(self.parts, self.split(rows), strict=True)
-        }
-        return _assemble(self.space, leaves, ())
+        return _assemble(self.space, {part.path: self.leaf(rows, i) for i, part in enumerate(self.parts)}, ())
 
     def matches(self, other: "ObservationCodec") -> bool:
         """Whether both give rows of one form, as a picture does in either channel order."""

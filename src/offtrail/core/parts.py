@@ -1,61 +1,118 @@
-"""What each leaf of an observation space is: a vector, categories, a symbolic grid or a picture."""
+"""One leaf of an observation space, and the standard form in which it is stored."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal
 
 import gymnasium as gym
 import numpy as np
 
 from offtrail.core.arrays import categories, check_all, finite_floats
-from offtrail.core.errors import InputError
 
 Path = tuple[str | int, ...]
-
-LARGEST_GRID_SIDE = 25  # MiniGrid declares its grids as 0..255, like pictures, so only size tells them apart
-MOST_GRID_SYMBOLS = 64
-SMALLEST_PICTURE_SIDE = 8
+Reading = dict[str, Any]
 
 
 @dataclass(frozen=True, eq=False)
 class Part:
-    """One leaf of an observation, and the standard form in which offtrail holds it.
+    """One leaf of an observation, and how it is read. `core.readings` chooses that from the space.
 
     | kind | shape | dtype |
     |---|---|---|
-    | vector | (n,) | float32 |
-    | categories | (n,), counted from 0 | int32 |
-    | grid | (height, width, channels) | uint8 |
-    | picture | (channels, height, width) | uint8, or float32 if its bounds are not [0, 1] or [0, 255] |
+    | vector | (n,) | float32 or float64 |
+    | categories | (n,), counted from 0 | int32 or int64 |
+    | grid | (height, width, channels), counted from 0 | uint8 or int16 |
+    | picture | (channels, height, width) | uint8 or float32 |
+
+    Attributes:
+        normalise: Whether `obs_norm=auto` standardises it by running moments.
+        unit: What networks divide its numbers by when they are not standardised.
+        planar: For a vector: whether a convolutional encoder reads it as a picture.
+        digits: For categories: whether networks read each as its digits in base 256.
     """
 
     path: Path
     space: gym.Space[Any]
     kind: Literal["vector", "categories", "grid", "picture"]
-    shape: tuple[int, ...]
     dtype: type
-    axes: tuple[int, ...] = ()  # the order in which the space's own axes are held
-    sizes: Any = None  # categories and grids: how many values each entry takes
-    start: Any = 0  # ... and the first of them
-    levels: float = 1.0  # pictures: what to multiply by to reach 0..255
+    normalise: bool = False
+    unit: float = 1.0
+    planar: bool = False
+    digits: bool = False
 
     @property
-    def nbytes(self) -> int:
-        return math.prod(self.shape) * np.dtype(self.dtype).itemsize
+    def reading(self) -> Reading:
+        """The part as plain data, without its space."""
+        dtype = np.dtype(self.dtype).name
+        described = {"path": list(self.path), "kind": self.kind, "shape": list(self.shape), "dtype": dtype}
+        return described | {name: getattr(self, name) for name in _OPTIONS}
 
-    @property
+    @classmethod
+    def from_reading(cls, path: Path, space: gym.Space[Any], reading: Mapping[str, Any]) -> "Part":
+        options = {name: reading[name] for name in _OPTIONS if name in reading}
+        return cls(path, space, reading["kind"], np.dtype(reading["dtype"]).type, **options)
+
+    @cached_property
+    def label(self) -> str:
+        return label_of(self.path)
+
+    @cached_property
     def given_shape(self) -> tuple[int, ...]:
         return tuple(self.space.shape or ())
 
+    @cached_property
+    def shape(self) -> tuple[int, ...]:
+        if self.kind in ("vector", "categories"):
+            return (math.prod(self.given_shape),)
+        channels, height, width = picture_shape(self.given_shape)
+        return (height, width, channels) if self.kind == "grid" else (channels, height, width)
+
+    @cached_property
+    def axes(self) -> tuple[int, ...]:
+        """The order in which the space's own axes are stored; empty for flat parts."""
+        if self.kind in ("vector", "categories"):
+            return ()
+        channel_axes, plane_axes = split_axes(self.given_shape)
+        return plane_axes + channel_axes if self.kind == "grid" else channel_axes + plane_axes
+
+    @cached_property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * np.dtype(self.dtype).itemsize
+
+    @cached_property
+    def start(self) -> Any:
+        """For categories and grids: the first value of each entry."""
+        if self.kind == "grid":
+            return int(bounds(self.space)[0])
+        return getattr(self.space, "start", 0)
+
+    @cached_property
+    def sizes(self) -> Any:
+        """For categories and grids: how many values each entry takes."""
+        if self.kind == "grid":
+            return 256 if self.dtype is np.uint8 else int(bounds(self.space)[1]) - self.start + 1
+        return getattr(self.space, "nvec", getattr(self.space, "n", None))
+
+    @cached_property
+    def levels(self) -> float:
+        """What an 8-bit picture's values are multiplied by to reach 0..255."""
+        return 255 / bounds(self.space)[1] if (self.kind, self.dtype) == ("picture", np.uint8) else 1.0
+
+    @property
+    def integer(self) -> bool:
+        """Whether its space holds only whole numbers."""
+        return np.dtype(self.space.dtype).kind in "biu"
+
     def standardise(self, array: np.ndarray, lead: tuple[int, ...], name: str) -> np.ndarray:
         """[*lead, *given_shape] -> [*lead, *shape], contiguous and checked."""
-        if self.kind == "categories" or (self.kind == "grid" and (array.dtype != np.uint8 or self.start)):
+        if self.dtype is np.float32 or self.dtype is np.float64:
+            array = finite_floats(array, lead, name, self.dtype)
+        elif self.kind == "picture":
+            array = self._eight_bit(array, lead, name)
+        elif self.dtype is not np.uint8 or array.dtype != np.uint8 or self.start:
             array = categories(array, self.start, self.sizes, lead, name)
-        elif self.dtype is np.float32:
-            array = finite_floats(array, lead, name)
-        elif array.dtype != np.uint8:
-            array = np.rint(finite_floats(array, lead, name) * np.float32(self.levels))
-            check_all((array >= 0) & (array <= 255), lead, name, "a value outside its space")
         if self.axes:
             array = array.transpose(*range(len(lead)), *(len(lead) + axis for axis in self.axes))
             if array.shape[-1] <= 4 and array.size > 2**13 and not array.flags.c_contiguous:
@@ -64,66 +121,42 @@ class Part:
         return np.ascontiguousarray(array, self.dtype).reshape(*lead, *self.shape)
 
     def restore(self, array: np.ndarray, lead: tuple[int, ...]) -> np.ndarray:
-        """The inverse of `standardise`; a view wherever the values are held as given."""
+        """The inverse of `standardise`; a view wherever the values are stored as given."""
         axes = self.axes or tuple(range(len(self.given_shape)))
         array = array.reshape((*lead, *(self.given_shape[axis] for axis in axes)))
         array = array.transpose((*range(len(lead)), *(len(lead) + np.argsort(axes))))
         if self.levels != 1:
             return array / np.float32(self.levels)
-        return array + self.start if self.kind == "categories" or self.start else array
+        shifted = self.kind == "categories" or self.start
+        return array + np.asarray(self.start, np.int64) if shifted else array
+
+    def _eight_bit(self, array: np.ndarray, lead: tuple[int, ...], name: str) -> np.ndarray:
+        if array.dtype == np.uint8:
+            return array
+        scaled = finite_floats(array, lead, name) * np.float32(self.levels)
+        rounded = np.clip(np.rint(scaled), 0, 255)
+        if self.integer:  # only runs stored in format 1 round the pictures of a float space
+            fault = "a fraction or a value outside its space (declare a float Box for such values)"
+            check_all(rounded == scaled, lead, name, fault)
+        return rounded
 
 
-def parts_of(space: gym.Space[Any], symbolic: bool | None = None, path: Path = ()) -> list[Part]:
-    """The leaves of a space. Text, such as MiniGrid's mission, is left out."""
-    match space:
-        case gym.spaces.Dict():
-            return [part for key, child in space.items() for part in parts_of(child, symbolic, (*path, key))]
-        case gym.spaces.Tuple():
-            return [part for i, child in enumerate(space) for part in parts_of(child, symbolic, (*path, i))]
-        case gym.spaces.Discrete():
-            return [Part(path, space, "categories", (1,), np.int32, sizes=space.n, start=space.start)]
-        case gym.spaces.MultiDiscrete():
-            shape = (space.nvec.size,)
-            return [Part(path, space, "categories", shape, np.int32, sizes=space.nvec, start=space.start)]
-        case gym.spaces.MultiBinary():
-            return [Part(path, space, "vector", (math.prod(space.shape),), np.float32)]
-        case gym.spaces.Box():
-            return [_box_part(space, symbolic, path)]
-    if space.dtype is not None and space.dtype.kind == "U":
-        return []
-    raise InputError(
-        f"Observations of type {type(space).__name__} are not supported. Wrap the env so that it gives "
-        "Box, Discrete, MultiDiscrete or MultiBinary observations, or a Dict or Tuple of those."
-    )
+_OPTIONS = ("normalise", "unit", "planar", "digits")
 
 
-def _box_part(space: gym.spaces.Box, symbolic: bool | None, path: Path) -> Part:
-    shape = space.shape
-    vector = Part(path, space, "vector", (math.prod(shape),), np.float32)
-    if not 2 <= len(shape) <= 4:
-        return vector
-    channel_axes, plane_axes = _split_axes(shape)
-    channels = math.prod(shape[axis] for axis in channel_axes)
-    height, width = (shape[axis] for axis in plane_axes)
-    low, high = float(space.low.min()), float(space.high.max())
-    whole = np.dtype(space.dtype).kind in "biu"
-    if symbolic is None:
-        like_minigrid = (low, high) == (0, 255) and channels % 3 == 0
-        symbolic = high - low < MOST_GRID_SYMBOLS or (
-            like_minigrid and max(height, width) <= LARGEST_GRID_SIDE
-        )
-    if symbolic and whole and high - low < 256:
-        held = (height, width, channels)
-        return Part(path, space, "grid", held, np.uint8, plane_axes + channel_axes, 256, int(low))
-    eight_bit = low == 0 and high in (1, 255)
-    if min(height, width) < SMALLEST_PICTURE_SIDE or (len(shape) == 2 and not eight_bit):
-        return vector
-    dtype, levels = (np.uint8, 255 / high) if eight_bit else (np.float32, 1.0)
-    held = (channels, height, width)
-    return Part(path, space, "picture", held, dtype, channel_axes + plane_axes, levels=levels)
+def label_of(path: Path) -> str:
+    """A path as it is written in Python, such as ['goal'][0]."""
+    return "".join(f"[{key!r}]" for key in path)
 
 
-def _split_axes(shape: tuple[int, ...]) -> tuple[tuple[int, ...], tuple[int, ...]]:
+def bounds(space: Any) -> tuple[float, float]:
+    """The least and the greatest value of a Box or a MultiDiscrete."""
+    if isinstance(space, gym.spaces.MultiDiscrete):
+        return float(space.start.min()), float((space.start + space.nvec).max() - 1)
+    return float(space.low.min()), float(space.high.max())
+
+
+def split_axes(shape: tuple[int, ...]) -> tuple[tuple[int, ...], tuple[int, ...]]:
     """The channel axes (stacked frames first) and the two axes of the plane."""
     if len(shape) == 2:
         return (), (0, 1)
@@ -132,3 +165,9 @@ def _split_axes(shape: tuple[int, ...]) -> tuple[tuple[int, ...], tuple[int, ...
     a, b, c = shape[-3:]
     channels_last = a == b if (a == b) != (b == c) else c <= a
     return ((*stack, last), (first, middle)) if channels_last else ((*stack, first), (middle, last))
+
+
+def picture_shape(shape: tuple[int, ...]) -> tuple[int, int, int]:
+    """The channels, height and width of an array of 2 to 4 dimensions."""
+    channel_axes, (down, across) = split_axes(shape)
+    return math.prod(shape[axis] for axis in channel_axes), shape[down], shape[across]

@@ -1,6 +1,7 @@
 """The observation and action space of one env, read from whatever the user has."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import gymnasium as gym
@@ -18,11 +19,13 @@ class Spaces:
         action_space: The space of one action.
         symbolic: Whether two- and three-dimensional integer observations are grids of categories
             (true) or pictures (false). By default their size and bounds decide.
+        readings: How a stored run or reward read each part of the observation. They overrule `symbolic`.
     """
 
     observation_space: gym.Space[Any]
     action_space: gym.Space[Any]
     symbolic: bool | None = None
+    readings: Sequence[dict[str, Any]] | None = field(default=None, repr=False)
 
     @classmethod
     def of(cls, source: Any) -> "Spaces":
@@ -30,13 +33,20 @@ class Spaces:
         if isinstance(source, Spaces):
             return source
         for prefix in ("single_", ""):
-            found = [getattr(source, f"{prefix}{name}_space", None) for name in ("observation", "action")]
+            found = [_attribute(source, f"{prefix}{name}_space") for name in ("observation", "action")]
             if isinstance(found[0], gym.Space) and isinstance(found[1], gym.Space):
                 return cls(found[0], found[1])
         raise InputError(
             "Expected a Gymnasium env or vector env, an SB3 VecEnv, or "
             f"offtrail.Spaces(observation_space, action_space), but got {type(source).__name__}."
         )
+
+
+def _attribute(source: Any, name: str) -> Any:
+    """None if it is missing. It looks inside Gymnasium's wrappers, which forward no attributes."""
+    while not hasattr(source, name) and isinstance(source, gym.Wrapper):
+        source = source.env
+    return getattr(source, name, None)
 
 
 def describe(space: gym.Space[Any]) -> dict[str, Any]:

@@ -15,14 +15,14 @@ from offtrail.core.state import Stateful, state_keys
 from offtrail.core.transitions import Step, Transitions
 
 
-def autoreset_mode(envs: Any) -> AutoresetMode:
+def autoreset_mode(envs: Any, default: AutoresetMode = AutoresetMode.NEXT_STEP) -> AutoresetMode:
     """The attribute is asked first, because some simulators change the metadata that all envs share."""
     layer = envs
     while layer is not None:
         if (mode := getattr(layer, "autoreset_mode", None)) is not None:
             return AutoresetMode(mode)
         layer = getattr(layer, "env", None)
-    return AutoresetMode(envs.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
+    return AutoresetMode((getattr(envs, "metadata", None) or {}).get("autoreset_mode", default))
 
 
 def successor_info(info: Mapping[str, Any], key: str, ends: np.ndarray) -> np.ndarray:
@@ -46,7 +46,7 @@ class StepMaker(Stateful):
     saved = state_keys("observations", "filler")
 
     def __init__(self, spaces: Spaces, num_envs: int, mode: AutoresetMode) -> None:
-        self.observation_codec = ObservationCodec(spaces.observation_space, spaces.symbolic)
+        self.observation_codec = ObservationCodec.of(spaces)
         self.action_codec = ActionCodec(spaces.action_space)
         self.mode = mode
         self._lead = (num_envs,)
@@ -81,7 +81,7 @@ class StepMaker(Stateful):
         if self.mode is AutoresetMode.NEXT_STEP:
             rewards[self.filler] = 0
             self.filler = ends
-        elif self.mode is AutoresetMode.SAME_STEP and ends.any():
+        elif self.mode is AutoresetMode.SAME_STEP and np.count_nonzero(ends):
             successors = self._with_final_observations(current, ends, info)
         step = Step(self.observations, actions, rewards, terminateds, truncateds, successors, valid)
         self.observations = current
@@ -106,7 +106,7 @@ class StepMaker(Stateful):
         if "final_obs" not in info:
             raise InputError("The env resets in the same step, but its info has no 'final_obs'.")
         final, rows = info["final_obs"], rows.copy()
-        if isinstance(final, np.ndarray) and final.dtype == np.uint8:  # dense, and free of NaN
+        if isinstance(final, np.ndarray) and final.dtype == np.uint8:  # one array for all envs, free of NaN
             rows[ends] = self.observation_codec.pack(final[ends], (int(ends.sum()),))
         else:
             for i in np.flatnonzero(ends):

@@ -1,5 +1,7 @@
 """Stepping any env, and getting true transitions back."""
 
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import gymnasium as gym
@@ -7,12 +9,15 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 
 from offtrail.core.errors import InputError, RunError
+from offtrail.core.parts import Reading
 from offtrail.core.seeds import derive_seed
 from offtrail.core.spaces import Spaces
 from offtrail.core.transitions import Step
 from offtrail.envs.autoreset import StepMaker, autoreset_mode
 from offtrail.envs.episodes import EpisodeTally, Outcome
-from offtrail.envs.task import Task, vectorise
+from offtrail.envs.masks import KEY, MaskReader, ask_for_masks
+from offtrail.envs.simulators import SimulatorVectorEnv
+from offtrail.envs.task import Task
 
 RECENT_EPISODES = 100
 
@@ -20,28 +25,42 @@ RECENT_EPISODES = 100
 class Collector:
     """Resets an env or a vector env, steps it with packed actions, and counts steps and episodes.
 
+    `readings` are those of a stored run, which goes on reading its observations as it did.
+
     Attributes:
         maker: Holds the current packed observations and the codecs.
+        masks: The legal actions for those observations, Boolean [env, action features]; None until the
+            env has given a mask.
+        next_masks: The same for the last step's true successors. They allow everything after a termination.
         steps: The real env steps so far, summed over envs.
-        finished: The episodes that the last step ended.
-        recent: The last 100 episodes.
+        finished: The episodes that the last step ended. Each says whether it is "counted".
+        recent: The last 100 counted episodes.
         info: The info of the last step, as the env gave it.
     """
 
     def __init__(
-        self, envs: VectorEnv | gym.Env[Any, Any], seed: int | None = None, task: Task | None = None
-    ):
-        self.envs = envs if isinstance(envs, VectorEnv) else vectorise(lambda: envs, 1)
+        self,
+        envs: VectorEnv | gym.Env[Any, Any],
+        seed: int | None = None,
+        task: Task | None = None,
+        readings: Sequence[Reading] | None = None,
+    ) -> None:
+        self.envs = envs if isinstance(envs, VectorEnv) else SimulatorVectorEnv(lambda: envs, 1)
         self.num_envs = self.envs.num_envs
-        self.spaces = Spaces.of(self.envs)
+        self.spaces = replace(Spaces.of(self.envs), readings=readings)
         self.maker = StepMaker(self.spaces, self.num_envs, autoreset_mode(self.envs))
         self.steps = self.episodes = 0
         self.finished: list[Outcome] = []
         self.recent: list[Outcome] = []
         self.tally = EpisodeTally(self.num_envs, task)
-        self._seed = seed
         self.info: dict[str, Any] = {}
-        self._reset(seed)
+        self.masks: np.ndarray | None = None
+        self.next_masks: np.ndarray | None = None
+        self._mask_reader = MaskReader(self.maker.observation_codec, self.maker.action_codec)
+        self._ask_for_masks = ask_for_masks(self.envs)
+        self._seed = seed
+        self._counted = np.ones(self.num_envs, bool)
+        self.restart(seeds=seed)
 
     @property
     def solved(self) -> float:
@@ -65,28 +84,89 @@ class Collector:
         *result, self.info = self.envs.step(self.maker.action_codec.unpack(actions))
         try:
             step = self.maker.step(actions, *result, info=self.info)  # type: ignore[misc, call-arg]
+            if (masks := self._read_masks(self.info)) is not None:
+                self._step_masks(masks, step)
         except InputError as error:
             raise RunError(f"The env went wrong after step {self.steps:,}: {error}") from error
         self.steps += int(np.count_nonzero(step.valid))
         self.finished = self.tally.add(step, self.info)
         if self.finished:
-            self.episodes += len(self.finished)
-            self.recent = (self.recent + self.finished)[-RECENT_EPISODES:]
+            for outcome in self.finished:
+                outcome["counted"] = bool(self._counted[outcome["env"]])
+                self._counted[outcome["env"]] = True
+            counted = [outcome for outcome in self.finished if outcome["counted"]]
+            self.episodes += len(counted)
+            self.recent = (self.recent + counted)[-RECENT_EPISODES:]
             if self.maker.mode is AutoresetMode.DISABLED:
-                self._reset(None, step.ends)
+                self.restart(step.ends)
         return step
 
-    def _reset(self, seed: int | None, mask: np.ndarray | None = None) -> None:
-        observations, _ = self.envs.reset(seed=seed, options=None if mask is None else {"reset_mask": mask})
+    def restart(
+        self,
+        mask: np.ndarray | None = None,
+        seeds: int | Sequence[int | None] | None = None,
+        *,
+        counted: bool = True,
+    ) -> None:
+        """Reset all envs, or those in the Boolean `mask`. Their open episodes are dropped.
+
+        `seeds` is what the vector env's `reset` takes: one number, or a list with one for each env.
+        Unless `counted`, the new episodes stay out of `episodes`, `recent`, `solved` and `paid`.
+        """
+        options = None if mask is None else {"reset_mask": mask}
+        self.adopt(*self.envs.reset(seed=seeds, options=options), mask, counted=counted)  # type: ignore[arg-type]
+
+    def adopt(
+        self,
+        observations: Any,
+        info: Mapping[str, Any] | None = None,
+        mask: np.ndarray | None = None,
+        *,
+        counted: bool = True,
+    ) -> None:
+        """Start new episodes from envs that the caller has reset or restored: all, or those in `mask`.
+
+        `observations` and `info` cover every env, as those of `reset` do.
+        """
+        mask = np.ones(self.num_envs, bool) if mask is None else mask
         try:
             self.maker.reset(observations, mask)
+            if (masks := self._read_masks(info or {})) is not None:
+                self.masks = np.where(mask[:, None], masks, True if self.masks is None else self.masks)
+                self.maker.action_codec.check_masks(self.masks)
         except InputError as error:
             raise RunError(f"The env went wrong in a reset after step {self.steps:,}: {error}") from error
+        self.tally.clear(mask)
+        self._counted[mask] = counted
+
+    def _read_masks(self, info: Mapping[str, Any]) -> np.ndarray | None:
+        """The masks of the current observations. Once there have been any, a missing one allows all."""
+        if self._ask_for_masks is not None and KEY not in info:
+            info = {KEY: self._ask_for_masks()}
+        masks = self._mask_reader.read(self.maker.observations, info)
+        return np.ones_like(self.masks) if masks is None and self.masks is not None else masks
+
+    def _step_masks(self, masks: np.ndarray, step: Step) -> None:
+        codec, ends = self.maker.action_codec, step.ends
+        successors = masks
+        if ends.any():
+            if self.maker.mode is AutoresetMode.SAME_STEP:
+                last = self._mask_reader.read(step.next_observations, self.info.get("final_info", {}))
+                successors = np.where(ends[:, None], True if last is None else last, masks)
+            else:
+                masks = masks | ends[:, None]  # the reset is still to come
+            successors = successors | (step.terminateds | ~codec.playable(successors))[:, None]
+        codec.check_masks(masks)
+        self.masks, self.next_masks = masks, successors
 
     def state_dict(self) -> dict[str, Any]:
         state: dict[str, Any] = {"steps": self.steps, "episodes": self.episodes, "recent": list(self.recent)}
         if (envs := getattr(self.envs, "state_dict", lambda: None)()) is not None:
             state |= {"envs": envs, "maker": self.maker.state_dict(), "tally": self.tally.state_dict()}
+            if self.masks is not None:
+                state["masks"] = self.masks.copy()
+            if not self._counted.all():
+                state["counted"] = self._counted.copy()
         return state
 
     def load_state_dict(self, state: dict[str, Any]) -> bool:
@@ -97,6 +177,8 @@ class Collector:
         if going_on:
             self.maker.load_state_dict(state["maker"])
             self.tally.load_state_dict(state["tally"])
+            self.masks = np.array(state["masks"]) if "masks" in state else None
+            self._counted[:] = state.get("counted", True)
         elif self.steps:
-            self._reset(None if self._seed is None else derive_seed(self._seed, self.steps))
+            self.restart(seeds=None if self._seed is None else derive_seed(self._seed, self.steps))
         return going_on or not self.steps

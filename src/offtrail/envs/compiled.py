@@ -8,6 +8,7 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
 from offtrail.core.errors import InputError
+from offtrail.envs.simulators import reset_mask
 from offtrail.envs.task import check_num_envs
 from offtrail.kernels.compiling import compiled
 
@@ -34,13 +35,7 @@ class CompiledVectorEnv(VectorEnv):
         self._everyone = np.broadcast_to(True, self.num_envs)  # read-only, so every info can share it
 
     def _reset_mask(self, options: Info | None) -> np.ndarray:
-        mask = np.asarray((options or {}).get("reset_mask", self._everyone))
-        if mask.shape != (self.num_envs,) or mask.dtype != bool:
-            raise InputError(
-                f"reset_mask must be a Boolean array of shape ({self.num_envs},); "
-                f"got {mask.dtype} of shape {mask.shape}."
-            )
-        return mask
+        return reset_mask(options, self.num_envs)
 
     def _checked(self, actions: Any) -> np.ndarray:
         """The actions as int64."""

@@ -1,5 +1,8 @@
-"""A vector env for slow simulators: in this process, or shared out over worker processes."""
+"""A vector env of single Gymnasium envs: in this process, or shared out over worker processes."""
 
+import contextlib
+import os
+import tempfile
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import pairwise
@@ -8,53 +11,24 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
-from gymnasium.vector.utils import batch_space
+from gymnasium.vector.utils import batch_space, iterate
 
 from offtrail.core.errors import InputError, RunError
+from offtrail.core.state import snapshot
+from offtrail.envs.groups import EnvGroup, MakeOne, ObservationBuffer
+from offtrail.envs.infos import batch_infos
 from offtrail.envs.workers import Worker
-
-MakeOne = Callable[[], gym.Env[Any, Any]]
-
-
-class _Group:
-    """The envs of one process."""
-
-    def __init__(self, make_one: MakeOne, count: int) -> None:
-        self._envs = [make_one() for _ in range(count)]
-
-    def each(self, function: Callable[[Any, Any], Any], values: Sequence[Any]) -> list[Any]:
-        return [function(env, value) for env, value in zip(self._envs, values, strict=True)]
-
-
-def _step(env: Any, action: Any) -> tuple[Any, ...]:
-    observation, reward, terminated, truncated, info = env.step(action)
-    if terminated or truncated:
-        last = {"final_obs": observation, "final_info": info}
-        observation, info = env.reset()
-        info = info | last
-    return observation, reward, terminated, truncated, info
-
-
-def _reset(env: Any, seed: int | None) -> Any:
-    return env.reset(seed=seed)
-
-
-def _load(env: Any, state: dict[str, Any]) -> None:
-    env.load_state_dict(state)
-
-
-def _ask(env: Any, name: str) -> Any:
-    """The env's attribute, or what its method gives; None if it has neither."""
-    found = getattr(env, name, None)
-    return found() if callable(found) else found
 
 
 class SimulatorVectorEnv(VectorEnv):
-    """Copies of an env with array observations, reset in the step that ends their episode.
+    """Copies of any env, each reset in the step that ends its episode.
 
-    With `threads` above 1 they step in that many processes, with the same results; `make_one` must then
-    be picklable. A process that fails or dies raises a `RunError`. If the env has `state_dict` and
-    `load_state_dict`, so has this.
+    What it returns shares no memory with the envs. If they have an `action_masks()` method, its result is
+    in `info["action_mask"]`. If they have `state_dict` and `load_state_dict`, so has this.
+
+    With `threads` above 1 they step in that many processes, with the same results, and write their
+    observations into shared memory. `make_one` is sent there by cloudpickle. A process that fails or
+    dies raises a `RunError`.
     """
 
     autoreset_mode = AutoresetMode.SAME_STEP
@@ -62,80 +36,192 @@ class SimulatorVectorEnv(VectorEnv):
     def __init__(self, make_one: MakeOne, num_envs: int, threads: int = 1) -> None:
         self.num_envs = num_envs
         self.workers: list[Worker] = []
-        self._broken = False
-        if (count := min(threads, num_envs)) > 1:
-            self._shares = list(pairwise(num_envs * i // count for i in range(count + 1)))
-            for start, stop in self._shares:
-                name = f"env {start}" if stop - start == 1 else f"envs {start} to {stop - 1}"
-                self.workers.append(Worker(partial(_Group, make_one, stop - start), name))
+        self._interrupted = False
+        self._file: str | None = None
+        self._unshaped: Sequence[Any] = [None] * num_envs
+        count = min(threads, num_envs)
+        self._shares = list(pairwise(num_envs * i // count for i in range(count + 1)))
+        if count > 1:
+            self._start_workers(make_one)
         else:
-            self._group = _Group(make_one, num_envs)
-        self.single_observation_space = self._ask("observation_space")[0]
-        self.single_action_space = self._ask("action_space")[0]
+            self._group = EnvGroup(make_one, 0, num_envs)
+            self._group.attach(num_envs, None)
+            self._buffer = self._group.buffer
+            self.single_observation_space, self.single_action_space = self._group.spaces()
         self.observation_space = batch_space(self.single_observation_space, num_envs)
         self.action_space = batch_space(self.single_action_space, num_envs)
-        self.metadata = self._ask("metadata")[0] | {"autoreset_mode": self.autoreset_mode}
-        self.render_mode = self._ask("render_mode")[0]
+        self.metadata = self.apply(0, getattr, "metadata") | {"autoreset_mode": self.autoreset_mode}
+        self.render_mode = self.apply(0, getattr, "render_mode")
 
-    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict[str, Any]]:
-        refuse_options(options)
-        seeds = [None if seed is None else seed + i for i in range(self.num_envs)]
-        observations, infos = zip(*self._each(_reset, seeds), strict=True)
-        return np.stack(observations), self._merge(infos)
+    @property
+    def envs(self) -> list[gym.Env[Any, Any]]:
+        """The single envs, if they are in this process."""
+        if self.workers:
+            raise AttributeError("These envs are in worker processes. Reach them with `apply` or `call`.")
+        return self._group.envs
+
+    def reset(self, *, seed: Any = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        """Start new episodes: everywhere, or where the Boolean array `options["reset_mask"]` is true.
+
+        `seed` is a number, to which env i adds i, or a list with one for each env. The envs get any
+        other options.
+        """
+        mask = reset_mask(options, self.num_envs)
+        seeds = seed if np.ndim(seed) else [None if seed is None else seed + i for i in range(self.num_envs)]
+        if len(seeds) != self.num_envs:
+            raise InputError(f"Give one seed, or a list of {self.num_envs}, but not of {len(seeds)}.")
+        others = {key: value for key, value in (options or {}).items() if key != "reset_mask"} or None
+        requests = [
+            {"seed": None if own is None else int(own), "options": others} if chosen else None
+            for own, chosen in zip(seeds, mask, strict=True)
+        ]
+        results = self._everywhere("reset", requests)
+        kept = [(None, unshaped) for unshaped in self._unshaped]
+        infos, self._unshaped = zip(
+            *(new or old for new, old in zip(results, kept, strict=True)), strict=True
+        )
+        return self._buffer.read(self._unshaped), batch_infos(infos)
 
     def step(self, actions: Any) -> tuple[Any, ...]:  # type: ignore[override]
-        results = self._each(_step, checked_actions(self, actions))
-        *arrays, infos = zip(*results, strict=True)
-        return *map(np.array, arrays), self._merge(infos)
+        if isinstance(self.action_space, gym.spaces.Dict | gym.spaces.Tuple):
+            actions = list(iterate(self.action_space, actions))
+        else:
+            actions = checked_actions(self, actions)
+        rewards, terminateds, truncateds, infos, self._unshaped = zip(
+            *self._everywhere("step", actions), strict=True
+        )
+        return (
+            self._buffer.read(self._unshaped),
+            _column(rewards, np.float64, "reward"),
+            _column(terminateds, bool, "terminated"),
+            _column(truncateds, bool, "truncated"),
+            batch_infos(infos) if any(infos) else {},
+        )
 
     def render(self) -> tuple[np.ndarray, ...]:
-        return tuple(self._ask("render"))
+        return self.call("render")
+
+    def apply(self, i: int, function: Callable[..., Any], *arguments: Any) -> Any:
+        """`function(env, *arguments)` for env i, in the process that holds it."""
+        self._check_usable()
+        if not 0 <= i < self.num_envs:
+            raise InputError(f"There is no env {i} among {self.num_envs}.")
+        if not self.workers:
+            return self._group.apply(i, function, *arguments)
+        worker = next(w for w, (_, stop) in zip(self.workers, self._shares, strict=True) if i < stop)
+        worker.send("apply", i, function, *arguments)
+        return worker.receive()
+
+    def call(self, name: str, *arguments: Any, **keywords: Any) -> tuple[Any, ...]:
+        """Each env's attribute `name`, or the result of calling it if it is a method."""
+        return tuple(self.apply(i, _call, name, arguments, keywords) for i in range(self.num_envs))
+
+    def get_attr(self, name: str) -> tuple[Any, ...]:
+        return self.call(name)
+
+    def set_attr(self, name: str, values: Any) -> None:
+        """Set an attribute of each env, to one value or to those of a list."""
+        values = values if isinstance(values, list | tuple) else [values] * self.num_envs
+        self._everywhere("each", [(name, value) for value in values], _set)
 
     def state_dict(self) -> dict[str, Any] | None:
-        """None if the simulator cannot be saved, or if a step was left half done."""
-        if self._broken:
-            return None
+        """None if the envs cannot be saved, or if a step was left half done."""
         try:
-            states = self._ask("state_dict")
+            states = self._everywhere("each", [None] * self.num_envs, _save)
         except RunError:  # the rest of the run is still worth saving
             return None
-        return None if states[0] is None else {"envs": states}
+        return None if any(state is None for state in states) else {"envs": states}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._each(_load, state["envs"])
+        self._everywhere("each", state["envs"], _load)
 
     def close_extras(self, **_: Any) -> None:
         for worker in self.workers:
             worker.close()
-        if not self.workers:
-            self._group.each(_ask, ["close"] * self.num_envs)
+        for env in self._group.envs if hasattr(self, "_group") else ():
+            env.close()
+        self._remove_file()
 
-    def _ask(self, name: str) -> list[Any]:
-        return self._each(_ask, [name] * self.num_envs)
+    def _start_workers(self, make_one: MakeOne) -> None:
+        try:
+            for start, stop in self._shares:
+                name = f"env {start}" if stop - start == 1 else f"envs {start} to {stop - 1}"
+                self.workers.append(Worker(partial(EnvGroup, make_one, start, stop - start), name))
+            spaces = self._ask_workers("spaces", [()] * len(self.workers))
+            if any(other != spaces[0] for other in spaces):
+                raise InputError(f"The envs must have equal spaces, but have {spaces}.")
+            self.single_observation_space, self.single_action_space = spaces[0]
+            handle, self._file = tempfile.mkstemp(prefix="offtrail-")
+            os.close(handle)
+            self._buffer = ObservationBuffer(self.single_observation_space, self.num_envs, self._file)
+            self._ask_workers("attach", [(self.num_envs, self._file)] * len(self.workers))
+        except BaseException:
+            self.close()
+            raise
+        self._remove_file()
 
-    def _each(self, function: Callable[[Any, Any], Any], values: Sequence[Any]) -> list[Any]:
-        """`function(env, value)` for every env and its value."""
-        if self._broken or self.closed:
+    def _remove_file(self) -> None:
+        """The memory outlives its file. Windows removes the file only once the workers have let it go."""
+        if self._file is not None:
+            with contextlib.suppress(OSError):
+                os.unlink(self._file)
+                self._file = None
+
+    def _check_usable(self) -> None:
+        if self._interrupted or self.closed:
             raise RunError("These envs have been closed, or stopped in the middle of a step. Make new ones.")
-        self._broken = True
-        results = self._in_workers(function, values) if self.workers else self._group.each(function, values)
-        self._broken = False
+
+    def _everywhere(self, method: str, values: Sequence[Any], *arguments: Any) -> list[Any]:
+        """Call a method of every group with its share of `values`, and join the lists that they return."""
+        self._check_usable()
+        self._interrupted = True
+        if self.workers:
+            shares = [(values[start:stop], *arguments) for start, stop in self._shares]
+            results = [result for share in self._ask_workers(method, shares) for result in share]
+        else:
+            results = getattr(self._group, method)(values, *arguments)
+        self._interrupted = False
         return results
 
-    def _in_workers(self, function: Callable[[Any, Any], Any], values: Sequence[Any]) -> list[Any]:
+    def _ask_workers(self, method: str, arguments: Sequence[tuple[Any, ...]]) -> list[Any]:
         try:
-            for worker, (start, stop) in zip(self.workers, self._shares, strict=True):
-                worker.send("each", function, values[start:stop])
-            return [result for worker in self.workers for result in worker.receive()]
+            for worker, own in zip(self.workers, arguments, strict=True):
+                worker.send(method, *own)
+            return [worker.receive() for worker in self.workers]
         except BaseException:
             self.close()
             raise
 
-    def _merge(self, infos: Sequence[dict[str, Any]]) -> dict[str, Any]:
-        merged: dict[str, Any] = {}
-        for i, info in enumerate(infos):
-            merged = self._add_info(merged, info, i)
-        return merged
+
+def _call(env: Any, name: str, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    found = env.get_wrapper_attr(name)
+    return found(*arguments, **keywords) if callable(found) else found
+
+
+def _set(env: Any, item: tuple[str, Any]) -> None:
+    env.set_wrapper_attr(*item)
+
+
+def _save(env: Any, _: None) -> Any:
+    with contextlib.suppress(InputError):  # a state that holds objects, which a checkpoint cannot
+        if hasattr(env, "state_dict") and hasattr(env, "load_state_dict"):
+            return snapshot(env.state_dict())
+    return None
+
+
+def _load(env: Any, state: dict[str, Any]) -> None:
+    env.load_state_dict(state)
+
+
+def _column(values: tuple[Any, ...], dtype: Any, name: str) -> np.ndarray:
+    """One number for each env. Some envs give theirs in an array of one."""
+    try:
+        return np.array(values, dtype).reshape(len(values))
+    except (TypeError, ValueError):
+        try:
+            return np.array([np.asarray(value).item() for value in values], dtype)
+        except (TypeError, ValueError):
+            raise InputError(f"An env's {name} must be one number, but the envs gave {values}.") from None
 
 
 def checked_actions(envs: VectorEnv, actions: Any) -> Any:
@@ -143,11 +229,22 @@ def checked_actions(envs: VectorEnv, actions: Any) -> Any:
     actions, space = np.asarray(actions), envs.single_action_space
     if actions.shape != envs.action_space.shape:
         raise InputError(f"actions must have the shape {envs.action_space.shape}, but have {actions.shape}.")
-    if isinstance(space, gym.spaces.Discrete) and (
-        actions.dtype.kind not in "iu" or actions.min() < 0 or actions.max() >= space.n
-    ):
-        raise InputError(f"actions must be whole numbers from 0 to {space.n - 1}, but are {actions}.")
+    if isinstance(space, gym.spaces.Discrete):
+        first, last, given = int(space.start), int(space.start + space.n - 1), actions.tolist()
+        if actions.dtype.kind not in "iu" or min(given) < first or max(given) > last:
+            raise InputError(f"actions must be whole numbers from {first} to {last}, but are {actions}.")
     return actions
+
+
+def reset_mask(options: Any, num_envs: int) -> np.ndarray:
+    """The envs that a `reset` with these options restarts."""
+    mask = np.asarray((options or {}).get("reset_mask", np.ones(num_envs, bool)))
+    if mask.shape != (num_envs,) or mask.dtype != bool:
+        raise InputError(
+            f"reset_mask must be a Boolean array of shape ({num_envs},); "
+            f"got {mask.dtype} of shape {mask.shape}."
+        )
+    return mask
 
 
 def refuse_options(options: Any) -> None:

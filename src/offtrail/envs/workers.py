@@ -16,6 +16,8 @@ import traceback
 from collections.abc import Callable
 from typing import IO, Any
 
+import cloudpickle
+
 from offtrail.core.errors import InputError, RunError
 
 # A scheduler sends SIGTERM to every process of a job. Workers go on, so that their owner can save.
@@ -38,6 +40,13 @@ class Worker:
 
     def __init__(self, build: Callable[[], Any], name: str) -> None:
         self.name = name
+        try:
+            recipe = cloudpickle.dumps(build)
+        except (TypeError, pickle.PicklingError) as error:
+            raise InputError(
+                f"The function that makes the env cannot be sent to another process ({error}). "
+                "Let it create all that the env needs, or use one thread."
+            ) from error
         self.process = subprocess.Popen(
             [sys.executable, "-P", "-c", _START, str(os.getpid())],
             stdin=subprocess.PIPE,
@@ -49,7 +58,7 @@ class Worker:
         assert self.process.stdout
         self._requests, self._replies = self.process.stdin, self.process.stdout
         self._write(sys.path)
-        self._write(build)
+        self._write(recipe)
 
     def send(self, method: str, *arguments: Any) -> None:
         self._write((method, arguments))
@@ -82,8 +91,25 @@ class Worker:
 
 
 def _post(pipe: IO[bytes], message: Any) -> None:
-    pipe.write(pickle.dumps(message, pickle.HIGHEST_PROTOCOL))
+    try:
+        data = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
+    except Exception:  # a lambda, or an info that holds an open file
+        data = cloudpickle.dumps(_sendable(message))
+    pipe.write(data)
     pipe.flush()
+
+
+def _sendable(value: Any) -> Any:
+    """`value` with None in place of whatever cannot be pickled."""
+    if type(value) is dict:
+        return {key: _sendable(child) for key, child in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(map(_sendable, value))
+    try:
+        cloudpickle.dumps(value)
+    except Exception:
+        return None
+    return value
 
 
 def _ending(status: int) -> str:
@@ -101,11 +127,11 @@ def serve(owner: int) -> None:
         threading.Thread(target=_die_with, args=(owner,), daemon=True).start()
     held = None
     with contextlib.suppress(EOFError, BrokenPipeError):
-        build = pickle.load(requests)
+        recipe = pickle.load(requests)
         while True:
             method, arguments = pickle.load(requests)
             try:
-                held = build() if held is None else held
+                held = pickle.loads(recipe)() if held is None else held
                 reply = (None, getattr(held, method)(*arguments))
             except InputError as error:
                 reply = (InputError, str(error))  # type: ignore[assignment]

@@ -9,14 +9,14 @@ from offtrail.core.errors import InputError
 
 
 def choose_device(name: str | torch.device) -> torch.device:
-    """The device called `name`; "auto" is CUDA where there is one."""
+    """The device called `name`; "auto" is CUDA where there is one. "meta" holds shapes and no values."""
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
     try:
         device = torch.device(name)
     except RuntimeError:
         device = None
-    if device is None or device.type not in ("cpu", "cuda"):
+    if device is None or device.type not in ("cpu", "cuda", "meta"):
         raise InputError(f"Unknown device {name!r}. Valid values: auto, cpu, cuda, cuda:N.")
     if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
         raise InputError(f"PyTorch finds no device {str(name)!r} on this machine. Use 'cpu' or 'auto'.")

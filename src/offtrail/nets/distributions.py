@@ -28,9 +28,11 @@ class Categorical(nn.Module):
         return np.stack([noisy[:, where].argmax(1) for where in self._slices], 1)
 
     # The most likely action often walks in circles where the view is partial, so evaluation samples too.
-    exploit = sample
+    evaluation_action = sample
 
-    def measure(self, logits: torch.Tensor, actions: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    def log_prob_and_entropy(
+        self, logits: torch.Tensor, actions: torch.Tensor
+    ) -> tuple[torch.Tensor, torch.Tensor]:
         """The log-probability of `actions` [n, width] and the entropy, each [n]."""
         # Softmax is several times faster across a few long rows than along many short ones.
         parts = [part.log_softmax(0) for part in logits.t().contiguous().split(self.sizes)]
@@ -38,9 +40,11 @@ class Categorical(nn.Module):
         every = parts[0] if len(parts) == 1 else torch.cat(parts)
         return sum(chosen[1:], chosen[0]), -(every.exp() * every).sum(0)
 
-    def features(self, actions: np.ndarray) -> np.ndarray:
+    def encode(self, actions: np.ndarray) -> np.ndarray:
         """Actions as a network's input: one-hot."""
         return one_hot(actions, self.sizes)
+
+    measure, exploit, features = log_prob_and_entropy, evaluation_action, encode
 
 
 class Gaussian(nn.Module):
@@ -69,19 +73,23 @@ class Gaussian(nn.Module):
             mean + np.exp(log_std) * rng.standard_normal(mean.shape, np.float32)
         )
 
-    def exploit(self, parameters: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    def evaluation_action(self, parameters: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         return self._centre + self._radius * np.split(parameters, 2, 1)[0]
 
-    def measure(self, parameters: torch.Tensor, actions: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    def log_prob_and_entropy(
+        self, parameters: torch.Tensor, actions: torch.Tensor
+    ) -> tuple[torch.Tensor, torch.Tensor]:
         """The log-density of `actions` [n, width] and the entropy, each [n], in units of the half-range."""
         mean, log_std = parameters.chunk(2, 1)
         z = ((actions - self.centre) / self.radius - mean) * (-log_std).exp()
         spread = log_std.sum(1) + 0.5 * math.log(2 * math.pi) * mean.shape[1]
         return -0.5 * z.square().sum(1) - spread, spread + 0.5 * mean.shape[1]
 
-    def features(self, actions: np.ndarray) -> np.ndarray:
+    def encode(self, actions: np.ndarray) -> np.ndarray:
         """Actions as a network's input: within [-1, 1]."""
         return np.clip((actions - self._centre) / self._radius, -1, 1)
+
+    measure, exploit, features = log_prob_and_entropy, evaluation_action, encode
 
 
 def box_frame(codec: ActionCodec) -> tuple[np.ndarray, np.ndarray]:

@@ -1,7 +1,8 @@
 """Encoders: one branch for each part of the observation, then a linear map to the features."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
@@ -9,11 +10,11 @@ import torch
 from torch import nn
 
 from offtrail.core.errors import InputError
-from offtrail.core.parts import Part
+from offtrail.core.parts import Part, picture_shape, split_axes
 from offtrail.nets.convolutions import CONVOLUTIONS
 from offtrail.nets.init import orthogonal
-from offtrail.nets.inputs import EncoderModel, Inputs
-from offtrail.nets.symbols import GridLinear
+from offtrail.nets.inputs import EncoderModel, Inputs, has_plane
+from offtrail.nets.symbols import CategoryLinear, GridLinear
 
 
 class Encoder(nn.Module):
@@ -36,7 +37,7 @@ class Encoder(nn.Module):
         total = 0
         for part, model in zip(inputs.codec.parts, inputs.models, strict=True):
             if model == "grid":
-                branches.append(GridLinear(part.shape, features, weight_init))
+                branches.append(GridLinear(part.shape, features, weight_init, part.sizes))
                 continue
             branch, width = _branch(part, model, hidden)
             ours = weight_init == "orthogonal" and not callable(model)
@@ -59,43 +60,57 @@ class Encoder(nn.Module):
         return sum(terms[1:], terms[0])
 
 
-class _CategorySum(nn.Module):
-    """A linear layer on one-hot codes, without building them."""
-
-    offsets: torch.Tensor
-
-    def __init__(self, sizes: np.ndarray, hidden: int) -> None:
-        super().__init__()
-        self.table = nn.Parameter(torch.randn(int(sizes.sum()), hidden) / math.sqrt(len(sizes)))
-        self.register_buffer("offsets", torch.as_tensor(np.cumsum(sizes) - sizes), persistent=False)
-
-    def forward(self, codes: torch.Tensor) -> torch.Tensor:
-        return nn.functional.embedding(codes + self.offsets, self.table).sum(1)
-
-
 class _Floats(nn.Module):
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         return x.float().contiguous()
 
 
+class _AsPicture(nn.Module):
+    """A planar vector [n, size] -> [n, channels, height, width]."""
+
+    def __init__(self, given_shape: tuple[int, ...]) -> None:
+        super().__init__()
+        self.given_shape = given_shape
+        self.order = [0, *(1 + axis for axes in split_axes(given_shape) for axis in axes)]
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        x = x.unflatten(1, self.given_shape).permute(self.order)
+        return x.reshape(x.shape[0], *picture_shape(self.given_shape))
+
+
 def _branch(part: Part, model: EncoderModel, hidden: int) -> tuple[nn.Module, int]:
     """The network for one part, and the width of its output."""
-    shape = (part.shape[2], *part.shape[:2]) if part.kind == "grid" else part.shape
-    branch: nn.Module
+    if model == "mlp" and part.kind == "categories":
+        sizes = np.ravel(part.sizes).tolist()
+        return nn.Sequential(CategoryLinear(sizes, hidden, part.digits), nn.ReLU()), hidden
+    if model == "mlp":
+        flatten = [nn.Flatten()] if len(part.shape) > 1 else []
+        return nn.Sequential(*flatten, nn.Linear(math.prod(part.shape), hidden), nn.ReLU()), hidden
+    shape = picture_shape(part.given_shape) if has_plane(part) else part.shape
     if callable(model):
-        module = model(gym.spaces.Box(-np.inf, np.inf, shape, np.float32))
-        if not isinstance(module, nn.Module):
-            raise InputError(
-                f"encoder_model must return a torch.nn.Module, but gave {type(module).__name__}."
-            )
-        branch = nn.Sequential(_Floats(), module, nn.Flatten())
-    elif part.kind == "categories":
-        return nn.Sequential(_CategorySum(np.ravel(part.sizes), hidden), nn.ReLU()), hidden
-    elif model == "mlp":
-        flatten = [nn.Flatten()] if len(shape) > 1 else []
-        return nn.Sequential(*flatten, nn.Linear(math.prod(shape), hidden), nn.ReLU()), hidden
+        branch, width = _users_branch(model, shape)
     else:
         branch = CONVOLUTIONS[model][1](shape[0]).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        width = _output_width(branch, shape)
+    return nn.Sequential(_AsPicture(part.given_shape), branch) if part.planar else branch, width
+
+
+def _users_branch(make: Callable[..., Any], shape: tuple[int, ...]) -> tuple[nn.Module, int]:
+    module = make(gym.spaces.Box(-np.inf, np.inf, shape, np.float32))
+    if not isinstance(module, nn.Module):
+        raise InputError(f"The encoder must return a torch.nn.Module, but gave {type(module).__name__}.")
+    branch = nn.Sequential(_Floats(), module, nn.Flatten())
+    try:
+        return branch, _output_width(branch, shape)
+    except (RuntimeError, IndexError, AttributeError) as error:
+        raise InputError(
+            f"The encoder's module must map a float tensor of shape {(2, *shape)} to one with a row for "
+            f"each observation, but failed: {error}"
+        ) from error
+
+
+def _output_width(branch: nn.Module, shape: tuple[int, ...]) -> int:
     with torch.no_grad():
         width = branch.eval()(torch.zeros(2, *shape)).shape[1]
-    return branch.train(), width
+    branch.train()
+    return width

@@ -13,10 +13,15 @@ M = TypeVar("M", bound=nn.Module)
 
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
-    """Draw from `seed` inside the block, and leave PyTorch's global generator as it was."""
-    with torch.random.fork_rng(devices=[]):
+    """Make float32 weights from `seed` inside the block, and leave PyTorch's global state as it was."""
+    dtype = torch.get_default_dtype()
+    with torch.random.fork_rng(devices=[]), torch.autocast("cpu", enabled=False):
         torch.default_generator.manual_seed(seed)
-        yield
+        torch.set_default_dtype(torch.float32)
+        try:
+            yield
+        finally:
+            torch.set_default_dtype(dtype)
 
 
 def orthogonal(module: M, gain: float = math.sqrt(2)) -> M:

@@ -1,6 +1,6 @@
-"""From packed observations to what networks read: scaled, normalised tensors."""
+"""From packed observations to what networks read: scaled or standardised tensors."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -9,70 +9,89 @@ import torch
 from torch import nn
 
 from offtrail.core.errors import InputError, choose
+from offtrail.core.imports import FROM_PYTHON, import_object
 from offtrail.core.observations import ObservationCodec
-from offtrail.core.parts import Part
+from offtrail.core.parts import Part, picture_shape
 from offtrail.core.statistics import Moments
+from offtrail.kernels.pixels import byte_moments, standardise
 from offtrail.nets.convolutions import CONVOLUTIONS
-from offtrail.nets.pixels import byte_moments, standardised
 
 EncoderModel = str | Callable[[gym.Space[Any]], nn.Module]
 
 ENCODER_MODELS = ("auto", "grid", "mlp", *CONVOLUTIONS)
-OBS_NORM_TYPES = ("none", "rms")
-_DTYPES: dict[Any, torch.dtype] = {np.uint8: torch.uint8, np.int32: torch.int32, np.float32: torch.float32}
+OBS_NORM_TYPES = ("auto", "none", "rms")
+
+
+def check_encoder(model: Any, setting: str = "encoder") -> EncoderModel:
+    """One of `ENCODER_MODELS` in its own spelling, a function, or `module:name`. Nothing is imported."""
+    if callable(model) or (isinstance(model, str) and (":" in model or model.startswith(FROM_PYTHON))):
+        return model
+    return choose(setting, model, ENCODER_MODELS)
 
 
 class Inputs(nn.Module):
     """uint8 rows [n, width] -> one tensor for each part of the observation. Encoders can share one.
 
-    With "none", 8-bit pictures are divided by 255. With "rms", numbers become
-    clip((s - mean) / sqrt(var + 1e-8), -5, 5), by the moments that `update` has seen. Categories,
-    and grids under the `grid` encoder, stay symbols under both.
+    With "none", numbers are only divided by their part's `unit`: 255 for 8-bit pictures. With "rms" they
+    become clip((s - mean) / sqrt(var + 1e-8), -5, 5), by the moments that `update` has seen. With "auto",
+    each part's reading chooses. Categories, and grids under the `grid` encoder, always stay symbols.
 
     Attributes:
         models: For each part, the name of the network that reads it, or the user's function.
+        norms: The running moments of the standardised parts, by the part's index.
     """
 
     def __init__(self, codec: ObservationCodec, model: EncoderModel = "auto", norm: str = "none") -> None:
         super().__init__()
         self.codec = codec
-        model = model if callable(model) else choose("encoder", model, ENCODER_MODELS)
+        model, norm = check_encoder(model), choose("obs_norm_type", norm, OBS_NORM_TYPES)
+        if isinstance(model, str) and model not in ENCODER_MODELS:
+            model = import_object(model, "encoder")
         self.models = [_model_for(part, model, codec) for part in codec.parts]
-        rms = choose("obs_norm_type", norm, OBS_NORM_TYPES) == "rms"
-        numeric = {
-            str(i): part
-            for i, (part, model) in enumerate(zip(codec.parts, self.models, strict=True))
-            if part.kind != "categories" and model != "grid"
-        }
-        self.norms = nn.ModuleDict({key: _RunningNorm(part) for key, part in numeric.items() if rms})
-        self._scalers = nn.ModuleDict({key: _Scaler(part) for key, part in numeric.items() if not rms})
-        self._floats = {
-            int(key): module.forward for key, module in (*self.norms.items(), *self._scalers.items())
-        }
+        self.norms, self._scalers = nn.ModuleDict(), nn.ModuleDict()
+        for i, part in enumerate(codec.parts):
+            if part.kind == "categories" or self.models[i] == "grid":
+                continue
+            if norm == "rms" or (norm == "auto" and part.normalise):
+                self.norms[str(i)] = _RunningNorm(part)
+            else:
+                self._scalers[str(i)] = _Scaler(part)
+        self._numeric = [(int(key), module) for key, module in (*self.norms.items(), *self._scalers.items())]
+        self._dtypes = [getattr(torch, np.dtype(part.dtype).name) for part in codec.parts]
+
+    @property
+    def flat(self) -> bool:
+        """Whether every part is a vector that an MLP reads, so that no encoder is needed."""
+        return all(part.kind == "vector" for part in self.codec.parts) and all(
+            m == "mlp" for m in self.models
+        )
 
     def forward(self, rows: torch.Tensor) -> list[torch.Tensor]:
-        tensors = [self._part(rows, i) for i in range(len(self.models))]
-        for i, to_floats in self._floats.items():
-            tensors[i] = to_floats(tensors[i])
+        return self.scale([self._part(rows, i) for i in range(len(self.models))])
+
+    def scale(self, parts: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+        """`forward` for parts that are already apart, each [n, *part.shape] of the part's dtype."""
+        tensors = list(parts)
+        for i, scaler in self._numeric:
+            tensors[i] = scaler.forward(tensors[i])
         return tensors
 
     def update(self, rows: np.ndarray) -> None:
         """Take the rows [n, width] into the moments, if there are any to keep."""
         if self.norms and len(rows):
-            arrays = self.codec.split(rows)
             for key, norm in self.norms.items():
-                norm.update(arrays[int(key)])  # type: ignore[operator]
+                norm.update(self.codec.standard(rows, int(key)))  # type: ignore[operator]
 
     def _part(self, rows: torch.Tensor, i: int) -> torch.Tensor:
-        part = self.codec.parts[i]
-        if len(self.codec.parts) > 1:  # a fresh copy is aligned for its dtype
+        shape = self.codec.parts[i].shape
+        if len(self.models) > 1:  # a fresh copy is aligned for its dtype
             rows = rows[:, self.codec.slices[i]].clone(memory_format=torch.contiguous_format)
-        values = rows.view(_DTYPES[part.dtype])
-        return values if len(part.shape) == 1 else values.view(rows.shape[0], *part.shape)
+        values = rows if self._dtypes[i] is torch.uint8 else rows.view(self._dtypes[i])
+        return values if len(shape) == 1 else values.view(rows.shape[0], *shape)
 
 
 class _Scaler(nn.Module):
-    """One part as floats: channels first in shape and last in memory, and pictures in [0, 1]."""
+    """One part as float32, divided by its unit. Planes have their channels first in shape, last in memory."""
 
     mean: torch.Tensor
     scale: torch.Tensor
@@ -80,18 +99,16 @@ class _Scaler(nn.Module):
     def __init__(self, part: Part) -> None:
         super().__init__()
         self.part = part
-        self._unit = 255.0 if part.kind == "picture" and part.dtype is np.uint8 else 1.0
+        self._eight_bit = part.kind == "picture" and part.dtype is np.uint8
         self.register_buffer("mean", torch.zeros(()), persistent=False)
         self.register_buffer("scale", torch.zeros(()), persistent=False)
-        self._set(np.zeros(part.shape), np.full(part.shape, 1 / self._unit))
+        self._set(np.zeros(part.shape), np.full(part.shape, 1 / part.unit))
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        return self._standardised(x) if self._unit > 1 else self._arranged(x).float()
-
-    def _standardised(self, x: torch.Tensor) -> torch.Tensor:
-        if self._unit > 1 and not x.is_cuda:
-            return standardised(x, self.mean, self.scale)
-        return (self._arranged(x) - self.mean).mul_(self.scale).clamp_(-5, 5)
+        if self._eight_bit:
+            return standardise(x, self.mean, self.scale)
+        x = self._arranged(x).float()
+        return x if self.part.unit == 1 else x / self.part.unit
 
     def _arranged(self, x: torch.Tensor) -> torch.Tensor:
         if self.part.kind == "vector":
@@ -100,22 +117,25 @@ class _Scaler(nn.Module):
         return x.contiguous(memory_format=torch.channels_last)
 
     def _set(self, mean: np.ndarray, scale: np.ndarray) -> None:
+        dtype = np.float64 if self.part.dtype is np.float64 else np.float32
         with torch.inference_mode(False):
             self.mean, self.scale = (
-                self._arranged(torch.from_numpy(array[None].astype(np.float32))).to(self.mean.device)
+                self._arranged(torch.from_numpy(array[None].astype(dtype))).to(self.mean.device)
                 for array in (mean, scale)
             )
 
 
 class _RunningNorm(_Scaler):
-    """Standardises one part. As pictures count in [0, 1], 1e-8 means the same for any dtype."""
+    """Standardises one part; a float64 one before it is rounded. The 1e-8 counts in the part's unit."""
 
     def __init__(self, part: Part) -> None:
         super().__init__(part)
         self.moments = Moments(part.shape)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        return self._standardised(x)
+        if self._eight_bit:
+            return standardise(x, self.mean, self.scale)
+        return (self._arranged(x) - self.mean).mul_(self.scale).clamp_(-5, 5).float()
 
     def update(self, samples: np.ndarray) -> None:
         if samples.dtype == np.uint8:
@@ -127,10 +147,11 @@ class _RunningNorm(_Scaler):
         self._refresh()
 
     def _refresh(self) -> None:
-        variance = self.moments.var + 1e-8 * self._unit**2
-        self._set(
-            self.moments.mean, 1 / np.sqrt(variance if self.moments.count else variance * 0 + self._unit**2)
+        unit = self.part.unit
+        variance = (
+            self.moments.var + 1e-8 * unit**2 if self.moments.count else np.full(self.part.shape, unit**2)
         )
+        self._set(self.moments.mean, 1 / np.sqrt(variance))
 
     def get_extra_state(self) -> dict[str, torch.Tensor]:
         return {name: torch.tensor(np.asarray(value)) for name, value in self.moments.state_dict().items()}
@@ -140,14 +161,18 @@ class _RunningNorm(_Scaler):
         self._refresh()
 
 
+def has_plane(part: Part) -> bool:
+    """Whether a convolution can read the part."""
+    return part.kind in ("grid", "picture") or part.planar
+
+
 def _model_for(part: Part, model: EncoderModel, codec: ObservationCodec) -> EncoderModel:
     """The chosen model reads the pictures and grids; small parts beside them keep their own layers."""
-    planar = part.kind in ("grid", "picture")
     if callable(model):
-        return model if planar or codec.kind in ("vector", "categories") else "mlp"
-    if not planar:
+        return model if has_plane(part) or not any(map(has_plane, codec.parts)) else "mlp"
+    if not has_plane(part) or (part.planar and model in ("auto", "grid")):
         return "mlp"
-    side = min(part.shape[1:] if part.kind == "picture" else part.shape[:2])
+    side = min(picture_shape(part.given_shape)[1:])
     if model == "auto":
         return "grid" if part.kind == "grid" else "mnih" if side >= CONVOLUTIONS["mnih"][0] else "espeholt"
     if model == "grid" and part.kind != "grid":

@@ -14,6 +14,7 @@ from offtrail.envs.grid.codes import (
     Y,
 )
 from offtrail.kernels.compiling import compiled
+from offtrail.kernels.splitmix import next_bits
 
 # For functions that allocate nothing. Counting references to the arrays they pass on would make a step
 # several times slower.
@@ -27,11 +28,7 @@ FRACTION = 52
 @helper
 def fraction(state: np.ndarray) -> int:
     """The next FRACTION random bits of this world's own stream (SplitMix64)."""
-    z = np.uint64(state[RANDOM]) + np.uint64(0x9E3779B97F4A7C15)
-    state[RANDOM] = np.int64(z)
-    z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return int(np.int64((z ^ (z >> np.uint64(31))) >> np.uint64(64 - FRACTION)))
+    return int(np.int64(next_bits(state[RANDOM:]) >> np.uint64(64 - FRACTION)))
 
 
 @helper

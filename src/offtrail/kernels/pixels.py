@@ -5,15 +5,22 @@ import torch
 from numba import njit
 
 from offtrail.kernels.compiling import compiled
+from offtrail.kernels.dispatch import runs_compiled
 
 
-def standardised(pictures: torch.Tensor, mean: torch.Tensor, scale: torch.Tensor) -> torch.Tensor:
+def plain_standardise(pictures: torch.Tensor, mean: torch.Tensor, scale: torch.Tensor) -> torch.Tensor:
     """clip((pictures - mean) * scale, -5, 5) for uint8 [n, channels, height, width], with the channels last.
 
     `mean` and `scale` are float32 [1, channels, height, width], also with the channels last.
     """
+    return (pictures.contiguous(memory_format=torch.channels_last) - mean).mul_(scale).clamp_(-5, 5)
+
+
+def standardise(pictures: torch.Tensor, mean: torch.Tensor, scale: torch.Tensor) -> torch.Tensor:
+    if not runs_compiled(pictures) or mean.dtype != torch.float32:
+        return plain_standardise(pictures, mean, scale)
     count, channels, height, width = pictures.shape
-    floats = torch.empty(count, height, width, channels, dtype=torch.float32)
+    floats = torch.empty(count, height, width, channels, dtype=torch.float32, device="cpu")
     planes = pictures.contiguous().numpy().reshape(count, channels, height * width)
     planes.flags.writeable = False  # of this view only: one compiled signature then serves every input
     means, scales = (tensor.permute(0, 2, 3, 1).numpy().ravel() for tensor in (mean, scale))

@@ -1,0 +1,125 @@
+"""Choosing how each leaf of an observation space is read: as a vector, categories, a grid or a picture."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from offtrail.core.errors import InputError
+from offtrail.core.parts import Part, Path, bounds, picture_shape
+
+SMALLEST_PICTURE_SIDE = 8
+SMALLEST_MAP_SIDE = 5  # a narrower array that is not square is a stack of vectors
+LARGEST_GRID_SIDE = (
+    25  # MiniGrid and NetHack declare symbols as 0..255, so only size tells them from pictures
+)
+LARGEST_TABLE = 64 * 64  # the most cells of a plane that is a table of floats or a map of many symbols
+FEW_SYMBOLS = 64
+MOST_SYMBOLS = 2**15
+MOST_ONE_HOT_CODES = 2**13
+
+
+def parts_of(
+    space: gym.Space[Any], symbolic: bool | None = None, readings: Sequence[Mapping[str, Any]] | None = None
+) -> list[Part]:
+    """The leaves of a space, each read as `readings` says or else as its own space suggests."""
+    stored = {_unstaged(reading["path"]): reading for reading in readings or ()}
+    stored |= {tuple(reading["path"]): reading for reading in readings or ()}
+    parts = []
+    for path, leaf in leaves(space):
+        part = _choose(path, leaf, symbolic)
+        if (reading := stored.get(path) or stored.get(_unstaged(path))) is not None:
+            if not _fits(reading, part):
+                raise InputError(
+                    f"The observation{part.label} was stored as a "
+                    f"{reading['kind']} of shape {tuple(reading['shape'])}, which does not fit {leaf}."
+                )
+            part = Part.from_reading(path, leaf, reading)
+        parts.append(part)
+    return parts
+
+
+def leaves(space: gym.Space[Any], path: Path = ()) -> Iterator[tuple[Path, gym.Space[Any]]]:
+    """The leaves that hold numbers, with their paths. Text, such as MiniGrid's mission, is left out."""
+    match space:
+        case gym.spaces.Dict():
+            for key, child in space.items():
+                yield from leaves(child, (*path, key))
+        case gym.spaces.Tuple():
+            for i, child in enumerate(space):
+                yield from leaves(child, (*path, i))
+        case gym.spaces.Box() | gym.spaces.Discrete() | gym.spaces.MultiDiscrete() | gym.spaces.MultiBinary():
+            yield path, space
+        case _ if space.dtype is None or space.dtype.kind != "U":
+            raise InputError(
+                f"Observations of type {type(space).__name__} are not supported. Wrap the env so that it "
+                "gives Box, Discrete, MultiDiscrete or MultiBinary observations, or a Dict or Tuple of those."
+            )
+
+
+def _unstaged(path: Sequence[Any]) -> Path:
+    """PotER moves the env's observation under the key "observation"."""
+    return tuple(path[1:] if path and path[0] == "observation" else path)
+
+
+def _fits(reading: Mapping[str, Any], part: Part) -> bool:
+    if reading["kind"] in ("grid", "picture") and not 2 <= len(part.given_shape) <= 4:
+        return False
+    if reading["kind"] == "categories" and isinstance(part.space, gym.spaces.Box):
+        return False
+    return math.prod(reading["shape"]) == math.prod(part.given_shape)
+
+
+def _choose(path: Path, space: Any, symbolic: bool | None) -> Part:
+    if isinstance(space, gym.spaces.Discrete | gym.spaces.MultiDiscrete):
+        return _categories(path, space)
+    if isinstance(space, gym.spaces.MultiBinary):
+        return Part(path, space, "vector", np.float32, normalise=True)
+    integer = space.dtype.kind in "biu"
+    wide = max(map(abs, bounds(space))) > 2**24 if integer and space.low.size else space.dtype.itemsize > 4
+    floats = np.float64 if wide else np.float32
+    if not 2 <= len(space.shape) <= 4:
+        return Part(path, space, "vector", floats, normalise=True)
+
+    channels, height, width = picture_shape(space.shape)
+    low, high = bounds(space)
+    like_pixels = low == 0 and high in (1, 255)
+    unit = high if like_pixels else 1.0
+    if integer and high - low < MOST_SYMBOLS and (_is_map(space) if symbolic is None else symbolic):
+        return _grid(path, space, unit if channels == 1 else 1.0)
+    if min(height, width) < SMALLEST_PICTURE_SIDE or (len(space.shape) == 2 and not like_pixels):
+        return Part(path, space, "vector", floats, normalise=True)
+    if integer and like_pixels:
+        return Part(path, space, "picture", np.uint8, unit=255.0)
+    if symbolic is None and height * width <= (LARGEST_TABLE if channels == 1 else LARGEST_GRID_SIDE**2):
+        return Part(path, space, "vector", floats, normalise=True, unit=unit, planar=True)
+    return Part(path, space, "picture", np.float32, normalise=True, unit=unit)
+
+
+def _is_map(space: gym.spaces.Box) -> bool:
+    """Whether the entries of an integer array are symbols, and not amounts."""
+    channels, height, width = picture_shape(space.shape)
+    low, high = bounds(space)
+    if high - low < FEW_SYMBOLS:
+        return True
+    if (low, high) == (0, 255) and channels % 3 == 0:
+        return max(height, width) <= LARGEST_GRID_SIDE
+    if (low, high) == (0, 255) and (channels > 1 or min(height, width) > LARGEST_GRID_SIDE):
+        return False
+    return height * width <= LARGEST_TABLE and (height == width or min(height, width) >= SMALLEST_MAP_SIDE)
+
+
+def _grid(path: Path, space: gym.Space[Any], unit: float = 1.0) -> Part:
+    low, high = bounds(space)
+    many = high - low > 255
+    return Part(path, space, "grid", np.int16 if many else np.uint8, normalise=many, unit=unit)
+
+
+def _categories(path: Path, space: Any) -> Part:
+    sizes = np.asarray(space.nvec if isinstance(space, gym.spaces.MultiDiscrete) else space.n, np.float64)
+    many = bool(sizes.sum() > MOST_ONE_HOT_CODES)
+    if many and 2 <= sizes.ndim <= 4 and np.ptp(bounds(space)) < MOST_SYMBOLS:
+        return _grid(path, space)
+    return Part(path, space, "categories", np.int64 if sizes.max() > 2**31 else np.int32, digits=many)

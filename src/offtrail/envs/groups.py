@@ -1,0 +1,174 @@
+"""The single envs that one process steps, and the arrays into which they write their observations."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from offtrail.core.arrays import as_array
+from offtrail.core.errors import InputError
+from offtrail.core.parts import Path, label_of
+from offtrail.envs.infos import copied
+
+MakeOne = Callable[[], gym.Env[Any, Any]]
+_ARRAYS = (gym.spaces.Box, gym.spaces.Discrete, gym.spaces.MultiDiscrete, gym.spaces.MultiBinary)
+
+
+class ObservationBuffer:
+    """The observations of `count` envs: an array for each leaf of the space that has a shape.
+
+    With a `file`, the arrays are memory that every process which maps that file shares.
+    """
+
+    def __init__(self, space: gym.Space[Any], count: int, file: str | None = None) -> None:
+        self._space = space
+        leaves = dict(_leaves(space, ()))
+        shaped = {path: leaf for path, leaf in leaves.items() if isinstance(leaf, _ARRAYS)}
+        self.unshaped = [path for path in leaves if path not in shaped]  # text, graphs and sequences
+        sizes = [count * math.prod(leaf.shape) * np.dtype(leaf.dtype).itemsize for leaf in shaped.values()]
+        starts = np.cumsum([0, *(-(-size // 64) * 64 for size in sizes)]).tolist()
+        total = starts[-1] + 1
+        memory = np.zeros(total, np.uint8) if file is None else np.memmap(file, np.uint8, "r+", shape=total)
+        self.arrays: dict[Path, np.ndarray] = {
+            path: np.ndarray((count, *leaf.shape), leaf.dtype, memory, start)
+            for (path, leaf), start in zip(shaped.items(), starts, strict=False)
+        }
+
+    def write(self, i: int, observation: Any) -> list[Any]:
+        """Store env i's observation, and return those of its leaves that no array can hold."""
+        for path, array in self.arrays.items():
+            value = _at(observation, path) if path else observation
+            if type(value) is not np.ndarray or value.dtype != array.dtype or value.shape != array.shape[1:]:
+                value = _converted(value, array, path, i)
+            array[i] = value
+        return [copied(_at(observation, path)) for path in self.unshaped] if self.unshaped else []
+
+    def read(self, unshaped: Sequence[Sequence[Any]]) -> Any:
+        """A copy of the observations as Gymnasium batches them, given what `write` returned for each env."""
+        leaves: dict[Path, Any] = {path: array.copy() for path, array in self.arrays.items()}
+        if self.unshaped:
+            leaves.update(zip(self.unshaped, zip(*unshaped, strict=True), strict=True))
+        return leaves[()] if () in leaves else _nested(self._space, leaves, ())
+
+
+class EnvGroup:
+    """The envs `first`, `first + 1`, ... of a vector env. Each is reset in the step that ends its episode."""
+
+    def __init__(self, make_one: MakeOne, first: int, count: int) -> None:
+        self.envs = [make_one() for _ in range(count)]
+        self._first = first
+        self._masked = [_has_masks(env) for env in self.envs]
+        for env in self.envs:
+            if (env.observation_space, env.action_space) != self.spaces():
+                raise InputError(
+                    f"The envs must have equal spaces, but one has {self.spaces()} and another "
+                    f"{(env.observation_space, env.action_space)}."
+                )
+
+    def spaces(self) -> tuple[gym.Space[Any], gym.Space[Any]]:
+        return self.envs[0].observation_space, self.envs[0].action_space
+
+    def attach(self, num_envs: int, file: str | None) -> None:
+        self.buffer = ObservationBuffer(self.spaces()[0], num_envs, file)
+
+    def reset(self, requests: Sequence[dict[str, Any] | None]) -> list[tuple[Any, ...] | None]:
+        """Reset each env that has keywords for it. Gives its info and unshaped leaves."""
+        results: list[tuple[Any, ...] | None] = [None] * len(self.envs)
+        for i, keywords in enumerate(requests):
+            if keywords is not None:
+                observation, info = self.envs[i].reset(**keywords)
+                results[i] = self._with_mask(i, info), self.buffer.write(self._first + i, observation)
+        return results
+
+    def step(self, actions: Sequence[Any]) -> list[tuple[Any, ...]]:
+        """For each env: reward, terminated, truncated, info and unshaped leaves."""
+        results, write = [], self.buffer.write
+        for i, env in enumerate(self.envs):
+            observation, reward, terminated, truncated, info = env.step(actions[i])
+            if terminated or truncated:
+                info = copied(info or {}) if terminated else self._with_mask(i, info)
+                last = {"final_obs": copied(observation), "final_info": info}
+                observation, info = env.reset()
+                info = self._with_mask(i, info) | last
+            elif info or self._masked[i]:
+                info = self._with_mask(i, info)
+            results.append((reward, terminated, truncated, info, write(self._first + i, observation)))
+        return results
+
+    def each(self, values: Sequence[Any], function: Callable[[Any, Any], Any]) -> list[Any]:
+        return [function(env, value) for env, value in zip(self.envs, values, strict=True)]
+
+    def apply(self, i: int, function: Callable[..., Any], *arguments: Any) -> Any:
+        return function(self.envs[i - self._first], *arguments)
+
+    def _with_mask(self, i: int, info: Any) -> dict[str, Any]:
+        """A copy of the info, with what the env's `action_masks()` gives as "action_mask"."""
+        info = dict(info or {})
+        if self._masked[i] and "action_mask" not in info:
+            masks = self.envs[i].get_wrapper_attr("action_masks")
+            info["action_mask"] = masks() if callable(masks) else masks
+        for key, value in info.items():
+            if isinstance(value, _MUTABLE):
+                info[key] = copied(value)
+        return info
+
+
+_MUTABLE = (np.ndarray, dict, list, tuple)
+
+
+def _has_masks(env: gym.Env[Any, Any]) -> bool:
+    try:
+        env.get_wrapper_attr("action_masks")
+    except AttributeError:
+        return False
+    return True
+
+
+def _children(space: gym.Space[Any]) -> dict[Any, gym.Space[Any]] | None:
+    if isinstance(space, gym.spaces.Dict):
+        return dict(space.items())
+    return dict(enumerate(space)) if isinstance(space, gym.spaces.Tuple) else None
+
+
+def _leaves(space: gym.Space[Any], path: Path) -> list[tuple[Path, Any]]:
+    if (children := _children(space)) is None:
+        return [(path, space)]
+    return [leaf for key, child in children.items() for leaf in _leaves(child, (*path, key))]
+
+
+def _nested(space: gym.Space[Any], leaves: dict[Path, Any], path: Path) -> Any:
+    if (children := _children(space)) is None:
+        return leaves[path]
+    nested = {key: _nested(child, leaves, (*path, key)) for key, child in children.items()}
+    return nested if isinstance(space, gym.spaces.Dict) else tuple(nested.values())
+
+
+def _at(observation: Any, path: Path) -> Any:
+    try:
+        for key in path:
+            observation = observation[key]
+    except (KeyError, IndexError, TypeError):
+        raise InputError(
+            f"The env's observation{label_of(path)} is missing, though its space declares it."
+        ) from None
+    return observation
+
+
+def _converted(value: Any, array: np.ndarray, path: Path, i: int) -> Any:
+    """A leaf in the shape and dtype of its space. NumPy would broadcast, wrap or truncate in silence."""
+    if type(value) is int and array.ndim == 1 and array.dtype == np.int64:
+        return value
+    name = f"observation{label_of(path)} of env {i}"
+    given, shape = as_array(value, f"The {name}"), array.shape[1:]
+    if given.shape != shape and not given.size == math.prod(shape) == 1:
+        raise InputError(f"The {name} should have the shape {shape}, but has {given.shape}.")
+    with np.errstate(invalid="ignore", over="ignore"):
+        cast = given.astype(array.dtype).reshape(shape)
+    if array.dtype.kind != "f" and not (cast == given).all():
+        raise InputError(
+            f"The {name} holds values that its space's dtype, {array.dtype}, cannot. "
+            "Declare a dtype that fits them."
+        )
+    return cast
