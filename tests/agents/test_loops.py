@@ -56,7 +56,7 @@ def test_a_bonus_at_step_2_raises_the_advantages_up_to_it_and_no_others():
 def test_a_bonus_after_a_reset_reaches_the_episode_before_only_if_returns_are_not_episodic(episodic, mode):
     settings = {"value_heads": 2, "bonus_episodic": episodic, "bonus_gamma": 0.25, "gae_lambda": 1}
     plain, paid = (first_rollout(collector(3, mode=mode), at, **settings)[0] for at in (None, (1, 0)))
-    gained = (paid.returns - plain.returns)[paid.counted > 0][:5]
+    gained = (paid.returns - plain.returns)[paid.loss_mask > 0][:5]
     np.testing.assert_allclose(gained[:, 0], 0)
     earlier = [0, 0, 0] if episodic else [1 / 64, 1 / 16, 1 / 4]
     np.testing.assert_allclose(gained[:, 1], [*earlier, 1, 0], atol=1e-6)
@@ -65,9 +65,9 @@ def test_a_bonus_after_a_reset_reaches_the_episode_before_only_if_returns_are_no
 @pytest.mark.parametrize("mode", AutoresetMode)
 def test_a_time_limit_is_bootstrapped_from_the_true_last_state_and_an_ending_is_not(mode):
     rollout, agent = first_rollout(collector(3, mode=mode), gae_lambda=0)
-    returns = rollout.returns[rollout.counted > 0, 0]
+    returns = rollout.returns[rollout.loss_mask > 0, 0]
     rows = agent.observation_codec.pack(np.array([[1, 3], [0, 1]]), (2,))
-    last, second = agent.look(rows, agent.first_states(2))[1][:, 0]
+    last, second = agent.forward(rows, agent.first_states(2))[1][:, 0]
     np.testing.assert_allclose(returns[[0, 2, 5]], [1 + 0.5 * second, 3, 3 + 0.5 * last], rtol=1e-5)
 
 
@@ -75,7 +75,7 @@ def test_a_time_limit_is_bootstrapped_from_the_true_last_state_and_an_ending_is_
 def test_training_sees_the_policy_that_acted_and_no_filler_step_moves_it(memory):
     envs = collector(3, 5, mode=AutoresetMode.NEXT_STEP)
     rollout, _ = first_rollout(envs, memory=memory, previous_action=True)
-    filler = rollout.counted == 0
+    filler = rollout.loss_mask == 0
     assert filler.sum() == 5
     results = []
     for junk in (0, 99):
@@ -125,10 +125,10 @@ def test_the_linear_schedule_falls_to_0_over_the_budget():
 def test_the_success_schedule_lowers_the_rate_and_lifts_the_entropy_floor(solved, lr, loosened):
     settings = PPOSettings(lr=1.0, lr_schedule="success", entropy_floor=0.5)
     agent = PPO(collector(3).spaces, settings, 0, CPU)
-    agent.follow(spent=0.9, solved=solved)
-    agent._conclude([torch.tensor([0, 0, 0.3 * np.log(agent.action_codec.sizes[0])])])
+    agent.update_schedule(spent=0.9, solved=solved)
+    agent._finish_update([torch.tensor([0, 0, 0.3 * np.log(agent.action_codec.sizes[0])])])
     assert agent.optimiser.lr == pytest.approx(lr)
-    assert (agent._boost > 1) == loosened
+    assert (agent._entropy_boost > 1) == loosened
 
 
 def filled_replay(envs, episodic, **settings):
@@ -167,7 +167,7 @@ def test_the_dqn_errors_equal_a_plain_loop(double):
     for parameter in agent.target[1][-1].parameters():
         parameter.copy_(parameter.flip(0))
     expected = []
-    for state, action, reward, discount, successor, _ in zip(*batch, strict=True):
+    for state, action, reward, discount, successor in zip(*batch[:5], strict=True):
         online, target = (net(agent.inputs(successor[None]))[0] for net in (agent.network, agent.target))
         future = target[online.argmax()] if double else target.max()
         expected.append(agent.network(agent.inputs(state[None]))[0, action] - reward - discount * future)

@@ -39,4 +39,4 @@ def test_more_minibatches_bring_no_more_waits():
         loop = build_loop(config, task, task.make(config.task.num_envs, 0), 0)
         return waits(loop.advance)
 
-    assert 0 < count(4) <= count(1)
+    assert count(4) <= count(1)

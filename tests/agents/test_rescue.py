@@ -1,4 +1,4 @@
-"""What a run gets while it is rarely paid: dares once the task kills, and self-imitation."""
+"""Help while rewards are rare: forced actions after a penalty, and self-imitation."""
 
 from collections import Counter
 from functools import partial
@@ -6,24 +6,19 @@ from functools import partial
 import gymnasium as gym
 import numpy as np
 import pytest
-import torch
 from gymnasium import spaces
-from gymnasium.vector import SyncVectorEnv
 from hypothesis import given
 from hypothesis import strategies as st
 from runs import tiny_run, weights
 from toy_envs import Counting
 
 import offtrail
-from offtrail.agents.ppo import PPO
-from offtrail.agents.settings import PPOSettings
 from offtrail.core.actions import ActionCodec
 from offtrail.core.observations import ObservationCodec
-from offtrail.envs import Collector
+from offtrail.envs import Collector, find_task
+from offtrail.experiments.building import build_loop
 from offtrail.experiments.config.resolve import presets, resolve
-from offtrail.loops.on_policy import OnPolicyLoop
-from offtrail.loops.strategies.dares import Dares
-from offtrail.loops.strategies.imitation_settings import ImitationSettings
+from offtrail.loops.strategies.dares import Dares, force_least_tried
 
 OBSTACLES = "MiniGrid-Dynamic-Obstacles-16x16-v0"
 
@@ -45,23 +40,36 @@ class Doors(gym.Env):
         return 0, self.rewards[action], True, False, {}
 
 
-def loop_on(behind, outside=0, imitation=None, **settings):
-    envs = Collector(SyncVectorEnv([partial(Doors, behind, outside)], autoreset_mode="SameStep"), 0)
-    agent = PPO(envs.spaces, PPOSettings(rollout=16, **settings), 0, torch.device("cpu"))
+def loop_on(behind, outside=0, sil=False, **settings):
+    env = partial(Doors, behind, outside)
+    table = {
+        "env": "doors",
+        "bonus": "none",
+        "sil": sil,
+        "task": {"num_envs": 1},
+        "ppo": {"rollout": 16} | settings,
+    }
+    task = find_task(env)
+    loop = build_loop(resolve(table | {"env": task.id}, task), task, task.make(1, 0), 0)
     rollouts = []
-    agent.update = lambda rollout, num_envs: rollouts.append(rollout) or {}
-    return OnPolicyLoop(envs, agent, None, budget=100, imitation=imitation), rollouts
+    loop.agent.update = lambda rollout, num_envs: rollouts.append(rollout) or {}
+    return loop, rollouts
+
+
+def imitates(loop):
+    loop.advance()
+    return "imitation/steps" in loop.take_metrics()
 
 
 @given(st.integers(0, 2**32), st.integers(1, 3))
 def test_dares_equal_a_plain_count_and_come_to_an_end(seed, times):
     rng, tried = np.random.default_rng(seed), Counter()
-    dares = Dares(ObservationCodec(spaces.MultiBinary(3)), ActionCodec(spaces.Discrete(4)), times)
+    counts, legal = np.zeros((3, 256, 4), np.uint8), np.ones((5, 4), bool)
     total = 0
     for _ in range(30):
         rows, wanted = rng.integers(0, 2, (5, 3), np.uint8), rng.integers(0, 2, (5, 1))
         actions = wanted.copy()
-        forced = dares.force(rows, actions)
+        forced = force_least_tried(counts, times, rows, legal, actions)
         for row, wish, action, dared in zip(rows.tolist(), wanted[:, 0], actions[:, 0], forced, strict=True):
             fewest = [min(tried[pair, a] for pair in enumerate(row)) for a in range(4)]
             assert dared == (min(fewest) < times)
@@ -90,9 +98,9 @@ def test_dares_begin_after_a_death_and_the_policy_is_not_judged_on_them():
     loop, rollouts = loop_on(-1.0, dares=3)
     for _ in range(3):
         loop.advance()
-    assert [rollout.counted.sum() for rollout in rollouts] == [16, 10, 16]
-    assert rollouts[1].actions[rollouts[1].counted == 0, 0].tolist() == [0, 1] * 3
-    assert loop.imitation is not None
+    assert [rollout.loss_mask.sum() for rollout in rollouts] == [16, 10, 16]
+    assert rollouts[1].actions[rollouts[1].loss_mask == 0, 0].tolist() == [0, 1] * 3
+    assert imitates(loop)
 
 
 @pytest.mark.parametrize(("behind", "outside", "dares"), [(0, 0, 3), (-1, 1, 3), (-1, 0, 0)])
@@ -100,25 +108,27 @@ def test_dares_need_a_death_rare_pay_and_the_setting(behind, outside, dares):
     loop, rollouts = loop_on(behind, outside, dares=dares)
     for _ in range(2):
         loop.advance()
-    assert (rollouts[1].counted.sum(), loop.dares, loop.imitation) == (16, None, None)
+    assert (rollouts[1].loss_mask.sum(), imitates(loop)) == (16, False)
 
 
 @pytest.mark.parametrize("asked", [False, True])
-def test_once_pay_is_common_only_imitation_that_was_asked_for_goes_on(asked):
-    loop, rollouts = loop_on(-1, imitation=ImitationSettings() if asked else None, dares=255)
-    loop.advance()
-    loop.collector.envs.envs[0].rewards = -1, 1
-    loop.advance()
-    assert "imitation/steps" in loop.take_metrics()
-    loop.advance()
-    assert ("imitation/steps" in loop.take_metrics()) == asked
-    assert [rollout.counted.sum() for rollout in rollouts] == [16, 0, 16]
+def test_after_a_penalty_all_help_ends_once_rewards_are_common(asked):
+    loop, rollouts = loop_on(-1, sil=asked, dares=255)
+    assert imitates(loop)
+    loop.collector.envs.envs[0].unwrapped.rewards = -1, 1
+    assert [imitates(loop), imitates(loop)] == [False, False]
+    assert [rollout.loss_mask.sum() for rollout in rollouts] == [16, 0, 16]
+
+
+def test_imitation_that_was_asked_for_goes_on_where_nothing_is_penalised():
+    loop, _ = loop_on(1, sil=True)
+    assert all(imitates(loop) for _ in range(3))
 
 
 @pytest.mark.parametrize("behind", [0, 1])
 def test_imitation_sets_in_at_its_step_if_pay_is_rare(behind):
     loop, _ = loop_on(behind, imitate_after=32)
-    begun = [loop.advance() or loop.imitation is not None for _ in range(4)]
+    begun = [imitates(loop) for _ in range(4)]
     assert begun == [False, False, not behind, not behind]
 
 
@@ -142,7 +152,7 @@ def test_a_resumed_run_ends_like_one_left_alone(tmp_path, agent, env, settings):
     run = partial(tiny_run, env, agent=agent, bonus="none", **{agent: settings})
     whole, half = run(tmp_path / "whole", steps=2560), run(tmp_path / "halves", steps=1280)
     offtrail.resume(half, 2560, progress=False)
-    for part in ("agent", "imitation"):
+    for part in ("agent", "strategies"):
         np.testing.assert_array_equal(weights(half.path, part), weights(whole.path, part))
 
 

@@ -1,4 +1,5 @@
 from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -15,13 +16,15 @@ from offtrail.agents.settings import A2CSettings
 from offtrail.core.observations import ObservationCodec
 from offtrail.envs import Step
 from offtrail.experiments.config.resolve import resolve
-from offtrail.loops.strategies.imitation import SelfImitation, sil_loss
 from offtrail.loops.strategies.imitation_settings import ImitationSettings
 from offtrail.loops.strategies.rapid import Rapid, rapid_score
+from offtrail.loops.strategies.sil import SelfImitation, sil_loss
+from offtrail.loops.strategies.sub_goals import SubGoals
 from offtrail.poter import Curriculum
-from offtrail.poter.curriculum import Change, Progress
+from offtrail.poter.curriculum import Change
 from offtrail.poter.wrapper import staged_space
 from offtrail.replay.episodes import EpisodeStore
+from offtrail.replay.rollout import Rollout
 
 STATES = spaces.Discrete(10)
 
@@ -29,27 +32,33 @@ STATES = spaces.Discrete(10)
 def make(method=SelfImitation, curriculum=None, **settings):
     both = Spaces(staged_space(STATES, 3) if curriculum else STATES, spaces.Discrete(3))
     network = A2CSettings(gamma=0.5, features=16, hidden=0, optimiser="adam", lr=0.01)
-    return method(A2C(both, network, 0, torch.device("cpu")), ImitationSettings(**settings), 1, curriculum)
+    agent = A2C(both, network, 0, torch.device("cpu"))
+    goals = SubGoals(SimpleNamespace(curriculum=curriculum)) if curriculum else None
+    imitation = method(ImitationSettings(**settings), goals)
+    collector = SimpleNamespace(num_envs=1)
+    imitation.attach(SimpleNamespace(agent=agent, collector=collector, env_codec=ObservationCodec(STATES)))
+    return imitation
 
 
 def show(imitation, states, rewards, action=0, since=-1, change=None):
     """One episode through `states`, whose cells are the states that follow."""
-    count, guided = len(states), imitation.curriculum is not None
+    count, guided = len(states), imitation.goals is not None
     rows = np.array([[[state, 0][: 1 + guided]] for state in states], np.int32).view(np.uint8)
     ends, valid = (np.arange(count) == count - 1)[:, None], np.ones((count, 1), bool)
     steps = Step(
         rows, np.full((count, 1, 1), action), np.array(rewards, float)[:, None], ~valid, ends, rows, valid
     )
-    zero = np.zeros(1, int)
-    progress = [Progress(zero, zero, zero, zero + state + 1, zero + since, change) for state in states]
-    imitation.watch(steps, np.zeros((count, 1, 0), np.float32), progress if guided else [])
+    cells = np.array(states)[:, None] + 1
+    if guided:
+        imitation.goals.changes = [change] if change else []
+    imitation.keep(
+        Rollout(steps, ~valid, notes={"cells": cells, "stages": 0 * cells, "exploring": valid & (since >= 0)})
+    )
 
 
 def chances(imitation, state):
-    logits = imitation.agent.look(np.array([[state]], np.int32).view(np.uint8), np.zeros((1, 0), np.float32))[
-        0
-    ]
-    return torch.tensor(logits[0]).softmax(0)
+    rows = np.array([[state]], np.int32).view(np.uint8)
+    return torch.tensor(imitation.agent.forward(rows, np.zeros((1, 0), np.float32))[0][0]).softmax(0)
 
 
 @pytest.mark.parametrize("size", [20, 400])
@@ -90,7 +99,7 @@ def test_it_repeats_what_beat_the_value_and_nothing_else():
     for _ in range(51):
         show(imitation, [1], [1], action=2)
         show(imitation, [1], [-5], action=0)
-    imitation.learn(1.0)
+    imitation.imitate(1.0)
     assert chances(imitation, 1)[2] > 0.9
 
 
@@ -119,7 +128,7 @@ def test_rapid_keeps_and_clones_the_episodes_that_saw_most_or_earned_most():
     show(imitation, [4, 4], [0, 1], action=2)
     show(imitation, [1, 1, 1], [0, 0, 0], action=0)
     assert imitation.store.observations(imitation.slots)[:, 0].tolist() == [1, 2, 3, 4, 4]
-    imitation.learn(1.0)
+    imitation.imitate(1.0)
     assert min(chances(imitation, 1)[1], chances(imitation, 4)[2]) > 0.9
 
 

@@ -6,13 +6,13 @@ import torch
 from gymnasium.spaces import Box, Discrete
 from hypothesis import given
 from hypothesis import strategies as st
+from offtrail.nets.pixels import byte_moments, standardised
 from reward_data import along, build, changed, each_step, part, walk
 from torch import nn
 
 from offtrail import Spaces
 from offtrail.nets.convolutions import CONVOLUTIONS
 from offtrail.nets.init import seeded
-from offtrail.nets.pixels import byte_moments, standardised
 from offtrail.rewards import learned
 from offtrail.rewards.batch import Batch
 from offtrail.rewards.memories.bank import Bank

@@ -10,7 +10,6 @@ import numpy as np
 import pytest
 import torch
 from reward_data import build
-from runs import leaves
 
 import offtrail
 from offtrail import reports
@@ -24,6 +23,14 @@ RUNS = ["ppo-grid", "dqn", "sac", "q-poter", "a2c-sil-poter"]
 REWARDS = torch.load(io.BytesIO(lzma.decompress((STORED / "rewards.pt.xz").read_bytes())), weights_only=True)
 
 
+def named_leaves(state, name=""):
+    if isinstance(state, dict | list | tuple):
+        for key, child in state.items() if isinstance(state, dict) else enumerate(state):
+            yield from named_leaves(child, f"{name}/{key}")
+    else:
+        yield name, state
+
+
 @pytest.mark.parametrize("name", RUNS)
 def test_a_run_evaluates_and_resumes(name, tmp_path):
     folder = RunFolder(shutil.copytree(STORED / name, tmp_path / name))
@@ -34,8 +41,9 @@ def test_a_run_evaluates_and_resumes(name, tmp_path):
     again = read_checkpoint(folder.checkpoint)["loop"]
     if "envs" not in saved["collector"]:  # Gymnasium's envs cannot be saved, so their open episodes end
         saved, again = ([loop["agent"], loop["buffer"]["columns"]] for loop in (saved, again))
-    for before, after in zip(leaves(saved), leaves(again), strict=True):
-        np.testing.assert_array_equal(before, after)
+    kept = dict(named_leaves(again))
+    for name, before in named_leaves(saved):
+        np.testing.assert_array_equal(kept[name], before, err_msg=name)
 
     assert offtrail.resume(folder.path, 2 * rows[-1]["steps"], progress=False).steps >= 2 * rows[-1]["steps"]
     assert folder.read_metrics()[: len(rows)] == rows

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from offtrail.agents.replayed import Features, OffPolicyAgent, Replayed
+from offtrail.agents.off_policy import Features, OffPolicyAgent, Replayed
 from offtrail.agents.settings import DQNSettings
 from offtrail.core.seeds import derive_seed
 from offtrail.core.spaces import Spaces
@@ -22,12 +22,13 @@ class DQN(OffPolicyAgent):
     """It has a value for each combination of a MultiDiscrete or MultiBinary action."""
 
     settings: DQNSettings
-    saved = state_keys("inputs", "network", "target", "optimiser", "rng", "_updates")
+    saved = state_keys("inputs", "network", "target", "optimiser", "rng", updates="_updates")
 
     def __init__(self, spaces: Spaces, settings: DQNSettings, seed: int, device: torch.device) -> None:
         super().__init__(spaces, settings, seed, device)
         sizes = self.action_codec.sizes
         self._actions = self._every_action("dqn")
+        self._mask_entries = self.tensor(self._actions + np.cumsum([0, *sizes[:-1]]))
         self._strides = torch.tensor([math.prod(sizes[i + 1 :]) for i in range(len(sizes))], device=device)
         self.inputs = self._inputs(settings).to(device)
         with seeded(derive_seed(seed, "weights")):
@@ -43,24 +44,40 @@ class DQN(OffPolicyAgent):
         self._updates = 0
 
     def exploit(
-        self, observations: np.ndarray, states: np.ndarray, rng: np.random.Generator
+        self,
+        observations: np.ndarray,
+        hidden_states: np.ndarray,
+        rng: np.random.Generator,
+        masks: np.ndarray | None = None,
+        deterministic: bool = False,
     ) -> tuple[np.ndarray, np.ndarray]:
         with torch.inference_mode():
-            return self._actions[to_array(self.network(self._read(observations))).argmax(1)], states
+            best = self._best(self.network(self._read(observations)), self.tensor(masks))
+            return self._actions[to_array(best)[:, 0]], hidden_states
 
-    def explore(self, observations: np.ndarray, steps: int) -> np.ndarray:
+    def explore(self, observations: np.ndarray, steps: int, masks: np.ndarray | None = None) -> np.ndarray:
         epsilon = 1 - (1 - self.settings.epsilon) * min(steps / self.settings.epsilon_steps, 1)
-        actions, _ = self.exploit(observations, self.first_states(0), self.rng)
+        actions, _ = self.exploit(observations, self.first_states(0), self.rng, masks)
         random = self.rng.random(len(actions)) < epsilon
         if count := np.count_nonzero(random):
-            actions[random] = self._actions[self.rng.integers(len(self._actions), size=count)]
+            actions[random] = self.action_codec.sample(
+                count, self.rng, None if masks is None else masks[random]
+            )
         return actions
+
+    def _best(self, values: torch.Tensor, masks: torch.Tensor | None) -> torch.Tensor:
+        """The index [n, 1] of the legal action with the highest value."""
+        if masks is not None:
+            values = torch.where(masks[:, self._mask_entries].all(2), values, -math.inf)
+        return values.argmax(1, keepdim=True)
 
     def update(self, batch: Replayed) -> tuple[dict[str, float], torch.Tensor]:
         with torch.no_grad():
             successors = self.inputs(batch.next_observations)
             next_values = self.target(successors)
-            best = (self.network(successors) if self.settings.double else next_values).argmax(1, keepdim=True)
+            best = self._best(
+                self.network(successors) if self.settings.double else next_values, batch.next_masks
+            )
             targets = torch.addcmul(batch.rewards, batch.discounts, next_values.gather(1, best)[:, 0])
 
         taken = (batch.actions * self._strides).sum(1, keepdim=True)

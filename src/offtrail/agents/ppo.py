@@ -3,28 +3,27 @@
 import numpy as np
 import torch
 
-from offtrail.agents.actor_critic import OnPolicyAgent, Rollout
+from offtrail.agents.on_policy import OnPolicyAgent, Samples
 from offtrail.agents.settings import PPOSettings
-from offtrail.nets.devices import to_tensor
 
 
 class PPO(OnPolicyAgent):
     settings: PPOSettings
 
-    def update(self, rollout: Rollout, num_envs: int) -> dict[str, float]:
-        sequences = self._sequences(rollout, num_envs)
+    def update(self, samples: Samples, num_envs: int) -> dict[str, float]:
+        sequences = self._sequences(samples, num_envs)
         if not sequences.size:
             return {}
         if self.settings.advantage_norm == "rollout":
-            rollout = _standardised(rollout)
+            samples = _standardised(samples)
         count = min(max(1, round(sequences.size / self.settings.minibatch)), sequences.shape[1])
         terms = []
         for _ in range(self.settings.epochs):
             for chosen in np.array_split(self.rng.permutation(sequences.shape[1]), count):
-                terms.append(self._learn(rollout.take(to_tensor(sequences[:, chosen].ravel(), self.device))))
-        return self._conclude(terms)
+                terms.append(self._learn(samples.take(self.tensor(sequences[:, chosen].ravel()))))
+        return self._finish_update(terms)
 
-    def _learn(self, batch: Rollout) -> torch.Tensor:
+    def _learn(self, batch: Samples) -> torch.Tensor:
         clip, value_clip = self.settings.clip, self.settings.value_clip
         if self.settings.advantage_norm == "minibatch":
             batch = _standardised(batch)
@@ -42,7 +41,7 @@ class PPO(OnPolicyAgent):
         return self._minimise(policy_loss, squared_errors, entropy, batch)
 
 
-def _standardised(batch: Rollout) -> Rollout:
-    shares = batch.counted / batch.counted.sum()
+def _standardised(batch: Samples) -> Samples:
+    shares = batch.loss_mask / batch.loss_mask.sum()
     centred = batch.advantages - batch.advantages @ shares
     return batch._replace(advantages=centred / ((centred.square() @ shares).sqrt() + 1e-8))

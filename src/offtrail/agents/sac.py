@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from offtrail.agents.replayed import Features, OffPolicyAgent, Replayed
+from offtrail.agents.off_policy import Features, OffPolicyAgent, Replayed
 from offtrail.agents.settings import SACSettings
 from offtrail.core.errors import InputError
 from offtrail.core.seeds import derive_seed
@@ -48,8 +48,9 @@ class Critics(nn.Module):
 class SAC(OffPolicyAgent):
     settings: SACSettings
     saved = state_keys(
-        "inputs", "actor", "critics", "targets", "log_alpha", "rng", "_updates",
-        "_actor_optimiser", "_critic_optimiser", "_alpha_optimiser",
+        "inputs", "actor", "critics", "targets", "log_alpha", "rng", updates="_updates",
+        actor_optimiser="_actor_optimiser", critic_optimiser="_critic_optimiser",
+        alpha_optimiser="_alpha_optimiser",
     )  # fmt: skip
 
     def __init__(self, spaces: Spaces, settings: SACSettings, seed: int, device: torch.device) -> None:
@@ -74,12 +75,17 @@ class SAC(OffPolicyAgent):
         self._updates = 0
 
     def exploit(
-        self, observations: np.ndarray, states: np.ndarray, rng: np.random.Generator
+        self,
+        observations: np.ndarray,
+        hidden_states: np.ndarray,
+        rng: np.random.Generator,
+        masks: np.ndarray | None = None,
+        deterministic: bool = False,
     ) -> tuple[np.ndarray, np.ndarray]:
         mean, _ = self._policy(observations)
-        return self._centre + self._radius * np.tanh(mean), states
+        return self._centre + self._radius * np.tanh(mean), hidden_states
 
-    def explore(self, observations: np.ndarray, steps: int) -> np.ndarray:
+    def explore(self, observations: np.ndarray, steps: int, masks: np.ndarray | None = None) -> np.ndarray:
         mean, log_std = self._policy(observations)
         noise = np.exp(log_std.clip(*LOG_STD_RANGE)) * self.rng.standard_normal(mean.shape, np.float32)
         return self._centre + self._radius * np.tanh(mean + noise)

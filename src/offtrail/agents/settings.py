@@ -48,10 +48,12 @@ class OnPolicySettings(NetworkSettings):
         "auto", "Multiplies task reward and bonus alike; auto keeps values near 1", positive=True
     )
     imitate_after: int | None = setting(
-        None, "Past this many steps, imitate paid episodes while they are rare; none for never"
+        None, "Past this many steps, imitate rewarded episodes while they are rare; none for never"
     )
     dares: int = setting(
-        0, "While the task kills and rarely pays, try each action this often for each symbol", most=255
+        0,
+        "While rewards are rare and penalties end episodes, force each action this often for each symbol",
+        most=255,
     )
     value_heads: int = setting(1, "2 gives the bonus a value head of its own", least=1, most=2)
     task_weight: float = setting(1.0, "The weight of the first head's advantages")
@@ -102,7 +104,9 @@ class OffPolicySettings(NetworkSettings):
     n_step: int = setting(1, "Rewards summed before bootstrapping", least=1, most=1000)
     prioritised: bool = setting(False, "Replay transitions by the size of their error")
     priority_alpha: float = setting(0.6, "The exponent of the priorities")
-    priority_beta: float = setting(0.4, "The exponent of the weights that correct for them", most=1)
+    priority_beta: float = setting(
+        0.4, "The exponent of the weights that correct for them; it rises to 1 over the run", most=1
+    )
     bonus_every: int = setting(4, "The bonus trains on the batch of every so many updates", least=1)
     reward_scale: float = setting(1.0, "Multiplies task reward and bonus alike", positive=True)
 

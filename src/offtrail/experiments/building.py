@@ -1,5 +1,6 @@
 """Building the parts of a run from its config."""
 
+import dataclasses
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -10,6 +11,9 @@ from gymnasium.vector import VectorEnv
 from offtrail import rewards
 from offtrail.agents import AGENTS
 from offtrail.agents.base import Agent
+from offtrail.agents.off_policy import OffPolicyAgent
+from offtrail.agents.on_policy import OnPolicyAgent
+from offtrail.agents.tabular import QLearning
 from offtrail.core.errors import InputError
 from offtrail.core.seeds import derive_seed
 from offtrail.core.spaces import Spaces
@@ -19,8 +23,18 @@ from offtrail.envs.task import FROM_PYTHON, Task
 from offtrail.experiments import guidance
 from offtrail.experiments.config import Config
 from offtrail.experiments.config.resolve import allow_imports
+from offtrail.experiments.strategies import build_strategies
 from offtrail.loops.base import Loop
+from offtrail.loops.off_policy import OffPolicyLoop
+from offtrail.loops.on_policy import OnPolicyLoop
+from offtrail.loops.tabular import TabularLoop
 from offtrail.nets.devices import choose_device
+
+LOOPS: dict[type, type[Loop]] = {
+    OnPolicyAgent: OnPolicyLoop,
+    OffPolicyAgent: OffPolicyLoop,
+    QLearning: TabularLoop,
+}
 
 
 def check_trust(modules: list[str], trust: bool) -> None:
@@ -45,36 +59,39 @@ def build_task(config: Config, env: Callable[..., Any] | None = None) -> Task:
 
 
 def build_agent(config: Config, spaces: Spaces, device: torch.device) -> Agent:
-    agent, _ = AGENTS[config.run.agent].classes()
-    return agent(spaces, config.learner, config.run.seed, device)
+    return AGENTS[config.run.agent].load()(spaces, config.learner, config.run.seed, device)
 
 
-def build_loop(config: Config, task: Task, envs: VectorEnv, seed: int, bonus: Any = None) -> Loop:
-    """The loop with its agent and bonus. `bonus` is a reward, or a function from spaces to one."""
+def build_loop(
+    config: Config, task: Task, envs: VectorEnv, seed: int, bonus: Any = None, readings: Any = None
+) -> Loop:
+    """The loop with its agent, bonus and strategies.
+
+    `bonus` is a reward, or a function from spaces to one. `readings` are those that a stored run used.
+    """
     device = choose_device(config.run.device)
-    collector = Collector(guidance.guided(envs, config, task), seed, task)
+    collector = Collector(guidance.guided(envs, config, task), seed, task, readings)
     collector.steps += getattr(collector.envs, "calibration_steps", 0)
     agent = build_agent(config, collector.spaces, device)
+    spaces = dataclasses.replace(Spaces.of(envs), readings=readings)
     if bonus is None and config.run.bonus.startswith(FROM_PYTHON):
         raise InputError(
             f"This run's bonus was a {config.run.bonus}: use offtrail.resume(folder, bonus=...)."
         )
     if bonus is None:
         bonus_seed = derive_seed(config.run.seed, "bonus")
-        bonus = rewards.make(
-            config.run.bonus, Spaces.of(envs), seed=bonus_seed, device=device, **config.reward
-        )
+        bonus = rewards.make(config.run.bonus, spaces, seed=bonus_seed, device=device, **config.reward)
     elif not isinstance(bonus, rewards.BaseReward):
-        bonus = bonus(Spaces.of(envs), **config.reward)
-    _, loop = AGENTS[config.run.agent].classes()
+        bonus = bonus(spaces, **config.reward)
+    loop = next(loop for kind, loop in LOOPS.items() if isinstance(agent, kind))
     return loop(
         collector,
         agent,
         bonus,
+        build_strategies(config, task, collector),
         budget=config.run.steps,
         reward_weight=config.task.reward_weight,
         clip_rewards=config.task.clip_rewards,
-        **({"imitation": config.sections["imitation"]} if config.run.sil else {}),
     )
 
 

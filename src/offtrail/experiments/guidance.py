@@ -1,73 +1,24 @@
-"""PotER and self-imitation in a run: defaults, the wrapper, a loaded policy's stage, and the picture."""
+"""PotER around a run's envs: in training, in evaluation, and for a loaded policy."""
 
 import dataclasses
 from collections.abc import Mapping
-from contextlib import closing
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from gymnasium.vector import VectorEnv
 
 from offtrail.cells.base import arrays_of
-from offtrail.cells.ram import game_of
-from offtrail.core.errors import InputError
-from offtrail.core.files import replace
 from offtrail.core.observations import ObservationCodec
 from offtrail.core.seeds import derive_seed
-from offtrail.envs.suites.maze import MazeTask
-from offtrail.envs.suites.minigrid import MiniGridTask
 from offtrail.envs.task import Task
 from offtrail.experiments.config import Config
-from offtrail.experiments.config.tables import Table, merge
-from offtrail.experiments.folder import RunFolder
-from offtrail.loops.strategies.imitation_settings import PUBLISHED
 from offtrail.poter.choice import make_cells
-from offtrail.poter.pictures import draw
 from offtrail.poter.wrapper import PotER
 
 if TYPE_CHECKING:
     from offtrail.loops.base import Loop
 
 Goals = Mapping[str, Any]  # a `PotER.goal_state`
-
-# The next goal is near and soon changes, so in mazes and grids learners look less far ahead and adapt faster.
-# Standardised advantages would blow up the noise before a new goal is found, and ruin PPO's entropy.
-SHORT_HOPS: Table = {
-    "task": {"num_envs": 16},
-    "a2c": {"gamma": 0.95, "optimiser": "adam", "lr": 2e-3, "entropy": 0.03},
-    "ppo": {
-        "gamma": 0.95,
-        "optimiser": "adam",
-        "entropy_floor": 0.0,
-        "rollout": 32,
-        "advantage_norm": "none",
-        "entropy": 0.05,
-    },
-    "by_kind": {"grid": {"ppo": {"hidden": 128, "minibatch": 512, "lr": 1e-3, "lr_schedule": "constant"}}},
-    "dqn": {"gamma": 0.9, "lr": 2e-3, "target_every": 20, "buffer_size": 30_000, "epsilon_steps": 5000},
-}
-# RAPID does not learn with a memory, which can tell its few kept episodes apart.
-# With so many small steps, Muon would double the time for no gain.
-CLONING: Table = {"by_kind": {"grid": {"ppo": {"memory": "none", "optimiser": "adam", "lr": 5e-4}}}}
-
-
-def defaults(chosen: Config, task: Task) -> Table:
-    """The settings that follow from choosing PotER or self-imitation. They lie under the user's."""
-    table: Table = {}
-    if imitation := chosen.sections.get("imitation"):
-        if chosen.run.agent not in ("a2c", "ppo"):
-            raise InputError(f"Self-imitation (--sil) works with a2c and ppo, not with {chosen.run.agent}.")
-        table["imitation"] = PUBLISHED["rapid" if imitation.method == "rapid" else chosen.run.agent]
-        if imitation.method == "rapid":
-            table |= CLONING
-    if curriculum := chosen.sections.get("curriculum"):
-        table |= {"bonus": "none", "ppo": {"imitate_after": "none", "dares": 0}}
-        if isinstance(task, MazeTask | MiniGridTask) and chosen.run.agent in SHORT_HOPS:
-            table = merge(table, SHORT_HOPS)
-        own = ":" in curriculum.cell + curriculum.death and task.id.startswith("ALE/")
-        if own or (game_of(task.id) and curriculum.cell.lower() in ("auto", "ram")):
-            table["task"] = {"options": {"ram": True}}
-    return table
 
 
 def guided(envs: VectorEnv, config: Config, task: Task) -> VectorEnv:
@@ -126,23 +77,22 @@ def _plain(value: Any) -> bool:
     )
 
 
+def live_goals(loop: "Loop") -> Goals | None:
+    return envs.goal_state() if isinstance(envs := loop.collector.envs, PotER) else None
+
+
 def summary(loop: "Loop") -> dict[str, Any]:
-    """What `summary.json` says of PotER, with any input that it had and the agent did not."""
-    if (guide := loop.guide) is None:
-        return {}
-    curriculum, cells = guide.curriculum, guide.cells
-    facts = {"cell": cells.name, "privileged": cells.privileged, "influence": curriculum.d_o}
-    return {"poter": facts | {"phase": curriculum.phase, "goals": len(curriculum.goals)}}
+    return loop.summary()
 
 
-def save_picture(folder: RunFolder, loop: "Loop", task: Task) -> None:
-    """Write poter.png, if the cells have places."""
-    if (guide := loop.guide) is None:
-        return
-    background, inner = None, guide.unwrapped
-    if guide.cells.name == "ram" or (hasattr(inner, "grid_shape") and not hasattr(inner, "maze")):
-        with closing(task.make(1, 0, render=True)) as envs:
-            envs.reset(seed=0)
-            background = np.asarray(envs.render()[0])  # type: ignore[index]
-    if (figure := draw(guide, background)) is not None:
-        replace(folder.path / "poter.png", lambda file: figure.savefig(file, format="png"))
+def save_picture(folder: Any, loop: "Loop", task: Task) -> None:
+    from offtrail.core.files import replace
+
+    for name, write in loop.files().items():
+        replace(folder.path / name, write)
+
+
+def defaults(chosen: Config, task: Task) -> Any:
+    from offtrail.experiments import strategies
+
+    return strategies.defaults(chosen, task)

@@ -1,8 +1,7 @@
-"""What the loops share."""
+"""What the loops share: stepping the envs, scoring the bonus, and calling the strategies."""
 
-import dataclasses
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -10,106 +9,166 @@ from offtrail.core.errors import RunError
 from offtrail.core.state import Stateful, state_keys
 from offtrail.core.transitions import Step, Transitions
 from offtrail.envs.collector import Collector
-from offtrail.loops.strategies.visits import VisitMap
+from offtrail.loops.strategy import Files, Strategy
 from offtrail.nets.devices import to_array
-from offtrail.poter.wrapper import PotER
+from offtrail.replay.rollout import Rollout
+from offtrail.rewards import BaseReward, Batch
 
-if TYPE_CHECKING:
-    from offtrail.rewards import BaseReward
+S = TypeVar("S", bound=Strategy)
+
+
+class Taken(NamedTuple):
+    """One vector step, with the fields of the `Rollout` that it will be part of."""
+
+    step: Step
+    forced: np.ndarray
+    masks: np.ndarray | None
+    next_masks: np.ndarray | None
+    notes: dict[str, np.ndarray]
 
 
 class Loop(Stateful):
-    """Collects experience, adds the bonus, and hands both to an agent.
+    """Collects a rollout, then has an agent learn from it.
 
     Args:
         budget: The run's steps, for schedules.
         reward_weight: Multiplies the task's rewards before the agent or the bonus sees them.
         clip_rewards: Whether they are first replaced by their signs.
-
-    Attributes:
-        guide: The collector's envs, if they are wrapped in PotER.
     """
 
-    saved = state_keys("agent", "bonus", "visits", "_sums", "_counts")
+    saved = state_keys("agent", "bonus", metric_sums="_sums", metric_counts="_counts")
 
     def __init__(
         self,
         collector: Collector,
         agent: Any,
-        bonus: "BaseReward | None",
+        bonus: BaseReward | None,
+        strategies: Sequence[Strategy] = (),
         *,
         budget: int,
         reward_weight: float = 1.0,
         clip_rewards: bool = False,
     ) -> None:
-        self.collector, self.agent, self.bonus = collector, agent, bonus
+        self.collector, self.agent, self.bonus, self.strategies = collector, agent, bonus, list(strategies)
         self.budget, self.reward_weight, self.clip_rewards = budget, reward_weight, clip_rewards
-        self.guide = collector.envs if isinstance(collector.envs, PotER) else None
-        shape = getattr(collector.envs.unwrapped, "grid_shape", None)
-        self.visits = VisitMap(shape) if shape else None
+        self.env_codec = collector.maker.observation_codec
+        self.guide: Any = collector.envs if hasattr(collector.envs, "goal_state") else None
+        self.visits: Any = None
         self._sums: dict[str, float] = {}
         self._counts: dict[str, int] = {}
+        for strategy in self.strategies:
+            strategy.attach(self)
+        self._bonus_reads_rows = bonus is not None and bonus.reader.observations.matches(self.env_codec)
 
     def advance(self) -> None:
         """Collect some steps and learn from them. Between calls the loop can be saved."""
+        for strategy in self.strategies:
+            strategy.prepare()
+        rollout = self.collect()
+        self.learn(rollout)
+        for strategy in self.strategies:
+            self._log(strategy.learn(rollout) or {})
+
+    def collect(self) -> Rollout:
+        raise NotImplementedError
+
+    def learn(self, rollout: Any) -> None:
+        """Train the agent on what `collect` returned."""
         raise NotImplementedError
 
     def may_be_solved(self, training_success: float, target: float) -> bool:
         """Whether an evaluation is worth its cost, given the success rate of recent training episodes."""
         return training_success >= target
 
-    def take_metrics(self) -> dict[str, float]:
-        """The means of the losses and bonuses since the last call."""
+    def find(self, kind: type[S]) -> S | None:
+        """The strategy of this class, if the loop has one."""
+        return next((strategy for strategy in self.strategies if isinstance(strategy, kind)), None)
+
+    def take_metrics(self) -> dict[str, Any]:
+        """The means of the losses and bonuses since the last call, and the strategies' present values."""
         means = {name: total / self._counts[name] for name, total in self._sums.items()}
         self._sums, self._counts = {}, {}
-        return means | (self.guide.curriculum.metrics() if self.guide else {})
+        return means | {key: value for each in self.strategies for key, value in each.metrics().items()}
+
+    def summary(self) -> dict[str, Any]:
+        return {key: value for each in self.strategies for key, value in each.summary().items()}
+
+    def files(self) -> Files:
+        return {name: write for each in self.strategies for name, write in each.files().items()}
 
     def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | {"collector": self.collector.state_dict()}
+        strategies = {strategy.name: strategy.state_dict() for strategy in self.strategies}
+        return super().state_dict() | {"collector": self.collector.state_dict(), "strategies": strategies}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        """A strategy that the state does not know starts afresh."""
         super().load_state_dict(state)
-        if not self.collector.load_state_dict(state["collector"]):
+        going_on = self.collector.load_state_dict(state["collector"])
+        for strategy in self.strategies:
+            if strategy.name in state["strategies"]:
+                strategy.load_state_dict(state["strategies"][strategy.name])
+        if not going_on:
             self._end_episodes()
 
     def _end_episodes(self) -> None:
         """The envs were reset because their state could not be saved."""
         if self.bonus is not None:
             self.bonus.end_episodes()
+        for strategy in self.strategies:
+            strategy.end_episodes()
 
-    def _step(self, actions: np.ndarray) -> Step:
-        step = self.collector.step(actions)
-        if self.visits is not None:
-            self.visits.watch(step, self.collector.info)
-        return step
+    def _step(self, actions: np.ndarray) -> Taken:
+        """One vector step. Strategies may write their own actions into `actions` first."""
+        collector, forced, notes = self.collector, np.zeros(len(actions), bool), {}
+        for strategy in self.strategies:
+            if (where := strategy.override(actions)) is not None:
+                forced |= where
+        masks = collector.masks
+        step = collector.step(actions)
+        next_masks = collector.next_masks
+        for strategy in self.strategies:
+            notes.update(strategy.observe(step) or {})
+        for strategy in self.strategies:
+            if (cut := strategy.choose_starts(step)) is not None:
+                step = step._replace(truncateds=step.truncateds | cut)
+        return Taken(step, forced, masks, next_masks, notes)
 
-    def _reward(self, steps: list[Step], *, train_bonus: bool) -> tuple[Step, np.ndarray]:
-        """The steps stacked, with the task's rewards as they are learned from, and their bonus."""
+    def _stack(self, taken: Sequence[Taken]) -> Rollout:
+        """The steps as a rollout, with the rewards of the task and the strategies but no bonus yet."""
+        steps, forced, masks, next_masks, notes = zip(*taken, strict=True)
         stacked = Step.stack(steps)
         rewards = np.sign(stacked.rewards) if self.clip_rewards else stacked.rewards
-        stacked = stacked._replace(rewards=self.reward_weight * rewards + 0.0)
-        bonus = np.zeros(rewards.shape, np.float32)
+        rollout = Rollout(
+            stacked._replace(rewards=self.reward_weight * rewards + 0.0),  # no negative zero
+            np.array(forced),
+            _stack_masks(masks),
+            _stack_masks(next_masks),
+            {name: np.array([note[name] for note in notes]) for name in notes[0]},
+        )
+        for strategy in self.strategies:
+            if (added := strategy.reward(rollout)) is not None:
+                rollout.added_rewards += added
+        return rollout
+
+    def _score(self, rollout: Rollout, *, train: bool) -> None:
+        """Give a new rollout its bonus."""
         if self.bonus is not None:
-            bonus = to_array(self.bonus.compute(self._samples(stacked), sync=train_bonus))
+            rollout.bonus = to_array(self.bonus.compute(self._for_bonus(rollout.steps), sync=train))
+            rollout.earned = rollout.bonus if train else to_array(self.bonus.earned)
             self._log(self.bonus.metrics)
-        if self.visits is not None:
-            self.visits.add(bonus, stacked.valid, self.collector.steps)
-        return stacked, bonus
 
-    def _samples(self, steps: Step) -> Transitions:
-        """Stacked steps as the bonus sees them: a place is no newer for being reached at another stage."""
-        samples = self.collector.maker.transitions(steps)
-        if self.guide is None:
-            return samples
-        before, after = samples.observations["observation"], samples.next_observations["observation"]
-        return dataclasses.replace(samples, observations=before, next_observations=after)
-
-    def _force(self, actions: np.ndarray) -> np.ndarray:
-        """Make the actions random where PotER explores, and return where that is."""
-        forced = self.guide.exploring if self.guide else np.zeros(len(actions), bool)
-        if count := np.count_nonzero(forced):
-            actions[forced] = self.agent.action_codec.sample(count, self.agent.rng)
-        return forced
+    def _for_bonus(self, steps: Step) -> Batch | Transitions:
+        """Stacked steps as the env knew them: its own observations, and actions within its bounds."""
+        codec, actions = self.env_codec, self.collector.maker.action_codec
+        before, after = steps.observations[..., : codec.width], steps.next_observations[..., : codec.width]
+        if not self._bonus_reads_rows:  # it was built to read the space in another way
+            rest = steps.rewards, steps.terminateds, steps.truncateds
+            return Transitions(
+                codec.unpack(before), actions.unpack(steps.actions), *rest, codec.unpack(after), steps.valid
+            )
+        if actions.continuous:
+            steps = steps._replace(actions=actions.pack(actions.unpack(steps.actions), steps.valid.shape))
+        return Batch.of(steps._replace(observations=before, next_observations=after))
 
     def _log(self, metrics: Mapping[str, float]) -> None:
         for name, value in metrics.items():
@@ -120,3 +179,9 @@ class Loop(Stateful):
                 )
             self._sums[name] = self._sums.get(name, 0.0) + float(value)
             self._counts[name] = self._counts.get(name, 0) + 1
+
+
+def _stack_masks(masks: Sequence[np.ndarray | None]) -> np.ndarray | None:
+    """Where the env gave none, every action is legal."""
+    known = next((mask for mask in masks if mask is not None), None)
+    return None if known is None else np.array([np.ones_like(known) if m is None else m for m in masks])

@@ -18,7 +18,7 @@ class RewardScale(Stateful):
     stay small because values are slow to recover from early deaths, and keep the agent timid until they do.
     """
 
-    saved = state_keys("_peak", "_squares", "_sums")
+    saved = state_keys(peak="_peak", squares="_squares", sums="_sums")
 
     def __init__(self, num_envs: int, gamma: float) -> None:
         self._gamma = gamma

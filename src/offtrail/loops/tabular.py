@@ -14,6 +14,8 @@ from offtrail.envs.maze import MazeVectorEnv
 from offtrail.envs.maze.layout import GOAL
 from offtrail.loops import tabular_maze
 from offtrail.loops.base import Loop
+from offtrail.loops.strategies.sub_goals import SubGoals
+from offtrail.loops.strategies.visits import VisitMap
 from offtrail.poter.curriculum import Change, Curriculum
 from offtrail.poter.settings import CurriculumSettings
 
@@ -28,6 +30,8 @@ class TabularLoop(Loop):
 
     def __init__(self, collector: Collector, agent: QLearning, *args: Any, **kwargs: Any) -> None:
         super().__init__(collector, agent, *args, **kwargs)
+        goals, self.visits = self.find(SubGoals), self.find(VisitMap)
+        self.guide = goals.wrapper if goals else None
         guide, settings, envs = self.guide, agent.settings, collector.envs
         agent.prepare(collector.num_envs, guide is not None)
         self._entries = np.zeros(collector.num_envs, engine.ENTRY)
@@ -73,10 +77,12 @@ class TabularLoop(Loop):
         seen = []
         for _ in range(-(-min(most, STEPS_PER_BONUS_UPDATE) // collector.num_envs)):
             epsilons = np.full(collector.num_envs, float(agent.settings.epsilon))
-            if guide is not None:
-                epsilons[guide.exploring] = 1
-            step = self._step(agent.act(collector.maker.observations, epsilons))
-            learned, bonus = self._reward([step], train_bonus=False)
+            for strategy in self.strategies:
+                strategy.prepare()
+            taken = self._step(agent.act(collector.maker.observations, epsilons))
+            rollout = self._stack([taken])
+            self._score(rollout, train=False)
+            step, learned, bonus = taken.step, rollout.steps, rollout.bonus
             seen.append(Step(*(field[0] for field in learned)))
             entries["state"], entries["stage"] = agent.read(step.observations)
             entries["next_state"], entries["next_stage"] = agent.read(step.next_observations)
@@ -92,11 +98,13 @@ class TabularLoop(Loop):
                 entries["next_stage"] = guide.progress.next_stages
                 entries["cell"], entries["since"] = guide.progress.cells, guide.progress.since
             agent.update(entries)
+            for strategy in self.strategies:
+                self._log(strategy.learn(rollout) or {})
             if guide is not None:
                 starts = (step.ends | ~step.valid) & ~collector.maker.filler
                 self._follow(guide.progress.change, agent.read(collector.maker.observations)[0][starts])
         if self.bonus is not None:
-            self.bonus.update(self._samples(Step.stack(seen)))
+            self.bonus.update(self._for_bonus(Step.stack(seen)))
 
     def _play_compiled(self, most: int) -> None:
         assert self._maze is not None

@@ -6,11 +6,12 @@ import numpy as np
 
 from offtrail.core.memory import check_fits
 from offtrail.core.observations import ObservationCodec
-from offtrail.replay.columns import Layout, bytes_per_row, zeros
+from offtrail.core.state import Stateful
+from offtrail.replay.columns import Columns, Layout, bytes_per_row
 from offtrail.replay.observations import ObservationStore
 
 
-class ReplayBuffer:
+class ReplayBuffer(Stateful):
     """A ring of the last `capacity` real transitions of any number of envs.
 
     Each transition links to the next one of its episode, which gives n-step returns.
@@ -31,7 +32,7 @@ class ReplayBuffer:
         check_fits(capacity * per_step, f"A replay buffer of {capacity:,} steps", "Lower buffer_size.")
         self.capacity = capacity
         self.added = 0
-        self.columns = zeros(layout, capacity)
+        self.columns = Columns(layout, capacity)
         self._store = ObservationStore(codec, 2 * capacity)
         self._links = np.zeros(capacity, np.int64)  # the index of the episode's next transition, or -1
         self._tails = np.full(num_envs, -1)  # `added` at the last step of each env's open episode
@@ -54,8 +55,7 @@ class ReplayBuffer:
         self.added += len(envs)
         rows = np.concatenate([observations[envs], next_observations[envs]])
         self._store.write(np.concatenate([2 * indices, 2 * indices + 1]), rows)
-        for name, values in columns.items():
-            self.columns[name][indices] = values[envs]
+        self.columns.write(indices, columns, envs)
         self._links[indices] = -1
         tails = self._tails[envs]
         stored = tails >= max(0, self.added - self.capacity)
@@ -91,7 +91,7 @@ class ReplayBuffer:
         """Views of the part in use: write them out before the next `add`."""
         return {
             "added": self.added,
-            "columns": {name: column[: len(self)] for name, column in self.columns.items()},
+            "columns": self.columns.head(len(self)),
             "links": self._links[: len(self)],
             "tails": self._tails,
             "store": self._store.state_dict(),
@@ -99,8 +99,7 @@ class ReplayBuffer:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.added = state["added"]
-        for name, column in self.columns.items():
-            column[: len(self)] = state["columns"][name]
+        self.columns.write(slice(len(self)), state["columns"])
         self._links[: len(self)] = state["links"]
         self._tails[:] = state["tails"]
         self._store.load_state_dict(state["store"])

@@ -6,11 +6,12 @@ import numpy as np
 
 from offtrail.core.memory import check_fits
 from offtrail.core.observations import ObservationCodec
-from offtrail.replay.columns import Layout, bytes_per_row, zeros
+from offtrail.core.state import Stateful
+from offtrail.replay.columns import Columns, Layout, bytes_per_row
 from offtrail.replay.observations import ObservationStore
 
 
-class EpisodeStore:
+class EpisodeStore(Stateful):
     """Each step lies in a slot, and an episode is the array of its slots, so keeping one copies nothing.
 
     Of an open episode only the last `longest` steps are held. Between calls of `add`, the owner may
@@ -32,7 +33,7 @@ class EpisodeStore:
         per_step = ObservationStore.bytes_per_step(codec, rows=1) + 16 + bytes_per_row(layout)
         fix = "Lower imitation.capacity, imitation.longest or task.num_envs."
         check_fits(slots * per_step, f"A store of {slots:,} steps to imitate", fix)
-        self.columns = zeros(layout, slots)
+        self.columns = Columns(layout, slots)
         self._store = ObservationStore(codec, slots)
         self._open = np.zeros((num_envs, longest), np.int64)  # a ring for each env
         self._lengths = np.zeros(num_envs, np.int64)
@@ -50,8 +51,7 @@ class EpisodeStore:
         slots = self._open[envs, lengths % longest]
         self._lengths[envs] += 1
         self._store.write(slots, observations[envs])
-        for name, values in columns.items():
-            self.columns[name][slots] = values[envs]
+        self.columns.write(slots, columns, envs)
         return [self._close(env) for env in (ends & valid).nonzero()[0]]
 
     def observations(self, slots: np.ndarray) -> np.ndarray:
@@ -82,7 +82,7 @@ class EpisodeStore:
             "free": np.array(self._free, np.int64),
             "lengths": self._lengths,
             "open": self._open[:, : self._lengths.max()],
-            "columns": {name: column[: self._used] for name, column in self.columns.items()},
+            "columns": self.columns.head(self._used),
             "store": self._store.state_dict(),
         }
 
@@ -90,6 +90,5 @@ class EpisodeStore:
         self._used, self._free = state["used"], state["free"].tolist()
         self._lengths[:] = state["lengths"]
         self._open[:, : self._lengths.max()] = state["open"]
-        for name, column in self.columns.items():
-            column[: self._used] = state["columns"][name]
+        self.columns.write(slice(self._used), state["columns"])
         self._store.load_state_dict(state["store"])

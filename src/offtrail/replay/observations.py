@@ -6,12 +6,13 @@ import numpy as np
 
 from offtrail.core.observations import ObservationCodec
 from offtrail.core.parts import Part
+from offtrail.core.state import Stateful
 from offtrail.kernels.hashing import hash_rows
 
 _BYTES_PER_KEY = 150  # a dict entry and its count
 
 
-class ObservationStore:
+class ObservationStore(Stateful):
     """`slots` rows, read and written by index.
 
     A picture is split into its channels, and equal ones share memory. So a frame is stored once,

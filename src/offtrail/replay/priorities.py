@@ -9,7 +9,7 @@ from offtrail.kernels.compiling import compiled
 class Priorities(Stateful):
     """Draws item i with probability proportional to q_i^alpha, in logarithmic time."""
 
-    saved = state_keys("_sums", "_minima", "_largest")
+    saved = state_keys(sums="_sums", minima="_minima", largest="_largest")
 
     def __init__(self, capacity: int, alpha: float) -> None:
         self._alpha = alpha

@@ -2,6 +2,28 @@
 
 from typing import Any
 
+State = dict[str, Any]
 
-def from_format_1(checkpoint: dict[str, Any]) -> None:
-    pass
+_RENAMED = {
+    "_boost": "entropy_boost",
+    "_states": "hidden_states",
+    "_scale": "reward_scale",
+    "_rounds": "vector_steps",
+}
+
+
+def from_format_1(checkpoint: State) -> None:
+    """Keys were the names of private attributes, and the strategies were attributes of the loop."""
+    loop = checkpoint["loop"]
+    loop["metric_sums"], loop["metric_counts"] = loop.pop("_sums"), loop.pop("_counts")
+    parts = {name: loop.pop(name, None) for name in ("visits", "dares", "imitation")}
+    loop["strategies"] = strategies = {name: state for name, state in parts.items() if state is not None}
+    imitation = strategies.get("imitation", {})
+    if imitation:
+        columns = imitation["store"]["columns"]
+        columns["hidden_states"] = columns.pop("states")
+        imitation["penalised"] = "dares" in strategies
+    nested = [loop.get("_scale"), loop.get("_priorities"), imitation.get("_priorities")]
+    for state in (*nested, *strategies.values(), loop["agent"], loop):
+        for key in [key for key in state or () if key.startswith("_")]:
+            state[_RENAMED.get(key, key[1:])] = state.pop(key)

@@ -1,47 +1,76 @@
-"""Trying what a frightened policy has ruled out."""
+"""Force rarely tried actions once the policy has learned to avoid penalties."""
 
 import numpy as np
 
 from offtrail.core.actions import ActionCodec
 from offtrail.core.observations import ObservationCodec
-from offtrail.core.state import Stateful, state_keys
+from offtrail.core.state import state_keys
 from offtrail.kernels.compiling import compiled
+from offtrail.loops.strategies.rarity import ends_in_penalty, rarely_rewarded
+from offtrail.loops.strategy import Strategy
+from offtrail.replay.rollout import Rollout
 
 MOST_ACTIONS = 32
 
 
-class Dares(Stateful):
-    """Sees to it that each action is taken `times` times for each symbol at each place of the observation.
+class Dares(Strategy):
+    """Has each action taken `times` times for each symbol at each place of the observation.
 
-    Deaths teach a policy broad rules, such as to keep away from occupied squares, which can rule out the
-    prize unseen. There are only so many symbols and places, so the deaths that dares cause come to an end.
+    Penalties teach a policy broad rules, such as to keep away from occupied squares, which can rule out a
+    goal that it has never reached. It starts with the first penalty, and acts while rewards are rare. There
+    are only so many symbols and places, so the penalties that it causes come to an end.
     """
 
-    saved = state_keys(
-        "_counts",
-    )
+    name = "dares"
+    saved = state_keys(counts="_counts")
 
-    def __init__(self, observations: ObservationCodec, actions: ActionCodec, times: int) -> None:
-        self._times = times
-        self._counts = np.zeros((observations.width, 256, actions.features), np.uint8)
+    def __init__(self, times: int) -> None:
+        self._times, self._active = times, False
+        self._counts = np.zeros(0, np.uint8)  # [place, symbol, action] once it has started
 
     @staticmethod
     def suit(observations: ObservationCodec, actions: ActionCodec) -> bool:
-        return observations.discrete and len(actions.sizes) == 1 and actions.features <= MOST_ACTIONS
+        bytewise = all(part.dtype is np.uint8 for part in observations.parts if part.kind == "grid")
+        return (
+            bytewise
+            and observations.discrete
+            and len(actions.sizes) == 1
+            and actions.features <= MOST_ACTIONS
+        )
 
-    def force(self, observations: np.ndarray, actions: np.ndarray) -> np.ndarray:
-        """Put the least tried action into `actions` [env, 1] where one is due, and return where that is."""
-        return _force(self._counts, self._times, observations, actions)
+    def prepare(self) -> None:
+        self._active = self._counts.size > 0 and rarely_rewarded(self.loop.collector)
+
+    def override(self, actions: np.ndarray) -> np.ndarray | None:
+        if not self._active:
+            return None
+        collector = self.loop.collector
+        masks = (
+            np.ones((len(actions), self._counts.shape[2]), bool)
+            if collector.masks is None
+            else collector.masks
+        )
+        return force_least_tried(self._counts, self._times, collector.maker.observations, masks, actions)
+
+    def learn(self, rollout: Rollout) -> None:
+        if not self._counts.size and ends_in_penalty(rollout.steps) and rarely_rewarded(self.loop.collector):
+            agent = self.loop.agent
+            self._counts = np.zeros(
+                (agent.observation_codec.width, 256, agent.action_codec.features), np.uint8
+            )
 
 
 @compiled
-def _force(counts: np.ndarray, times: int, observations: np.ndarray, actions: np.ndarray) -> np.ndarray:
+def force_least_tried(
+    counts: np.ndarray, times: int, observations: np.ndarray, masks: np.ndarray, actions: np.ndarray
+) -> np.ndarray:
+    """Put the least tried legal action into `actions` [env, 1] where one is due, and return where."""
     forced = np.zeros(len(actions), np.bool_)
     for env, symbols in enumerate(observations):
         fewest = times
         for action in range(counts.shape[2]):
             for place, symbol in enumerate(symbols):
-                if counts[place, symbol, action] < fewest:
+                if counts[place, symbol, action] < fewest and masks[env, action]:
                     fewest, actions[env, 0], forced[env] = counts[place, symbol, action], action, True
         for place, symbol in enumerate(symbols):
             if counts[place, symbol, actions[env, 0]] < times:

@@ -3,14 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from offtrail.core.settings import build, setting
-
-PUBLISHED = {
-    "a2c": {"capacity": 100_000, "updates": 4, "batch_size": 512, "weight": 1.0, "entropy": 0.01},
-    "ppo": {"capacity": 50_000, "updates": 10, "batch_size": 512, "weight": 0.1, "entropy": 0.0},
-    "rapid": {"capacity": 10_000, "updates": 5, "batch_size": 256, "weight": 1.0, "entropy": 0.0},
-}
-"""The defaults of SIL for each agent, and those of RAPID."""
+from offtrail.core.settings import setting
 
 
 @dataclass(frozen=True)
@@ -30,8 +23,3 @@ class ImitationSettings:
     rewarded_only: bool = setting(True, "sil: keep only episodes with a positive reward in them")
     local_weight: float = setting(0.1, "rapid: the weight of an episode's share of distinct observations")
     global_weight: float = setting(0.001, "rapid: the weight of its mean 1 / sqrt(lifetime visits)")
-
-
-def late_settings(agent: str) -> ImitationSettings:
-    """Those of SIL that sets in during a run. After 500 steps, the usual discount leaves 1% of a reward."""
-    return build(ImitationSettings, PUBLISHED[agent] | {"longest": 500}, "imitation")

@@ -2,13 +2,11 @@
 
 import numpy as np
 
-from offtrail.agents.actor_critic import OnPolicyAgent
 from offtrail.core.state import state_keys
 from offtrail.kernels.hashing import hash_rows
 from offtrail.loops.strategies.imitation import Imitation
 from offtrail.loops.strategies.imitation_settings import ImitationSettings
-from offtrail.poter.curriculum import Curriculum
-from offtrail.poter.wrapper import split_stages
+from offtrail.loops.strategies.sub_goals import SubGoals
 
 COUNTERS = 2**20  # observations share these by their hash
 
@@ -27,20 +25,20 @@ class Rapid(Imitation):
         scores: Those of their episodes.
     """
 
-    saved = Imitation.saved | state_keys("slots", "scores", "_visits")
+    saved = Imitation.saved | state_keys("slots", "scores", visits="_visits")
 
-    def __init__(
-        self, agent: OnPolicyAgent, settings: ImitationSettings, num_envs: int, curriculum: Curriculum | None
-    ) -> None:
-        super().__init__(agent, settings, num_envs, curriculum)
+    def __init__(self, settings: ImitationSettings, goals: SubGoals | None = None) -> None:
+        super().__init__(settings, goals)
         self.slots, self.scores = np.zeros(0, np.int64), np.zeros(0)
         self._visits = np.zeros(COUNTERS, np.float32)
         self._episodes = 0
 
-    def learn(self, scale: float) -> dict[str, float]:
+    def imitate(self, scale: float) -> dict[str, float]:
         settings, losses = self.settings, []
         for _ in range(settings.updates * self._episodes if len(self.slots) else 0):
-            log_probs, entropy, _ = self._judge(self.agent.rng.choice(self.slots, settings.batch_size))
+            log_probs, entropy, _ = self._evaluate_actions(
+                self.agent.rng.choice(self.slots, settings.batch_size)
+            )
             loss = -settings.weight * (log_probs + settings.entropy * entropy).mean()
             self.agent.optimiser.minimise(loss)
             losses.append(loss.item())
@@ -51,7 +49,7 @@ class Rapid(Imitation):
         return figures | {"loss/imitation": float(np.mean(losses))}
 
     def _consider(self, episode: np.ndarray) -> None:
-        keys = hash_rows(split_stages(self.agent.observation_codec, self.store.observations(episode))[0])
+        keys = hash_rows(self.store.observations(episode)[:, : self.loop.env_codec.width])
         np.add.at(self._visits, keys % COUNTERS, np.float32(1))
         score = rapid_score(self._rewards(episode).sum(), keys, self._visits[keys % COUNTERS], self.settings)
         place = np.searchsorted(self.scores, score, side="right")

@@ -1,18 +1,19 @@
 """Where the agent went and where the bonus paid, in phases of training."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from offtrail.core.state import Stateful, state_keys
+from offtrail.core.state import state_keys
 from offtrail.core.transitions import Step
 from offtrail.envs.autoreset import successor_info
+from offtrail.loops.strategy import Files, Notes, Strategy
+from offtrail.replay.rollout import Rollout
 
 MOST_PHASES = 16
 
 
-class VisitMap(Stateful):
+class VisitMap(Strategy):
     """Counts for each square of a grid. When there are too many phases, neighbouring ones merge.
 
     Attributes:
@@ -21,23 +22,26 @@ class VisitMap(Stateful):
         steps: The step at which each phase ends.
     """
 
-    saved = state_keys("visits", "bonus", "steps", "_span")
+    name = "visits"
+    saved = state_keys("visits", "bonus", "steps", span="_span")
 
     def __init__(self, shape: tuple[int, int]) -> None:
         self.visits: np.ndarray = np.zeros((1, *shape), np.int64)
         self.bonus: np.ndarray = np.zeros((1, *shape))
         self.steps: np.ndarray = np.zeros(1, np.int64)
         self._span = 512
-        self._positions: list[np.ndarray] = []
 
-    def watch(self, step: Step, info: Mapping[str, Any]) -> None:
-        self._positions.append(successor_info(info, "position", step.ends))
+    def observe(self, step: Step) -> Notes:
+        return {"positions": successor_info(self.loop.collector.info, "position", step.ends)}
 
-    def add(self, bonus: np.ndarray, valid: np.ndarray, steps: int) -> None:
-        """Count the watched steps, whose bonuses [time, env] are now known."""
-        x, y = np.array(self._positions)[valid].T
-        self._positions = []
-        self.count(x, y, bonus[valid], steps)
+    def learn(self, rollout: Rollout) -> None:
+        valid = rollout.steps.valid
+        x, y = rollout.notes["positions"][valid].T
+        self.count(x, y, rollout.bonus[valid], self.loop.collector.steps)
+
+    def files(self) -> Files:
+        arrays: dict[str, Any] = {"visits": self.visits, "bonus": self.bonus, "steps": self.steps}
+        return {"visits.npz": lambda file: np.savez_compressed(file, **arrays)} if self.steps[-1] else {}
 
     def count(self, x: np.ndarray, y: np.ndarray, bonus: np.ndarray, steps: int) -> None:
         """Count visits [n], the last of which was the run's step `steps`."""

@@ -7,7 +7,6 @@ import torch
 from torch import nn
 
 from offtrail.agents.base import Agent
-from offtrail.nets.devices import to_tensor
 from offtrail.nets.encoders import Encoder
 from offtrail.nets.inputs import Inputs
 
@@ -21,6 +20,7 @@ class Replayed(NamedTuple):
     discounts: torch.Tensor
     next_observations: torch.Tensor
     weights: torch.Tensor
+    next_masks: torch.Tensor | None = None  # the legal actions in the next states
 
 
 class Features(nn.Module):
@@ -29,7 +29,7 @@ class Features(nn.Module):
     def __init__(self, inputs: Inputs, features: int) -> None:
         super().__init__()
         parts = inputs.codec.parts
-        plain = all(part.kind == "vector" for part in parts)
+        plain = inputs.flat
         self.size = sum(part.shape[0] for part in parts) if plain else features
         self.encoder = None if plain else Encoder(inputs, features, weight_init="default", hidden=features)
 
@@ -44,7 +44,7 @@ class OffPolicyAgent(Agent):
 
     inputs: Inputs
 
-    def explore(self, observations: np.ndarray, steps: int) -> np.ndarray:
+    def explore(self, observations: np.ndarray, steps: int, masks: np.ndarray | None = None) -> np.ndarray:
         """Packed actions for training, after `steps` env steps."""
         raise NotImplementedError
 
@@ -53,4 +53,4 @@ class OffPolicyAgent(Agent):
         raise NotImplementedError
 
     def _read(self, observations: np.ndarray) -> list[torch.Tensor]:
-        return self.inputs(to_tensor(observations, self.device))
+        return self.inputs(self.tensor(observations))

@@ -1,0 +1,85 @@
+"""The strategies that a run's config asks for."""
+
+from contextlib import closing
+from functools import cache, partial
+from pathlib import Path
+
+import numpy as np
+
+from offtrail.agents.settings import OnPolicySettings
+from offtrail.cells.ram import game_of
+from offtrail.core.errors import InputError
+from offtrail.core.settings import build
+from offtrail.envs.collector import Collector
+from offtrail.envs.suites.maze import MazeTask
+from offtrail.envs.suites.minigrid import MiniGridTask
+from offtrail.envs.task import Task
+from offtrail.experiments.config import Config
+from offtrail.experiments.config.tables import Table, merge, read_table
+from offtrail.loops.strategies.dares import Dares
+from offtrail.loops.strategies.imitation_settings import ImitationSettings
+from offtrail.loops.strategies.rapid import Rapid
+from offtrail.loops.strategies.sil import LateImitation, SelfImitation
+from offtrail.loops.strategies.sub_goals import SubGoals
+from offtrail.loops.strategies.visits import VisitMap
+from offtrail.loops.strategy import Strategy
+from offtrail.poter.wrapper import PotER
+
+LATE_EPISODE = 500  # late imitation keeps so many last steps: the usual discount then leaves 1% of a reward
+LATE_OPEN_STEPS = 2**21  # ... and fewer where all envs together would hold more than this
+
+
+def build_strategies(config: Config, task: Task, collector: Collector) -> list[Strategy]:
+    strategies: list[Strategy] = []
+    goals = None
+    if isinstance(wrapper := collector.envs, PotER):
+        strategies.append(goals := SubGoals(wrapper, cache(partial(_background, wrapper, task))))
+    if shape := getattr(collector.envs.unwrapped, "grid_shape", None):
+        strategies.append(VisitMap(shape))
+    if imitation := config.sections.get("imitation"):
+        strategies.append((Rapid if imitation.method == "rapid" else SelfImitation)(imitation, goals))
+    if isinstance(learner := config.learner, OnPolicySettings) and config.task.reward_weight:
+        dares = learner.dares > 0 and Dares.suit(
+            collector.maker.observation_codec, collector.maker.action_codec
+        )
+        if dares:
+            strategies.append(Dares(learner.dares))
+        if not imitation and (dares or learner.imitate_after is not None):
+            longest = min(LATE_EPISODE, LATE_OPEN_STEPS // collector.num_envs)
+            late = _tables()["sil"][config.run.agent]["imitation"] | {"longest": longest}
+            strategies.append(
+                LateImitation(build(ImitationSettings, late), goals, learner.imitate_after, dares)
+            )
+    return strategies
+
+
+def defaults(chosen: Config, task: Task) -> Table:
+    """The settings that follow from choosing PotER or self-imitation."""
+    tables, layers = _tables(), []
+    if imitation := chosen.sections.get("imitation"):
+        if chosen.run.agent not in tables["sil"]:
+            raise InputError(f"Self-imitation (--sil) works with a2c and ppo, not with {chosen.run.agent}.")
+        layers.append(tables["rapid"] if imitation.method == "rapid" else tables["sil"][chosen.run.agent])
+    if curriculum := chosen.sections.get("curriculum"):
+        layers.append(tables["poter"])
+        if isinstance(task, MazeTask | MiniGridTask) and chosen.run.agent in tables["poter_on_grids"]:
+            layers.append(tables["poter_on_grids"])
+        own = ":" in curriculum.cell + curriculum.death and task.id.startswith("ALE/")
+        if own or (game_of(task.id) and curriculum.cell.lower() in ("auto", "ram")):
+            layers.append({"task": {"options": {"ram": True}}})
+    return merge(*layers)
+
+
+@cache
+def _tables() -> Table:
+    return read_table(Path(__file__).with_name("strategies.toml"))
+
+
+def _background(wrapper: PotER, task: Task) -> np.ndarray | None:
+    """The first frame of a task whose cells lie on its picture."""
+    inner = wrapper.unwrapped
+    if wrapper.cells.name != "ram" and (not hasattr(inner, "grid_shape") or hasattr(inner, "maze")):
+        return None
+    with closing(task.make(1, 0, render=True)) as envs:
+        envs.reset(seed=0)
+        return np.asarray(envs.render()[0])  # type: ignore[index]

@@ -1,0 +1,156 @@
+"""Self-imitation learning (Oh et al. 2018), as its reference code computes it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+
+from offtrail.core.returns import returns_to_go
+from offtrail.core.state import state_keys
+from offtrail.loops.strategies.imitation import Imitation
+from offtrail.loops.strategies.imitation_settings import ImitationSettings
+from offtrail.loops.strategies.rarity import ends_in_penalty, rarely_rewarded
+from offtrail.loops.strategies.sub_goals import SubGoals
+from offtrail.nets.devices import to_array
+from offtrail.replay.priorities import Priorities
+from offtrail.replay.rollout import Rollout
+
+FEWEST_STEPS = 100
+FEWEST_USEFUL = 64
+
+
+def sil_loss(
+    log_probs: torch.Tensor,
+    entropy: torch.Tensor,
+    values: torch.Tensor,
+    advantages: torch.Tensor,
+    weights: torch.Tensor,
+    settings: ImitationSettings,
+) -> torch.Tensor:
+    """(lambda / Z) sum of w [-A log pi - c_H m H - beta_v A V / 2], for `advantages` A = clip(R - V, 0, 1).
+
+    m is 1 where A > 0, and Z = max(sum of m, 64). All are [batch], and no gradient flows through A.
+    """
+    useful = advantages > 0
+    terms = (
+        advantages * (log_probs + 0.5 * settings.value_weight * values) + settings.entropy * useful * entropy
+    )
+    return -settings.weight * (weights @ terms) / useful.sum().clamp(min=FEWEST_USEFUL)
+
+
+class SelfImitation(Imitation):
+    """Repeats the actions whose return was higher than the value now expects.
+
+    Attributes:
+        slots: A ring of the steps kept.
+        returns: Theirs, discounted and without a bootstrap.
+        penalised: Whether an episode has ended in a penalty.
+    """
+
+    saved = Imitation.saved | state_keys(
+        "slots",
+        "returns",
+        "penalised",
+        firsts="_firsts",
+        priorities="_priorities",
+        added="_added",
+        peak="_peak",
+    )
+
+    def __init__(self, settings: ImitationSettings, goals: SubGoals | None = None) -> None:
+        super().__init__(settings, goals)
+        self.penalised = False
+        self.slots, self.returns = np.zeros(settings.capacity, np.int64), np.zeros(settings.capacity)
+        self._firsts = np.zeros(settings.capacity, bool)
+        self._priorities = Priorities(settings.capacity, settings.priority_alpha)
+        self._added, self._peak = 0, 0.0
+
+    def __len__(self) -> int:
+        return min(self._added, self.settings.capacity)
+
+    def learn(self, rollout: Rollout) -> Mapping[str, float]:
+        self.penalised |= ends_in_penalty(rollout.steps)
+        self.keep(rollout)
+        return self.imitate(rollout.scale) if self._is_due() else {}
+
+    def _is_due(self) -> bool:
+        """SIL sees only the gambles that paid off. Where the others are penalised, it is for rare rewards."""
+        return not self.penalised or rarely_rewarded(self.loop.collector)
+
+    def imitate(self, scale: float) -> dict[str, float]:
+        settings, tensor, losses = self.settings, self.agent.tensor, []
+        if len(self) <= min(FEWEST_STEPS, settings.capacity - 1):
+            return {"imitation/steps": len(self)}
+        unit = max(1.0, scale * self._peak)  # the reference clips at 1, with rewards of at most 1
+        for _ in range(settings.updates):
+            count = min(settings.batch_size, len(self))
+            indices, weights = self._priorities.sample(count, settings.priority_beta, self.agent.rng)
+            log_probs, entropy, values = self._evaluate_actions(self.slots[indices])
+            returns = tensor((scale * self.returns[indices]).astype(np.float32))
+            advantages = (returns - values.detach()).clamp(0, unit)
+            self._priorities.update(indices, to_array(advantages) / unit)
+            loss = sil_loss(log_probs, entropy, values, advantages, tensor(weights), settings)
+            losses.append(loss.item())
+            if advantages.any():
+                self.agent.optimiser.minimise(loss)
+        return {"imitation/steps": len(self), "loss/imitation": float(np.mean(losses))}
+
+    def _consider(self, episode: np.ndarray) -> None:
+        rewards, capacity = self._rewards(episode), self.settings.capacity
+        may_hold_a_goal = self.goals is not None and self.store.columns["exploring"][episode].any()
+        if self.settings.rewarded_only and not ((rewards > 0).any() or may_hold_a_goal):
+            self.store.release(episode)
+            return
+        numbers = self._added + np.arange(len(episode))
+        indices = numbers % capacity
+        self.store.release(self.slots[indices[numbers >= capacity]])
+        self.slots[indices], self._firsts[indices] = episode, numbers == self._added
+        self._added += len(episode)
+        self._set_returns(indices, rewards)
+        self._priorities.add(indices)
+
+    def _goals_changed(self, dropped: bool) -> None:
+        """Old returns that are too high would be imitated, and the way to a new goal would be missed."""
+        ring = np.arange(self._added - len(self), self._added) % self.settings.capacity
+        before = self.returns.copy()
+        for indices in np.split(ring, np.flatnonzero(self._firsts[ring])):
+            if len(indices):
+                self._set_returns(indices, self._rewards(self.slots[indices]))
+        self._priorities.add(np.flatnonzero(self.returns != before))
+
+    def _set_returns(self, indices: np.ndarray, rewards: np.ndarray) -> None:
+        self.returns[indices] = returns_to_go(rewards, self.agent.settings.gamma)
+        self._peak = max(self._peak, float(rewards.max()))
+
+
+class LateImitation(SelfImitation):
+    """SIL that starts during a run, and acts only while rewards are rare.
+
+    Args:
+        after: The step from which it may start, or None for never.
+        on_penalty: Whether it may also start with the first episode that ends in a penalty.
+    """
+
+    def __init__(
+        self, settings: ImitationSettings, goals: SubGoals | None, after: int | None, on_penalty: bool
+    ) -> None:
+        super().__init__(settings, goals)
+        self._after, self._on_penalty, self.started = after, on_penalty, False
+
+    def learn(self, rollout: Rollout) -> Mapping[str, float]:
+        if not self.started:
+            late = self._after is not None and self.loop.collector.steps > self._after
+            self.started = (late or (self._on_penalty and ends_in_penalty(rollout.steps))) and self._is_due()
+        return super().learn(rollout) if self.started else {}
+
+    def _is_due(self) -> bool:
+        return rarely_rewarded(self.loop.collector)
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() if self.started else {}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        if state:
+            super().load_state_dict(state)
+        self.started = bool(state)
