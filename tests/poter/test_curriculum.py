@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from offtrail import InputError
+from offtrail.cells.base import NOWHERE
 from offtrail.poter import Curriculum, CurriculumSettings, field
-from offtrail.poter.ledger import NOWHERE
 
 PLACE, YES, NO = np.zeros((1, 2), int), np.ones(1, bool), np.zeros(1, bool)
 
@@ -35,7 +35,7 @@ def column(curriculum, name):
 
 
 def distances(curriculum):
-    found = field.distances(curriculum.ledger.successors[: len(curriculum.cells)], [0])
+    found = field.distances(curriculum.state.successors[: len(curriculum.cells)], [0])
     return dict(zip(map(chr, curriculum.cells["key"]), found.tolist(), strict=True))
 
 

@@ -8,12 +8,12 @@ from runs import TINY, tiny_run, weights
 
 import offtrail
 from offtrail import InputError
-from offtrail.experiments import guidance
 from offtrail.experiments.building import build_loop, build_task
 from offtrail.experiments.checkpoint import read_checkpoint
 from offtrail.experiments.config.resolve import resolve
 from offtrail.experiments.config.tables import merge
 from offtrail.experiments.folder import RunFolder
+from offtrail.loops.strategies.sub_goals import SubGoals
 
 QUICK = {"poter": True, "curriculum": {"episodes": 4, "window": 3, "patience": 4}}
 SMALL = {"sil": True, "imitation": {"capacity": 150, "updates": 1, "batch_size": 16}}
@@ -21,7 +21,7 @@ SMALL = {"sil": True, "imitation": {"capacity": 150, "updates": 1, "batch_size":
 
 @pytest.fixture
 def no_pictures(monkeypatch):
-    monkeypatch.setattr(guidance, "save_picture", lambda *arguments: None)
+    monkeypatch.setattr(SubGoals, "files", lambda self: {})
 
 
 def make_loop(env="Maze-A-v0", **settings):
@@ -32,15 +32,14 @@ def make_loop(env="Maze-A-v0", **settings):
 
 def test_forced_actions_are_left_out_and_nothing_after_them_reaches_earlier_steps():
     loop = make_loop(agent="a2c", task={"num_envs": 1}, a2c={"rollout": 3, "reward_scale": 1.0, "gamma": 0.5})
-    guide, rollouts = loop.guide, []
+    guide, rollouts = loop.collector.envs, []
     guide.freeze({"cells": {}, "goals": guide.cells.keys(np.array([[1]], np.int32).view(np.uint8), {})})
-    guide.curriculum.ledger.run["phase"] = 0  # exploring, beyond the tile to the right of the start
+    guide.curriculum.state.status["phase"] = 0  # exploring, beyond the tile to the right of the start
     loop.agent.network.distribution.sample = lambda logits, rng: np.full((1, 1), 3)
     loop.agent.update = lambda rollout, num_envs: rollouts.append(rollout) or {}
     loop.advance()
-    assert rollouts[0].counted.tolist() == [1, 0, 0]
+    assert rollouts[0].loss_mask.tolist() == [1, 0, 0]
     assert rollouts[0].returns[0].item() == pytest.approx(1 + 0.5 * rollouts[0].values[1].item())
-    assert loop.collector.tally.state_dict()["_scores"].tolist() == [0]
 
 
 def test_replay_pays_for_the_present_goals_and_not_for_past_ones():
@@ -51,8 +50,8 @@ def test_replay_pays_for_the_present_goals_and_not_for_past_ones():
     first, second = (loop.buffer.next_observations(chain)[..., 0] == 1) & exists
     assert first.any()
     assert (second & ~first).any()
-    for goals in (loop.guide.cells.keys(np.array([[1]], np.int32).view(np.uint8), {}), []):
-        loop.guide.curriculum.freeze(goals)
+    for goals in (loop.collector.envs.cells.keys(np.array([[1]], np.int32).view(np.uint8), {}), []):
+        loop.collector.envs.curriculum.freeze(goals)
         batch = loop.replay(indices, np.ones(len(indices), np.float32))
         assert batch.rewards.tolist() == (len(goals) * np.where(first, 1, 0.5 * second)).tolist()
         assert batch.next_observations[:, 4].tolist() == (len(goals) * (first | second)).tolist()

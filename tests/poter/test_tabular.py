@@ -8,6 +8,7 @@ import offtrail
 from offtrail import InputError, RunError
 from offtrail.experiments.building import build_loop, build_task
 from offtrail.experiments.config.resolve import resolve
+from offtrail.loops.strategies.visits import VisitMap
 from offtrail.rewards import METHODS
 
 
@@ -65,7 +66,7 @@ def test_the_compiled_maze_loop_takes_the_steps_of_the_general_one(settings, ste
     advanced(fast, steps), advanced(slow, steps)
     assert values(fast).any()
     np.testing.assert_array_equal(fast.agent.state_dict()["values"], slow.agent.state_dict()["values"])
-    np.testing.assert_array_equal(fast.visits.visits.sum(0), slow.visits.visits.sum(0))
+    np.testing.assert_array_equal(fast.find(VisitMap).visits.sum(0), slow.find(VisitMap).visits.sum(0))
     assert fast.collector.recent == slow.collector.recent
 
 
@@ -142,3 +143,49 @@ def test_a_state_is_a_snapshot():
     before = np.concatenate(leaves(state))
     advanced(loop, 3000)
     np.testing.assert_array_equal(np.concatenate(leaves(state)), before)
+
+
+class Trapdoor(gym.Env):
+    """Three one-hot steps that each cost 1. Only the action that `action_mask` names may be taken."""
+
+    observation_space, action_space = gym.spaces.Box(0, 1, (4, 4)), gym.spaces.MultiDiscrete([3, 2])
+
+    def reset(self, *, seed=None, options=None):
+        self.t = 0
+        return self._observe()
+
+    def step(self, action):
+        assert action.tolist() == [self.t, 1]
+        self.t += 1
+        observation, info = self._observe()
+        return observation, -1.0, self.t == 3, False, info
+
+    def _observe(self):
+        mask = np.array([*(np.arange(3) == self.t % 3), False, True])
+        return np.diag(np.arange(4) == self.t).astype(np.float32), {"action_mask": mask}
+
+
+@pytest.mark.parametrize("settings", [{}, {"poter": True, "curriculum": {"cell": "observation"}}])
+def test_it_takes_one_hot_floats_and_neither_plays_nor_bootstraps_from_illegal_actions(tmp_path, settings):
+    tiny_run(Trapdoor, tmp_path, agent="q", steps=60, q={"lr": 1.0, "gamma": 1.0}, **settings)
+    agent = offtrail.load(tmp_path).agent
+    assert agent.state_dict()["values"].min() == -3
+
+
+def test_a_deterministic_tie_goes_to_the_first_legal_action():
+    agent, masks = make_loop().agent, np.array([[False, False, True, True]] * 20)
+    actions, _ = agent.exploit(np.zeros((20, 4), np.uint8), None, np.random.default_rng(0), masks, True)
+    assert set(actions.ravel()) == {2}
+
+
+@pytest.mark.parametrize("compiled", [True, False])
+def test_without_the_tasks_reward_a_goal_tile_is_like_a_deadly_one(tmp_path, compiled):
+    def trained(text):
+        (tmp_path / "maze.txt").write_text(text)
+        settings = {"poter": True, "curriculum": {"episodes": 8, "window": 4}, "task": {"reward_weight": 0}}
+        loop = make_loop(str(tmp_path / "maze.txt"), steps=500, **settings)
+        loop.compiled = compiled
+        return values(advanced(loop, 500))
+
+    assert (first := trained("S...G\n....X\n")).any()
+    np.testing.assert_array_equal(first, trained("S...X\n....G\n"))

@@ -9,9 +9,9 @@ from toy_envs import Noise
 
 import offtrail
 from offtrail import InputError
+from offtrail.cells.base import NOWHERE
 from offtrail.envs import Collector, find_task
 from offtrail.poter import CurriculumSettings, PotER, draw
-from offtrail.poter.ledger import NOWHERE
 
 
 class Cliff(gym.Env):
@@ -52,7 +52,7 @@ def test_every_autoreset_mode_gives_the_same_goals_and_transitions(mode):
         (4, 1, 5, 1, -1, -1),
     ]
     assert envs.curriculum.cells["to_death"].tolist() == [np.inf] * 4 + [1, 0]
-    assert envs.curriculum.ledger.successors[5].max() == -1
+    assert envs.curriculum.state.successors[5].max() == -1
 
 
 @pytest.mark.parametrize("mode", AutoresetMode)
@@ -81,7 +81,7 @@ def test_a_cell_function_must_give_whole_numbers():
         ("CartPole-v1", {"coordinates": [4]}, "from 0 to 3"),
         ("Maze-A-v0", {"cell": "ram"}, "RAM cells exist for"),
         ("Maze-A-v0", {"cell": "pixel"}, "Did you mean 'pixels'"),
-        ("Maze-A-v0", {"cell": "math:nothing"}, "no function 'nothing'"),
+        ("Maze-A-v0", {"cell": "math:nothing"}, "in math: 'nothing'"),
         ("Maze-A-v0", {"episodes": 0}, "at least 1"),
     ],
 )

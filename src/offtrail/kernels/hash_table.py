@@ -8,18 +8,16 @@ the table. `find` and `add` are for compiled code, and `KeyTable` is for Python.
 from typing import Any
 
 import numpy as np
-from numba import njit
 
 from offtrail.core.state import Stateful
 from offtrail.kernels.compiling import compiled
 from offtrail.kernels.splitmix import GOLDEN
+from offtrail.kernels.uncounted import inlined
 
 _HALF = np.uint64(32)
-# Inlined by LLVM. Numba's own inlining would count references to the arrays, at three times the cost.
-_inlined: Any = njit(_nrt=False, forceinline=True)
 
 
-@_inlined
+@inlined
 def slot_count(capacity: int) -> int:
     """The slots for a table of up to `capacity` entries: a power of two, at most half of them in use."""
     count = 2
@@ -28,7 +26,7 @@ def slot_count(capacity: int) -> int:
     return count
 
 
-@_inlined
+@inlined
 def _probe(slots: np.ndarray, keys: np.ndarray, key: int) -> np.uint64:
     """The slot that holds `key`, or the free one where it belongs. Keys need not be well mixed."""
     count = np.uint64(len(slots))
@@ -38,13 +36,13 @@ def _probe(slots: np.ndarray, keys: np.ndarray, key: int) -> np.uint64:
     return slot
 
 
-@_inlined
+@inlined
 def find(slots: np.ndarray, keys: np.ndarray, key: int) -> int:
     """The entry of `key`, or -1."""
     return slots[_probe(slots, keys, key)] - 1
 
 
-@_inlined
+@inlined
 def add(slots: np.ndarray, keys: np.ndarray, key: int, size: int) -> int:
     """The entry of `key`. A new key becomes entry `size`, which the caller counts; -1 if `keys` is full."""
     slot = _probe(slots, keys, key)

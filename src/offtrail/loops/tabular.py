@@ -1,149 +1,116 @@
 """The loop of tabular Q-learning: it learns from each step at once."""
 
-import math
 from typing import Any
 
 import numpy as np
 
-from offtrail.agents import tabular_engine as engine
+from offtrail.agents import tabular_kernels as kernels
 from offtrail.agents.tabular import QLearning
-from offtrail.cells.base import Cells
 from offtrail.core.transitions import Step
-from offtrail.envs.collector import RECENT_EPISODES, Collector
-from offtrail.envs.maze import MazeVectorEnv
-from offtrail.envs.maze.layout import GOAL
-from offtrail.loops import tabular_maze
 from offtrail.loops.base import Loop
 from offtrail.loops.strategies.sub_goals import SubGoals
-from offtrail.loops.strategies.visits import VisitMap
-from offtrail.poter.curriculum import Change, Curriculum
-from offtrail.poter.settings import CurriculumSettings
+from offtrail.loops.tabular_maze import CompiledMaze
+from offtrail.poter.curriculum import Change
+from offtrail.replay.rollout import Rollout
 
 STEPS_PER_ADVANCE = 500
 STEPS_PER_BONUS_UPDATE = 128
 
 
 class TabularLoop(Loop):
-    """One env in a maze, with no bonus and the usual cells, takes the same steps in compiled code."""
+    """Its rollouts are single vector steps.
+
+    Attributes:
+        compiled: Whether a `CompiledMaze` takes the steps and learns from them, many at a time.
+    """
 
     agent: QLearning
 
-    def __init__(self, collector: Collector, agent: QLearning, *args: Any, **kwargs: Any) -> None:
-        super().__init__(collector, agent, *args, **kwargs)
-        goals, self.visits = self.find(SubGoals), self.find(VisitMap)
-        self.guide = goals.wrapper if goals else None
-        guide, settings, envs = self.guide, agent.settings, collector.envs
-        agent.prepare(collector.num_envs, guide is not None)
-        self._entries = np.zeros(collector.num_envs, engine.ENTRY)
-        self._curriculum = guide.curriculum if guide else Curriculum(CurriculumSettings(max_cells=16))
-        if guide is None:
-            self._curriculum.retire()
-        inner = guide.env if guide else envs
-        usual = guide is None or (type(guide.cells) is Cells and guide.has_usual_deaths)
-        self._maze = inner if isinstance(inner, MazeVectorEnv) and usual else None
-        self.compiled = self._maze is not None and self.bonus is None and collector.num_envs == 1
-        if self._maze is not None:
-            states = np.arange(self._maze.maze.tiles.size, dtype=np.int32)
-            self._lesson = tabular_maze.Lesson(
-                keys=Cells().keys(states[:, None].view(np.uint8), {}),
-                width=self._maze.grid_shape[1],
-                epsilon=float(settings.epsilon),
-                exploring_epsilon=1.0
-                if self._curriculum.settings.random_actions
-                else float(settings.epsilon),
-                reward_weight=float(self.reward_weight),
-                goal_reward=float(self._curriculum.settings.goal_reward),
-            )
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        collector, goals = self.collector, self.find(SubGoals)
+        self._poter = goals.wrapper if goals else None
+        if goals is not None:
+            goals.forces_actions = False  # the agent draws them, as it does in a compiled maze
+        self.agent.prepare(collector.num_envs, goals is not None)
+        self.agent.check_repeatable(collector.maker.observations)
+        self._transitions = np.zeros(collector.num_envs, kernels.TRANSITION)
+        self._unlearned: list[Step] = []  # by the bonus
+        self._stop = 0
+        self._maze = CompiledMaze.of(collector, self.agent, self._poter, self.reward_weight)
+        self.compiled = (
+            self._maze is not None and self.bonus is None and self._maze.can_train(self.strategies)
+        )
 
     def advance(self) -> None:
-        steps, every = self.collector.steps, STEPS_PER_ADVANCE
-        stop = max(steps + 1, min((steps // every + 1) * every, self.budget))
-        while self.collector.steps < stop:
-            (self._play_compiled if self.compiled else self._play)(stop - self.collector.steps)
-        self._log({"q/rows": self.agent.head["rows"]})
+        collector, every = self.collector, STEPS_PER_ADVANCE
+        self._stop = max(collector.steps + 1, min((collector.steps // every + 1) * every, self.budget))
+        while collector.steps < self._stop:
+            super().advance()
+        self._log({"q/rows": self.agent.status["rows"]})
+
+    def collect(self) -> Rollout:
+        collector = self.collector
+        if self.compiled and self._maze is not None:
+            return self._maze.train(self._stop - collector.steps)
+        self.agent.check_repeatable(collector.maker.observations)
+        random = self._poter is not None and self._poter.exploring
+        actions = self.agent.explore(collector.maker.observations, collector.masks, random)
+        rollout = self._stack([self._step(actions)])
+        self._score(rollout, train=False)
+        return rollout
+
+    def learn(self, rollout: Rollout) -> None:
+        if self.compiled and self._maze is not None:
+            ended = bool(rollout.steps.ends[-1, 0])
+            if self._poter is not None:
+                self._follow_goals(self._poter.curriculum.decide(ended), [self._maze.start_key] * ended)
+            return
+        step, maker = Step(*(field[0] for field in rollout.steps)), self.collector.maker
+        self._update_table(step, rollout)
+        if self._poter is not None:
+            starts = (step.ends | ~step.valid) & ~maker.filler
+            self._follow_goals(self._poter.progress.change, self.agent.read(maker.observations[starts])[0])
+        if self.bonus is not None:
+            self._unlearned.append(step)
+            due = len(self._unlearned) * len(step.valid) >= STEPS_PER_BONUS_UPDATE
+            if due or self.collector.steps >= self._stop:
+                self.bonus.update(self._for_bonus(Step.stack(self._unlearned)))
+                self._unlearned = []
 
     def may_be_solved(self, training_success: float, target: float) -> bool:
         """Beside deadly tiles, the random actions of training hide how good the greedy policy is."""
-        if self._maze is None:
-            return training_success > 0
-        failures = math.floor(tabular_maze.TEST_EPISODES * (1 - target) + 1e-9)
-        stream, goals = ~self.agent.stream, self._curriculum.goals
-        return tabular_maze.passes_test(
-            self._maze.world, self.agent.table, goals, self._lesson.keys, stream, failures
-        )
+        return training_success > 0 if self._maze is None else self._maze.greedy_succeeds(target)
 
-    def _play(self, most: int) -> None:
-        collector, agent, entries, guide = self.collector, self.agent, self._entries, self.guide
-        seen = []
-        for _ in range(-(-min(most, STEPS_PER_BONUS_UPDATE) // collector.num_envs)):
-            epsilons = np.full(collector.num_envs, float(agent.settings.epsilon))
-            for strategy in self.strategies:
-                strategy.prepare()
-            taken = self._step(agent.act(collector.maker.observations, epsilons))
-            rollout = self._stack([taken])
-            self._score(rollout, train=False)
-            step, learned, bonus = taken.step, rollout.steps, rollout.bonus
-            seen.append(Step(*(field[0] for field in learned)))
-            entries["state"], entries["stage"] = agent.read(step.observations)
-            entries["next_state"], entries["next_stage"] = agent.read(step.next_observations)
-            entries["action"] = np.ravel_multi_index(tuple(step.actions.T), agent.action_codec.sizes)
-            entries["valid"], entries["terminated"], entries["ended"] = (
-                step.valid,
-                step.terminateds,
-                step.ends,
+    def _update_table(self, step: Step, rollout: Rollout) -> None:
+        agent, new = self.agent, self._transitions
+        new["state"], new["stage"] = agent.read(step.observations)
+        new["next_state"], new["next_stage"] = agent.read(step.next_observations)
+        new["action"] = np.ravel_multi_index(tuple(step.actions.T), agent.action_codec.sizes)
+        new["valid"], new["terminated"], new["ended"] = step.valid, step.terminateds, step.ends
+        new["task_reward"] = step.rewards
+        new["reward"] = step.rewards + rollout.bonus[0] + rollout.added_rewards[0]
+        if self._poter is not None:
+            progress = self._poter.progress
+            new["next_stage"], new["cell"], new["since"] = (
+                progress.next_stages,
+                progress.cells,
+                progress.since,
             )
-            entries["task_reward"], entries["reward"] = learned.rewards[0], learned.rewards[0] + bonus[0]
-            if guide is not None:
-                entries["reward"] += guide.progress.rewards
-                entries["next_stage"] = guide.progress.next_stages
-                entries["cell"], entries["since"] = guide.progress.cells, guide.progress.since
-            agent.update(entries)
-            for strategy in self.strategies:
-                self._log(strategy.learn(rollout) or {})
-            if guide is not None:
-                starts = (step.ends | ~step.valid) & ~collector.maker.filler
-                self._follow(guide.progress.change, agent.read(collector.maker.observations)[0][starts])
-        if self.bonus is not None:
-            self.bonus.update(self._for_bonus(Step.stack(seen)))
+        agent.update(new, None if rollout.next_masks is None else rollout.next_masks[0])
 
-    def _play_compiled(self, most: int) -> None:
-        assert self._maze is not None
-        collector, agent, world, lesson = self.collector, self.agent, self._maze.world, self._lesson
-        agent.make_room(most)
-        trace = np.empty((most, 2), np.int64)
-        taken = tabular_maze.play(
-            world, agent.table, self._curriculum.ledger, lesson, agent.stream, self._entries, trace
-        )
-        reached, lengths = trace[:taken].T
-        collector.steps += taken
-        ends = np.flatnonzero(lengths)
-        outcomes = zip(lengths[ends].tolist(), (world.tiles[reached[ends]] == GOAL).tolist(), strict=True)
-        collector.finished = [
-            {"env": 0, "score": float(won), "length": length, "success": won, "paid": won, "extras": {}}
-            for length, won in outcomes
-        ]
-        collector.episodes += len(ends)
-        collector.recent = (collector.recent + collector.finished)[-RECENT_EPISODES:]
-        if self.visits is not None:
-            self.visits.count(
-                reached % lesson.width, reached // lesson.width, np.zeros(taken), collector.steps
-            )
-        if self.guide is not None:
-            ended = bool(lengths[-1])
-            self._follow(self._curriculum.decide(ended), lesson.keys[world.start : world.start + ended])
-
-    def _follow(self, change: Change | None, starts: np.ndarray) -> None:
-        """Take in a change of the goals, and retire them if the way is known from a new episode's start."""
+    def _follow_goals(self, change: Change | None, starts: Any) -> None:
+        """Take in a change of the goals. Retire them if the task's values lead from one of the `starts`."""
+        assert self._poter is not None
+        agent, curriculum = self.agent, self._poter.curriculum
         if change is not None and change.added:
-            self.agent.add_goal(
-                self._curriculum.goals[-1], change.goals, self._curriculum.settings.goal_reward
-            )
+            agent.add_goal(curriculum.goals[-1], change.goals, curriculum.settings.goal_reward)
         elif change is not None:
-            self.agent.drop_goals(change.goals)
-        if len(starts) and engine.any_knows_the_way(self.agent.table, starts):
-            self.agent.retire()
-            self._curriculum.retire()
+            agent.drop_goals(change.goals)
+        if any(kernels.can_retire(agent.table, start) for start in starts):
+            agent.retire()
+            curriculum.retire()
 
     def _end_episodes(self) -> None:
         super()._end_episodes()
-        self.agent.table.tails[:] = -1
+        self.agent.table.latest[:] = -1

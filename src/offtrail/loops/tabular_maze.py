@@ -1,85 +1,193 @@
-"""A maze, PotER and the table stepped together in compiled code, with the rules that each has on its own."""
+"""A shortcut for Q-learning in a maze: the env, PotER and the table stepped together in compiled code.
 
+It only calls the compiled rules that each of the three has on its own, and a test holds it to the general loop.
+"""
+
+import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from offtrail.agents import tabular_engine as engine
+from offtrail.agents import tabular_kernels as q
+from offtrail.agents.tabular import QLearning
+from offtrail.cells.base import Cells
+from offtrail.core.transitions import Step
+from offtrail.envs.collector import RECENT_EPISODES, Collector
+from offtrail.envs.maze import MazeVectorEnv
 from offtrail.envs.maze.vector import World, move, step_one
-from offtrail.poter import ledger as book
-from offtrail.poter.index import kernel
+from offtrail.kernels.hashing import hash_rows
+from offtrail.kernels.uncounted import kernel
+from offtrail.loops.strategies.sub_goals import SubGoals
+from offtrail.loops.strategies.visits import VisitMap
+from offtrail.loops.strategy import Strategy
+from offtrail.poter import tracking
+from offtrail.poter.curriculum import Curriculum
+from offtrail.poter.settings import CurriculumSettings
+from offtrail.poter.wrapper import PotER
+from offtrail.replay.rollout import Rollout
 
 TEST_EPISODES = 20
+TRACE = np.dtype(
+    [("state", "i4"), ("reached", "i4"), ("action", "i8"), ("length", "i8"), ("reward", "f8")]
+    + [("terminated", "?"), ("truncated", "?")],
+    align=True,
+)
 
 
-class Lesson(NamedTuple):
-    """What stays the same through a run."""
-
+class Constants(NamedTuple):
     keys: np.ndarray  # [state]: the key of its observation, which is also its cell
+    illegal: np.ndarray  # [action]: none is
     width: int
     epsilon: float
-    exploring_epsilon: float
     reward_weight: float
     goal_reward: float
 
 
+class CompiledMaze:
+    def __init__(
+        self,
+        maze: MazeVectorEnv,
+        collector: Collector,
+        agent: QLearning,
+        poter: PotER | None,
+        reward_weight: float,
+    ) -> None:
+        self._world, self._collector, self._agent = maze.world, collector, agent
+        self._curriculum = poter.curriculum if poter else Curriculum(CurriculumSettings(max_cells=16))
+        if poter is None:
+            self._curriculum.retire()
+        self._constants = Constants(
+            keys=hash_rows(_rows(np.arange(maze.maze.tiles.size))),
+            illegal=np.zeros(agent.table.values.shape[1], bool),
+            width=maze.grid_shape[1],
+            epsilon=float(agent.settings.epsilon),
+            reward_weight=float(reward_weight),
+            goal_reward=float(self._curriculum.settings.goal_reward),
+        )
+        self.start_key = self._constants.keys[self._world.start]
+        self._scratch = np.zeros(1, q.TRANSITION)
+
+    @classmethod
+    def of(
+        cls, collector: Collector, agent: QLearning, poter: PotER | None, reward_weight: float
+    ) -> "CompiledMaze | None":
+        """The shortcut, if the envs are a bare maze and PotER has its default cells and deaths."""
+        maze = poter.env if poter else collector.envs
+        default = poter is None or (type(poter.cells) is Cells and poter.has_default_deaths)
+        return (
+            cls(maze, collector, agent, poter, reward_weight)
+            if isinstance(maze, MazeVectorEnv) and default
+            else None
+        )
+
+    def can_train(self, strategies: Sequence[Strategy]) -> bool:
+        """Whether there is one env, and no other strategy that has to act on single steps."""
+        return self._collector.num_envs == 1 and all(
+            isinstance(each, SubGoals | VisitMap) for each in strategies
+        )
+
+    def train(self, most: int) -> Rollout:
+        """Take and learn from up to `most` steps. The rollout's observations have no stages."""
+        agent, collector, trace = self._agent, self._collector, np.empty(most, TRACE)
+        agent.make_room(most)
+        shared = self._world, agent.table, self._curriculum.state, self._constants
+        random_actions = self._curriculum.settings.random_actions
+        trace = trace[: _train(*shared, random_actions, agent.stream, self._scratch, trace)]
+
+        ends = trace[trace["terminated"] | trace["truncated"]]
+        collector.finished = [
+            {"env": 0, "score": score, "length": length, "success": score > 0, "paid": score > 0}
+            | {"extras": {}, "counted": True}
+            for length, score in zip(ends["length"].tolist(), ends["reward"].tolist(), strict=True)
+        ]
+        collector.steps += len(trace)
+        collector.episodes += len(ends)
+        collector.recent = (collector.recent + collector.finished)[-RECENT_EPISODES:]
+
+        trace, valid = trace[:, None], np.ones((len(trace), 1), bool)
+        outcome = trace["reward"], trace["terminated"], trace["truncated"]
+        steps = Step(
+            _rows(trace["state"]), trace["action"][..., None], *outcome, _rows(trace["reached"]), valid
+        )
+        positions = np.stack(np.divmod(trace["reached"], self._constants.width)[::-1], -1)
+        return Rollout(steps, ~valid, notes={"positions": positions})
+
+    def greedy_succeeds(self, target: float) -> bool:
+        """Whether the share `target` of 20 greedy episodes reaches the goal. Nothing changes."""
+        failures, agent = math.floor(TEST_EPISODES * (1 - target) + 1e-9), self._agent
+        return _test(
+            self._world, agent.table, self._curriculum.goals, self._constants, ~agent.stream, failures
+        )
+
+
+def _rows(states: np.ndarray) -> np.ndarray:
+    """States as packed observations."""
+    return states.astype(np.int32)[..., None].view(np.uint8)
+
+
 @kernel
-def play(
+def _train(
     world: World,
-    table: engine.Table,
-    ledger: book.Ledger,
-    lesson: Lesson,
-    stream: np.ndarray,
+    table: q.QTable,
+    curriculum: tracking.CurriculumState,
+    constants: Constants,
+    random_actions: bool,
+    rng: np.ndarray,
     scratch: np.ndarray,
     trace: np.ndarray,
 ) -> int:
-    """Train one env until `trace` is full or a decision is due, and return the number of steps.
-
-    A step leaves in `trace` the state that it reached, and the length of the episode that it ended, or 0.
-    """
-    run, walker, entry = ledger.run[0], ledger.walkers[0], scratch[0]
+    """Train until `trace` is full or PotER has a decision to take, and return the number of steps."""
+    status, episode, step = curriculum.status[0], curriculum.episodes[0], scratch[0]
+    keys, width = constants.keys, constants.width
     for t in range(len(trace)):
         state, length = world.states[0], world.ages[0] + 1
-        if not walker["open"]:
-            book.begin(ledger, 0, lesson.keys[state], state % lesson.width, state // lesson.width)
-        stage = walker["stage"]
-        exploring = run["phase"] == book.EXPLORE and stage == run["goals"]
-        epsilon = lesson.exploring_epsilon if exploring else lesson.epsilon
-        action = engine.act(table, lesson.keys[state], stage, epsilon, stream)
+        if not episode["open"]:
+            tracking.begin(curriculum, 0, keys[state], state % width, state // width)
+        stage = episode["stage"]
+        exploring = random_actions and status["phase"] == tracking.EXPLORE and stage == status["goals"]
+        action = q.act(
+            table, keys[state], stage, constants.illegal, 1.0 if exploring else constants.epsilon, rng
+        )
         reached, reward, terminated, truncated = step_one(world, 0, action)
-        key, died, ended = lesson.keys[reached], terminated and reward <= 0, terminated or truncated
-        x, y = reached % lesson.width, reached // lesson.width
-        next_stage = book.advance(ledger, 0, key, x, y, reward, died, reward > 0, ended)
+        key, ended, seen = keys[reached], terminated or truncated, reward if constants.reward_weight else 0.0
+        x, y = reached % width, reached // width
+        next_stage = tracking.advance(
+            curriculum, 0, key, x, y, seen, terminated and seen <= 0, seen > 0, ended
+        )
 
-        entry["state"], entry["stage"], entry["action"] = lesson.keys[state], stage, action
-        entry["next_state"], entry["next_stage"] = key, next_stage
-        entry["cell"], entry["since"] = key, walker["since"] if walker["ticket"] >= 0 else -1
-        entry["task_reward"] = lesson.reward_weight * reward
-        entry["reward"] = entry["task_reward"] + lesson.goal_reward * (next_stage - stage)
-        entry["terminated"], entry["ended"] = terminated, ended
-        engine.learn(table, 0, entry)
+        step["state"], step["stage"], step["action"] = keys[state], stage, action
+        step["next_state"], step["next_stage"] = key, next_stage
+        step["cell"], step["since"] = key, episode["since"] if episode["index"] >= 0 else -1
+        step["task_reward"] = constants.reward_weight * reward
+        step["reward"] = step["task_reward"] + constants.goal_reward * (next_stage - stage)
+        step["terminated"], step["ended"] = terminated, ended
+        q.learn(table, 0, step)
 
-        trace[t, 0], trace[t, 1] = reached, length * ended
-        full = run["cells"] == len(ledger.cells) and run["phase"] < book.FROZEN
-        if full or (
-            ended and (book.verdict(ledger) or engine.knows_the_way(table, lesson.keys[world.start]))
-        ):
+        record = trace[t]
+        record["state"], record["reached"], record["action"], record["length"] = (
+            state,
+            reached,
+            action,
+            length,
+        )
+        record["reward"], record["terminated"], record["truncated"] = reward, terminated, truncated
+        full = status["cells"] == len(curriculum.cells) and status["phase"] < tracking.FROZEN
+        if full or (ended and (tracking.decision_due(curriculum) or q.can_retire(table, keys[world.start]))):
             return t + 1
     return len(trace)
 
 
 @kernel
-def passes_test(
-    world: World, table: engine.Table, goals: np.ndarray, keys: np.ndarray, stream: np.ndarray, failures: int
+def _test(
+    world: World, table: q.QTable, goals: np.ndarray, constants: Constants, rng: np.ndarray, failures: int
 ) -> bool:
-    """Whether at most `failures` of 20 greedy episodes miss the goal. Only `stream` changes."""
     for _ in range(TEST_EPISODES):
         state, stage, reward = world.start, 0, 0.0
         for age in range(world.time_limit):
-            state, reward, terminated, _ = move(
-                world, state, age, engine.act(table, keys[state], stage, 0.0, stream)
-            )
-            stage = book.next_stage(goals, len(goals), stage, keys[state])
+            action = q.act(table, constants.keys[state], stage, constants.illegal, 0.0, rng)
+            state, reward, terminated, _ = move(world, state, age, action)
+            stage = tracking.next_stage(goals, len(goals), stage, constants.keys[state])
             if terminated:
                 break
         failures -= reward <= 0

@@ -1,6 +1,5 @@
 """Which cells and deaths the settings mean for an env, or why PotER cannot work on it."""
 
-import importlib
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +9,7 @@ from offtrail.cells.base import CellFunction, Cells, CoordinateCells, FunctionCe
 from offtrail.cells.pixels import PixelCells
 from offtrail.cells.ram import GAMES, RamCells, game_of
 from offtrail.core.errors import InputError, choose
+from offtrail.core.imports import import_object
 from offtrail.core.observations import ObservationCodec
 from offtrail.envs.task import Task
 from offtrail.poter.settings import CurriculumSettings
@@ -58,7 +58,7 @@ def choose_cells(
 
 def make_cells(kind: str, codec: ObservationCodec, settings: CurriculumSettings, env_id: str) -> Cells:
     if ":" in kind:
-        return FunctionCells(codec, import_function(kind, "curriculum.cell"), kind)
+        return FunctionCells(codec, import_object(kind, "curriculum.cell"), kind)
     match kind:
         case "info":
             return InfoCells()
@@ -81,21 +81,6 @@ def choose_death(settings: CurriculumSettings, died: DeathFunction | None) -> De
     if died is not None:
         return died
     if ":" in settings.death:
-        return import_function(settings.death, "curriculum.death")
+        return import_object(settings.death, "curriculum.death")
     never = choose("curriculum.death", settings.death, ("auto", "never")) == "never"
     return (lambda *step: False) if never else None
-
-
-def import_function(path: str, setting: str) -> Callable[..., Any]:
-    module, _, name = path.partition(":")
-    if not all(word.isidentifier() for word in (*module.split("."), name)):
-        raise InputError(f"{setting} must be written as module:function, but is {path!r}.")
-    try:
-        function = getattr(importlib.import_module(module), name, None)
-    except ModuleNotFoundError as error:
-        raise InputError(
-            f"{setting} needs the module {error.name!r}. Install it, or run from the folder that holds it."
-        ) from error
-    if not callable(function):
-        raise InputError(f"{setting}: the module {module!r} has no function {name!r}.")
-    return function

@@ -1,7 +1,8 @@
 """PotER around any Gymnasium vector env."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import gymnasium as gym
@@ -12,14 +13,17 @@ from gymnasium.vector.utils import batch_space
 from offtrail.cells.base import CellFunction, Cells, arrays_of, of_env
 from offtrail.cells.pixels import PixelCells
 from offtrail.core.errors import InputError
+from offtrail.core.migration import FORMAT
+from offtrail.core.migration.poter import upgrade_wrapper
 from offtrail.core.observations import ObservationCodec
+from offtrail.core.parts import Reading
 from offtrail.core.settings import build
 from offtrail.core.spaces import Spaces
 from offtrail.envs.autoreset import StepMaker, autoreset_mode
 from offtrail.envs.collector import Collector
 from offtrail.envs.task import Task
 from offtrail.poter.choice import DeathFunction, choose_cells, choose_death
-from offtrail.poter.curriculum import Curriculum, Progress
+from offtrail.poter.curriculum import Curriculum, GoalProgress
 from offtrail.poter.settings import CurriculumSettings
 
 Info = dict[str, Any]
@@ -39,6 +43,7 @@ class PotER(VectorWrapper):
             By default a death is a lost `info["lives"]`, or a termination with no positive reward.
         task: The envs' task, whose own rule for deaths then replaces that default.
         add_reward: Whether `step` returns the sum of both rewards, or the task's alone.
+        reward_free: Whether goals are chosen without the task's rewards, as if all were 0.
         seed: Breaks ties between goals.
 
     Attributes:
@@ -46,7 +51,7 @@ class PotER(VectorWrapper):
         calibration_steps: The env steps that the first `reset` spent on pixel cells.
     """
 
-    progress: Progress
+    progress: GoalProgress
 
     def __init__(
         self,
@@ -57,6 +62,7 @@ class PotER(VectorWrapper):
         died: DeathFunction | None = None,
         task: Task | None = None,
         add_reward: bool = True,
+        reward_free: bool = False,
         seed: int = 0,
     ) -> None:
         if not isinstance(envs, VectorEnv):
@@ -65,8 +71,8 @@ class PotER(VectorWrapper):
         settings = build(
             CurriculumSettings, dataclasses.asdict(settings or CurriculumSettings()), "curriculum"
         )
-        self._maker = StepMaker(Spaces.of(envs), self.num_envs, autoreset_mode(envs))
-        self.cells = choose_cells(envs, self._maker.observation_codec, settings, cell, task)
+        self._choose_cells = partial(choose_cells, envs, settings=settings, cell=cell, task=task)
+        self._read_with(None)
         self._died: Callable[..., Any] | None = choose_death(settings, died)
         if settings.influence is None:
             settings = dataclasses.replace(settings, influence=self.cells.influence)
@@ -75,7 +81,9 @@ class PotER(VectorWrapper):
         self.observation_space = batch_space(self.single_observation_space, self.num_envs)
         self.calibration_steps = 0
         self._task, self._add_reward, self._seed = task, add_reward, seed
-        self._solvable = task is None or type(task).success is not Task.success  # a game merely ends
+        self._reward_free = reward_free
+        has_success = task is None or type(task).success is not Task.success  # a game merely ends
+        self._solvable = has_success and not reward_free
         self._lives = np.zeros(self.num_envs, np.int64)
 
     @property
@@ -84,7 +92,7 @@ class PotER(VectorWrapper):
         return self.curriculum.exploring & ~self._maker.filler & self.curriculum.settings.random_actions
 
     @property
-    def has_usual_deaths(self) -> bool:
+    def has_default_deaths(self) -> bool:
         return self._died is None
 
     def reset(self, *, seed: Any = None, options: Info | None = None) -> tuple[Info, Info]:
@@ -102,10 +110,11 @@ class PotER(VectorWrapper):
         observations, rewards, terminateds, truncateds, info = self.env.step(actions)
         step = self._maker.step(actions, observations, rewards, terminateds, truncateds, info)
         rows, ends, reached = step.next_observations, step.ends, arrays_of(info, step.ends)
-        died = self._deaths(step.rewards, step.terminateds, step.truncateds, info, reached) & step.valid
+        seen = np.zeros_like(step.rewards) if self._reward_free else step.rewards
+        died = self._deaths(seen, step.terminateds, step.truncateds, info, reached) & step.valid
         located = self.cells.keys(rows, reached), self.cells.places(rows, reached)
         solved = step.terminateds & ~died & self._solvable
-        self.progress = self.curriculum.step(*located, step.rewards, died, solved, ends, step.valid)
+        self.progress = self.curriculum.step(*located, seen, died, solved, ends, step.valid)
         same_step = self._maker.mode is AutoresetMode.SAME_STEP
         if (starts := ends if same_step else ~step.valid).any():
             self._begin(info, starts)
@@ -125,14 +134,15 @@ class PotER(VectorWrapper):
         retired = self.curriculum.phase == "retired"
         return {
             "goals": self.curriculum.goals[: 0 if retired else None],
+            "format": FORMAT,
+            "readings": self._maker.observation_codec.readings,
             "kind": self.cells.name,
             "cells": self.cells.state_dict(),
         }
 
     def freeze(self, goal_state: Mapping[str, Any]) -> None:
         """Follow the goals that another wrapper found and seek no others, as an evaluation must."""
-        self.cells.load_state_dict(goal_state["cells"])
-        self.curriculum.freeze(goal_state["goals"])
+        self.curriculum.freeze(self._load_cells(goal_state)["goals"])
 
     def state_dict(self) -> dict[str, Any]:
         """The curriculum and, if they have a `state_dict` too, the envs."""
@@ -145,13 +155,26 @@ class PotER(VectorWrapper):
 
     def load_state_dict(self, state: Mapping[str, Any]) -> bool:
         """Returns whether the episodes go on. If not, call `reset` next."""
-        self.cells.load_state_dict(state["cells"])
+        state = self._load_cells(state)
         self.curriculum.load_state_dict(state["curriculum"])
         self._maker.load_state_dict(state["maker"])
         self._lives = np.asarray(state["lives"]).copy()
         if state["envs"] is not None:
             self.env.load_state_dict(state["envs"])  # type: ignore[attr-defined]
         return state["envs"] is not None
+
+    def _read_with(self, readings: Sequence[Reading] | None) -> None:
+        spaces = dataclasses.replace(Spaces.of(self.env), readings=readings)
+        self._maker = StepMaker(spaces, self.num_envs, autoreset_mode(self.env))
+        self.cells = self._choose_cells(self._maker.observation_codec)
+
+    def _load_cells(self, state: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Returns the state in the present format. Goals are hashes of observations as they were read then."""
+        state = upgrade_wrapper(state, self.env.single_observation_space)
+        if state["readings"] != self._maker.observation_codec.readings:
+            self._read_with(state["readings"])
+        self.cells.load_state_dict(state["cells"])
+        return state
 
     def _begin(self, info: Info, mask: np.ndarray) -> None:
         rows, arrays = (

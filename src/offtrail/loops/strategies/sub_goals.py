@@ -10,6 +10,7 @@ from offtrail.core.observations import ObservationCodec
 from offtrail.core.spaces import Spaces
 from offtrail.core.transitions import Step
 from offtrail.loops.strategy import Files, Host, Notes, Strategy
+from offtrail.poter.curriculum import Change
 from offtrail.poter.pictures import draw
 from offtrail.poter.wrapper import PotER, split_stages, stage_column
 from offtrail.replay.rollout import Rollout
@@ -24,14 +25,16 @@ class SubGoals(Strategy):
 
     Attributes:
         changes: How the goals changed during the present rollout.
+        forces_actions: Whether it chooses the random actions. If not, the loop has to.
     """
 
     name = "sub_goals"
     replayed = ("cells",)
+    forces_actions = True
 
     def __init__(self, wrapper: PotER, background: Callable[[], np.ndarray | None] = lambda: None) -> None:
         self.wrapper, self._background = wrapper, background
-        self.changes: list[Any] = []
+        self.changes: list[Change] = []
 
     def attach(self, loop: Host) -> None:
         super().attach(loop)
@@ -43,7 +46,7 @@ class SubGoals(Strategy):
 
     def override(self, actions: np.ndarray) -> np.ndarray:
         agent, masks, exploring = self.loop.agent, self.loop.collector.masks, self.wrapper.exploring
-        if count := np.count_nonzero(exploring):
+        if self.forces_actions and (count := np.count_nonzero(exploring)):
             actions[exploring] = agent.action_codec.sample(
                 count, agent.rng, None if masks is None else masks[exploring]
             )
