@@ -10,13 +10,13 @@ from toy_envs import picture
 from offtrail import InputError
 from offtrail.core.actions import ActionCodec
 from offtrail.core.observations import ObservationCodec
+from offtrail.kernels import adam, linear
 from offtrail.kernels.grid_linear import plain_grid_linear
 from offtrail.nets import muon
-from offtrail.nets.cores import Core
+from offtrail.nets.cores import Core, GRUCell
 from offtrail.nets.dense import Dense
 from offtrail.nets.devices import choose_device
 from offtrail.nets.distributions import Categorical, Gaussian
-from offtrail.nets.gates import GRUCell
 from offtrail.nets.inputs import Inputs
 from offtrail.nets.optimiser import Optimiser
 from offtrail.nets.symbols import GridLinear
@@ -41,7 +41,8 @@ def test_the_grid_layer_is_two_linear_maps_of_one_hot_codes(shape, symbols):
 
 
 @pytest.mark.parametrize("rows", [3, 320], ids=["small", "large"])
-def test_the_dense_stack_equals_its_layers_in_turn(rows):
+def test_the_dense_stack_equals_its_layers_in_turn(rows, monkeypatch):
+    monkeypatch.setattr(linear, "prefers_onednn", torch.backends.mkldnn.is_available)
     stack, x = Dense(5, 128, 96, 2), torch.randn(rows, 5, requires_grad=True)
     fast, slow = stack(x), nn.Sequential(*stack)(x)
     torch.testing.assert_close(fast, slow)
@@ -69,8 +70,11 @@ def test_the_compiled_gru_equals_that_of_pytorch(scale):
     assert ours(x * torch.nan, h).isnan().all()
 
 
+@pytest.mark.parametrize("direct", [True, False])
 @pytest.mark.parametrize("limit", [None, 0.1, 1e3])
-def test_adam_equals_that_of_pytorch(limit):
+def test_adam_equals_that_of_pytorch(limit, direct, monkeypatch):
+    assert adam._direct_works()
+    monkeypatch.setattr(adam, "_direct_works", lambda: direct)
     ours = nn.Sequential(nn.Conv2d(2, 3, 2), nn.Flatten(), nn.Linear(12, 1))
     theirs = copy.deepcopy(ours)
     ours.to(memory_format=torch.channels_last)
@@ -91,7 +95,7 @@ def test_adam_equals_that_of_pytorch(limit):
 @pytest.mark.parametrize(("precision", "error"), [(torch.float32, 1e-4), (torch.bfloat16, 0.03)])
 @pytest.mark.parametrize(("shape", "rows"), [((5, 12), 5), ((6, 8, 4), 48), ((4, 3, 2, 2), 4)])
 def test_muon_follows_the_singular_vectors_of_its_momentum(shape, rows, precision, error, monkeypatch):
-    monkeypatch.setattr(muon, "_precision", lambda device: precision)
+    monkeypatch.setattr(muon, "has_bfloat16", lambda device: precision is torch.bfloat16)
     matrix, bias = nn.Parameter(torch.zeros(shape)), nn.Parameter(torch.zeros(1))
     optimiser, momentum = Optimiser([matrix, bias], 0.1, max_grad_norm=1e-3, matrices=[matrix]), 0
     for grad in torch.randn(3, *shape):
@@ -111,7 +115,7 @@ def test_muon_follows_the_singular_vectors_of_its_momentum(shape, rows, precisio
 @pytest.mark.parametrize("scale", [1e-9, 1, 1e9])
 @pytest.mark.parametrize("spectrum", [[1.0], [1, 0.1, 0.02], np.geomspace(1, 0.03, 24).tolist()])
 def test_muon_brings_singular_values_near_1(spectrum, scale, precision, monkeypatch):
-    monkeypatch.setattr(muon, "_precision", lambda device: precision)
+    monkeypatch.setattr(muon, "has_bfloat16", lambda device: precision is torch.bfloat16)
     u, v = (torch.linalg.qr(torch.randn(size, len(spectrum))).Q for size in (50, 32))
     values = torch.linalg.svdvals(muon.orthogonalised(scale * u * torch.tensor(spectrum) @ v.T))
     assert values[0] < 1.35
@@ -138,10 +142,10 @@ def test_categorical_equals_that_of_pytorch_and_samples_its_probabilities():
         sum(p.log_prob(a) for p, a in zip(parts, actions.t(), strict=True)),
         sum(p.entropy() for p in parts),
     )
-    torch.testing.assert_close(distribution.measure(logits, actions), expected)
+    torch.testing.assert_close(distribution.log_prob_and_entropy(logits, actions), expected)
     for part, column in zip(parts, actions.t(), strict=True):
         np.testing.assert_allclose(column.bincount() / 20_000, part.probs[0], atol=0.015)
-    assert distribution.features(np.array([[1, 0]])).tolist() == [[0, 1, 1, 0, 0]]
+    assert distribution.encode(np.array([[1, 0]])).tolist() == [[0, 1, 1, 0, 0]]
 
 
 def test_gaussian_works_in_units_of_the_half_range():
@@ -153,7 +157,7 @@ def test_gaussian_works_in_units_of_the_half_range():
     normal = torch.distributions.Normal(parameters[:, :2], parameters[:, 2:].exp())
     units = (actions - torch.tensor([5, 0])) / torch.tensor([5, 1])
     expected = normal.log_prob(units).sum(1), normal.entropy().sum(1)
-    torch.testing.assert_close(distribution.measure(parameters, actions), expected)
+    torch.testing.assert_close(distribution.log_prob_and_entropy(parameters, actions), expected)
 
 
 @pytest.mark.parametrize("kind", ["gru", "lstm"])

@@ -8,6 +8,7 @@ import numpy as np
 
 from offtrail.core.arrays import as_array, check_shape
 from offtrail.core.errors import InputError
+from offtrail.core.numeric import Array, namespace
 from offtrail.core.parts import Part, Path, Reading
 from offtrail.core.readings import parts_of
 from offtrail.core.spaces import Spaces
@@ -63,14 +64,21 @@ class ObservationCodec:
             blocks.append(standard.reshape(-1).view(np.uint8).reshape(*lead, part.nbytes))
         return blocks[0] if len(blocks) == 1 else np.concatenate(blocks, axis=-1)
 
-    def split(self, rows: np.ndarray) -> list[np.ndarray]:
+    def split(self, rows: Array) -> list[Array]:
         """Each part of the rows in its standard form, [..., *part.shape]."""
         return [self.standard(rows, i) for i in range(len(self.parts))]
 
-    def standard(self, rows: np.ndarray, i: int) -> np.ndarray:
-        """Part i of the rows in its standard form."""
-        part, block = self.parts[i], np.ascontiguousarray(rows[..., self.slices[i]])
-        return block.view(part.dtype).reshape(*rows.shape[:-1], *part.shape)
+    def standard(self, rows: Array, i: int) -> Array:
+        """Part i of the rows, an array or a tensor, in its standard form."""
+        part, alone = self.parts[i], len(self.parts) == 1
+        if isinstance(rows, np.ndarray):
+            values = np.ascontiguousarray(rows if alone else rows[..., self.slices[i]]).view(part.dtype)
+        else:
+            torch = namespace(rows)
+            if not alone:  # a fresh copy is aligned for its dtype
+                rows = rows[..., self.slices[i]].clone(memory_format=torch.contiguous_format)
+            values = rows if part.dtype is np.uint8 else rows.view(getattr(torch, part.dtype.__name__))
+        return values if len(part.shape) == 1 else values.reshape(*values.shape[:-1], *part.shape)
 
     def leaf(self, rows: np.ndarray, i: int) -> np.ndarray:
         """Part i of the rows, as the env gave it."""

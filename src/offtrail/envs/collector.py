@@ -161,6 +161,7 @@ class Collector:
 
     def state_dict(self) -> dict[str, Any]:
         state: dict[str, Any] = {"steps": self.steps, "episodes": self.episodes, "recent": list(self.recent)}
+        state["masked"] = self.masks is not None
         if (envs := getattr(self.envs, "state_dict", lambda: None)()) is not None:
             state |= {"envs": envs, "maker": self.maker.state_dict(), "tally": self.tally.state_dict()}
             if self.masks is not None:

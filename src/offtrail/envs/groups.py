@@ -13,6 +13,7 @@ from offtrail.core.parts import Path, label_of
 from offtrail.envs.infos import copied
 
 MakeOne = Callable[[], gym.Env[Any, Any]]
+_MUTABLE = (np.ndarray, dict, list, tuple)
 _ARRAYS = (gym.spaces.Box, gym.spaces.Discrete, gym.spaces.MultiDiscrete, gym.spaces.MultiBinary)
 
 
@@ -59,7 +60,7 @@ class EnvGroup:
     def __init__(self, make_one: MakeOne, first: int, count: int) -> None:
         self.envs = [make_one() for _ in range(count)]
         self._first = first
-        self._masked = [_has_masks(env) for env in self.envs]
+        self._masked = [has_masks(env) for env in self.envs]
         for env in self.envs:
             if (env.observation_space, env.action_space) != self.spaces():
                 raise InputError(
@@ -79,7 +80,8 @@ class EnvGroup:
         for i, keywords in enumerate(requests):
             if keywords is not None:
                 observation, info = self.envs[i].reset(**keywords)
-                results[i] = self._with_mask(i, info), self.buffer.write(self._first + i, observation)
+                info = with_mask(self.envs[i], info, self._masked[i])
+                results[i] = info, self.buffer.write(self._first + i, observation)
         return results
 
     def step(self, actions: Sequence[Any]) -> list[tuple[Any, ...]]:
@@ -88,12 +90,12 @@ class EnvGroup:
         for i, env in enumerate(self.envs):
             observation, reward, terminated, truncated, info = env.step(actions[i])
             if terminated or truncated:
-                info = copied(info or {}) if terminated else self._with_mask(i, info)
+                info = with_mask(env, info, self._masked[i] and not terminated)
                 last = {"final_obs": copied(observation), "final_info": info}
                 observation, info = env.reset()
-                info = self._with_mask(i, info) | last
+                info = with_mask(env, info, self._masked[i]) | last
             elif info or self._masked[i]:
-                info = self._with_mask(i, info)
+                info = with_mask(env, info, self._masked[i])
             results.append((reward, terminated, truncated, info, write(self._first + i, observation)))
         return results
 
@@ -103,22 +105,21 @@ class EnvGroup:
     def apply(self, i: int, function: Callable[..., Any], *arguments: Any) -> Any:
         return function(self.envs[i - self._first], *arguments)
 
-    def _with_mask(self, i: int, info: Any) -> dict[str, Any]:
-        """A copy of the info, with what the env's `action_masks()` gives as "action_mask"."""
-        info = dict(info or {})
-        if self._masked[i] and "action_mask" not in info:
-            masks = self.envs[i].get_wrapper_attr("action_masks")
-            info["action_mask"] = masks() if callable(masks) else masks
-        for key, value in info.items():
-            if isinstance(value, _MUTABLE):
-                info[key] = copied(value)
-        return info
+
+def with_mask(env: gym.Env[Any, Any], info: Any, masked: bool) -> dict[str, Any]:
+    """A copy of the env's info. If `masked`, it has what `action_masks()` gives as "action_mask"."""
+    info = dict(info or {})
+    if masked and "action_mask" not in info:
+        masks = env.get_wrapper_attr("action_masks")
+        info["action_mask"] = masks() if callable(masks) else masks
+    for key, value in info.items():
+        if isinstance(value, _MUTABLE):
+            info[key] = copied(value)
+    return info
 
 
-_MUTABLE = (np.ndarray, dict, list, tuple)
-
-
-def _has_masks(env: gym.Env[Any, Any]) -> bool:
+def has_masks(env: gym.Env[Any, Any]) -> bool:
+    """Whether the env has an `action_masks()` method."""
     try:
         env.get_wrapper_attr("action_masks")
     except AttributeError:

@@ -112,6 +112,10 @@ class SimulatorVectorEnv(VectorEnv):
         worker.send("apply", i, function, *arguments)
         return worker.receive()
 
+    def each(self, function: Callable[[Any, Any], Any], values: Sequence[Any]) -> list[Any]:
+        """`function(env, value)` for every env and its value. Worker processes run it side by side."""
+        return self._everywhere("each", values, function)
+
     def call(self, name: str, *arguments: Any, **keywords: Any) -> tuple[Any, ...]:
         """Each env's attribute `name`, or the result of calling it if it is a method."""
         return tuple(self.apply(i, _call, name, arguments, keywords) for i in range(self.num_envs))
@@ -122,18 +126,18 @@ class SimulatorVectorEnv(VectorEnv):
     def set_attr(self, name: str, values: Any) -> None:
         """Set an attribute of each env, to one value or to those of a list."""
         values = values if isinstance(values, list | tuple) else [values] * self.num_envs
-        self._everywhere("each", [(name, value) for value in values], _set)
+        self.each(_set, [(name, value) for value in values])
 
     def state_dict(self) -> dict[str, Any] | None:
         """None if the envs cannot be saved, or if a step was left half done."""
         try:
-            states = self._everywhere("each", [None] * self.num_envs, _save)
+            states = self.each(_save, [None] * self.num_envs)
         except RunError:  # the rest of the run is still worth saving
             return None
         return None if any(state is None for state in states) else {"envs": states}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._everywhere("each", state["envs"], _load)
+        self.each(_load, state["envs"])
 
     def close_extras(self, **_: Any) -> None:
         for worker in self.workers:

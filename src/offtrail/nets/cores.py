@@ -3,7 +3,14 @@
 import torch
 from torch import nn
 
-from offtrail.nets.gates import GRUCell
+from offtrail.kernels.gru import gru_step
+
+
+class GRUCell(nn.GRUCell):
+    """`nn.GRUCell`, faster on the CPU. Its hidden state must be given."""
+
+    def forward(self, x: torch.Tensor, h: torch.Tensor) -> torch.Tensor:  # type: ignore[override]
+        return gru_step(self, x, h)
 
 
 class Core(nn.Module):
@@ -24,7 +31,7 @@ class Core(nn.Module):
         if starts is None:
             return self._step(inputs, state)
         states = []
-        for x, keep in zip(inputs.chunk(len(starts)), ~starts[..., None], strict=True):
+        for x, keep in zip(inputs.chunk(starts.shape[0]), ~starts[..., None], strict=True):
             state = self._step(x, state * keep)
             states.append(state)
         return torch.cat(states)

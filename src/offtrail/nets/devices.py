@@ -23,8 +23,10 @@ def choose_device(name: str | torch.device) -> torch.device:
     return device
 
 
-def to_tensor(array: np.ndarray, device: torch.device) -> torch.Tensor:
+def to_tensor(array: np.ndarray | torch.Tensor, device: torch.device) -> torch.Tensor:
     """A tensor for reading only. On the CPU it shares the array's memory, and a GPU is not waited for."""
+    if isinstance(array, torch.Tensor):
+        return array.to(device)
     if array.flags.writeable:
         tensor = torch.from_numpy(array)
     else:

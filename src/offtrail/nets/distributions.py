@@ -44,8 +44,6 @@ class Categorical(nn.Module):
         """Actions as a network's input: one-hot."""
         return one_hot(actions, self.sizes)
 
-    measure, exploit, features = log_prob_and_entropy, evaluation_action, encode
-
 
 class Gaussian(nn.Module):
     """A diagonal Gaussian with a learned deviation that is the same in every state.
@@ -88,8 +86,6 @@ class Gaussian(nn.Module):
     def encode(self, actions: np.ndarray) -> np.ndarray:
         """Actions as a network's input: within [-1, 1]."""
         return np.clip((actions - self._centre) / self._radius, -1, 1)
-
-    measure, exploit, features = log_prob_and_entropy, evaluation_action, encode
 
 
 def box_frame(codec: ActionCodec) -> tuple[np.ndarray, np.ndarray]:

@@ -11,7 +11,8 @@ from torch import nn
 
 from offtrail.core.errors import InputError
 from offtrail.core.parts import Part, picture_shape, split_axes
-from offtrail.nets.convolutions import CONVOLUTIONS
+from offtrail.kernels.linear import linear
+from offtrail.nets.convolutions import CONVOLUTIONS, Convolutions
 from offtrail.nets.init import orthogonal
 from offtrail.nets.inputs import EncoderModel, Inputs, has_plane
 from offtrail.nets.symbols import CategoryLinear, GridLinear
@@ -44,6 +45,9 @@ class Encoder(nn.Module):
             branches.append(orthogonal(branch) if ours else branch)
             total += width
         self.branches = nn.ModuleList(branches)
+        for module in self.modules():
+            if isinstance(module, Convolutions):
+                module.bfloat16 = inputs.bfloat16
         self._grids = [model == "grid" for model in inputs.models]
         if total:
             self.linear = nn.Linear(total, features)
@@ -56,7 +60,8 @@ class Encoder(nn.Module):
         for branch, part, is_grid in zip(self.branches, parts, self._grids, strict=True):
             (terms if is_grid else others).append(branch(part))
         if others:
-            terms.append(self.linear(others[0] if len(others) == 1 else torch.cat(others, 1)))
+            joined = others[0] if len(others) == 1 else torch.cat(others, 1)
+            terms.append(linear(joined, self.linear.weight, self.linear.bias))
         return sum(terms[1:], terms[0])
 
 
@@ -90,7 +95,7 @@ def _branch(part: Part, model: EncoderModel, hidden: int) -> tuple[nn.Module, in
     if callable(model):
         branch, width = _users_branch(model, shape)
     else:
-        branch = CONVOLUTIONS[model][1](shape[0]).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        branch = CONVOLUTIONS[model].build(shape)
         width = _output_width(branch, shape)
     return nn.Sequential(_AsPicture(part.given_shape), branch) if part.planar else branch, width
 

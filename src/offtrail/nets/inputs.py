@@ -10,6 +10,7 @@ from torch import nn
 
 from offtrail.core.errors import InputError, choose
 from offtrail.core.imports import FROM_PYTHON, import_object
+from offtrail.core.numeric import Array, where
 from offtrail.core.observations import ObservationCodec
 from offtrail.core.parts import Part, picture_shape
 from offtrail.core.statistics import Moments
@@ -35,15 +36,24 @@ class Inputs(nn.Module):
     With "none", numbers are only divided by their part's `unit`: 255 for 8-bit pictures. With "rms" they
     become clip((s - mean) / sqrt(var + 1e-8), -5, 5), by the moments that `update` has seen. With "auto",
     each part's reading chooses. Categories, and grids under the `grid` encoder, always stay symbols.
+    The `patches` encoder divides 8-bit pictures itself, so unless standardised they stay bytes.
 
     Attributes:
         models: For each part, the name of the network that reads it, or the user's function.
+        bfloat16: Whether the convolutions that read them use 16 bits on hardware that has them.
         norms: The running moments of the standardised parts, by the part's index.
     """
 
-    def __init__(self, codec: ObservationCodec, model: EncoderModel = "auto", norm: str = "none") -> None:
+    def __init__(
+        self,
+        codec: ObservationCodec,
+        model: EncoderModel = "auto",
+        norm: str = "none",
+        *,
+        bfloat16: bool = False,
+    ) -> None:
         super().__init__()
-        self.codec = codec
+        self.codec, self.bfloat16 = codec, bfloat16
         model, norm = check_encoder(model), choose("obs_norm_type", norm, OBS_NORM_TYPES)
         if isinstance(model, str) and model not in ENCODER_MODELS:
             model = import_object(model, "encoder")
@@ -54,10 +64,9 @@ class Inputs(nn.Module):
                 continue
             if norm == "rms" or (norm == "auto" and part.normalise):
                 self.norms[str(i)] = _RunningNorm(part)
-            else:
+            elif (self.models[i], part.kind, part.dtype) != ("patches", "picture", np.uint8):
                 self._scalers[str(i)] = _Scaler(part)
         self._numeric = [(int(key), module) for key, module in (*self.norms.items(), *self._scalers.items())]
-        self._dtypes = [getattr(torch, np.dtype(part.dtype).name) for part in codec.parts]
 
     @property
     def flat(self) -> bool:
@@ -67,7 +76,7 @@ class Inputs(nn.Module):
         )
 
     def forward(self, rows: torch.Tensor) -> list[torch.Tensor]:
-        return self.scale([self._part(rows, i) for i in range(len(self.models))])
+        return self.scale(self.codec.split(rows))
 
     def scale(self, parts: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         """`forward` for parts that are already apart, each [n, *part.shape] of the part's dtype."""
@@ -76,18 +85,12 @@ class Inputs(nn.Module):
             tensors[i] = scaler.forward(tensors[i])
         return tensors
 
-    def update(self, rows: np.ndarray) -> None:
-        """Take the rows [n, width] into the moments, if there are any to keep."""
-        if self.norms and len(rows):
-            for key, norm in self.norms.items():
-                norm.update(self.codec.standard(rows, int(key)))  # type: ignore[operator]
-
-    def _part(self, rows: torch.Tensor, i: int) -> torch.Tensor:
-        shape = self.codec.parts[i].shape
-        if len(self.models) > 1:  # a fresh copy is aligned for its dtype
-            rows = rows[:, self.codec.slices[i]].clone(memory_format=torch.contiguous_format)
-        values = rows if self._dtypes[i] is torch.uint8 else rows.view(self._dtypes[i])
-        return values if len(shape) == 1 else values.view(rows.shape[0], *shape)
+    def update(self, rows: Array, mask: Array | None = None) -> None:
+        """Take the rows [n, width], or those in `mask`, into the moments. Tensors stay on their device."""
+        if self.norms and mask is not None and isinstance(rows, np.ndarray):
+            rows, mask = rows[mask], None
+        for key, norm in self.norms.items() if len(rows) else ():
+            norm.update(self.codec.standard(rows, int(key)), mask)  # type: ignore[operator]
 
 
 class _Scaler(nn.Module):
@@ -116,12 +119,12 @@ class _Scaler(nn.Module):
         x = x.permute(0, 3, 1, 2) if self.part.kind == "grid" else x
         return x.contiguous(memory_format=torch.channels_last)
 
-    def _set(self, mean: np.ndarray, scale: np.ndarray) -> None:
-        dtype = np.float64 if self.part.dtype is np.float64 else np.float32
+    def _set(self, mean: Array, scale: Array) -> None:
+        dtype = torch.float64 if self.part.dtype is np.float64 else torch.float32
         with torch.inference_mode(False):
             self.mean, self.scale = (
-                self._arranged(torch.from_numpy(array[None].astype(dtype))).to(self.mean.device)
-                for array in (mean, scale)
+                self._arranged(torch.as_tensor(values[None]).to(self.mean.device, dtype, copy=True))
+                for values in (mean, scale)
             )
 
 
@@ -137,21 +140,20 @@ class _RunningNorm(_Scaler):
             return standardise(x, self.mean, self.scale)
         return (self._arranged(x) - self.mean).mul_(self.scale).clamp_(-5, 5).float()
 
-    def update(self, samples: np.ndarray) -> None:
-        if samples.dtype == np.uint8:
+    def update(self, samples: Array, mask: Array | None) -> None:
+        on_host = isinstance(samples, np.ndarray)
+        if on_host and samples.dtype == np.uint8:
             self.moments.merge(len(samples), *byte_moments(samples))
         else:
-            step = max(1, 2**18 // self.part.nbytes)  # bounds the float64 temporaries
-            for start in range(0, len(samples), step):
-                self.moments.update(samples[start : start + step])
+            step = max(1, (2**18 if on_host else 2**24) // self.part.nbytes)  # bounds the float64 temporaries
+            for piece in (slice(start, start + step) for start in range(0, len(samples), step)):
+                self.moments.update(samples[piece], None if mask is None else mask[piece])
         self._refresh()
 
     def _refresh(self) -> None:
-        unit = self.part.unit
-        variance = (
-            self.moments.var + 1e-8 * unit**2 if self.moments.count else np.full(self.part.shape, unit**2)
-        )
-        self._set(self.moments.mean, 1 / np.sqrt(variance))
+        moments, square = self.moments, self.part.unit**2
+        variance = moments.var + where(moments.count > 0, 1e-8 * square, square)
+        self._set(moments.mean, 1 / variance**0.5)
 
     def get_extra_state(self) -> dict[str, torch.Tensor]:
         return {name: torch.tensor(np.asarray(value)) for name, value in self.moments.state_dict().items()}
@@ -174,14 +176,15 @@ def _model_for(part: Part, model: EncoderModel, codec: ObservationCodec) -> Enco
         return "mlp"
     side = min(picture_shape(part.given_shape)[1:])
     if model == "auto":
-        return "grid" if part.kind == "grid" else "mnih" if side >= CONVOLUTIONS["mnih"][0] else "espeholt"
+        large = side >= CONVOLUTIONS["mnih"].smallest_side
+        return "grid" if part.kind == "grid" else "mnih" if large else "espeholt"
     if model == "grid" and part.kind != "grid":
         raise InputError(
             f"The 'grid' encoder reads symbolic grids, not pictures like {part.space}. Use 'auto'."
         )
-    if model in CONVOLUTIONS and side < CONVOLUTIONS[model][0]:
+    if model in CONVOLUTIONS and side < CONVOLUTIONS[model].smallest_side:
         raise InputError(
-            f"The {model!r} encoder needs a side of at least {CONVOLUTIONS[model][0]}, but the observation "
-            f"has the shape {part.given_shape}. Use 'auto' or 'espeholt'."
+            f"The {model!r} encoder needs a side of at least {CONVOLUTIONS[model].smallest_side}, but the "
+            f"observation has the shape {part.given_shape}. Use 'auto' or 'espeholt'."
         )
     return model

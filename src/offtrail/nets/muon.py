@@ -1,8 +1,8 @@
 """Muon (Jordan et al. 2024): momentum for a weight matrix, with every singular value brought near 1."""
 
-import functools
-
 import torch
+
+from offtrail.kernels.dispatch import has_bfloat16
 
 MOMENTUM = 0.9
 STEP = 0.6  # the root mean square of an update, in learning rates
@@ -21,7 +21,8 @@ def descend(weight: torch.Tensor, grad: torch.Tensor, momentum: torch.Tensor, lr
 def orthogonalised(matrix: torch.Tensor) -> torch.Tensor:
     """About U V^T for the matrix U S V^T, by three Newton-Schulz steps."""
     tall = matrix.shape[0] > matrix.shape[1]
-    x = (matrix / (matrix.norm() + 1e-12)).to(_precision(matrix.device))
+    x = matrix / (matrix.norm() + 1e-12)
+    x = x.bfloat16() if has_bfloat16(x.device) else x  # the iteration is rough anyway
     for step, (a, b, c) in enumerate(QUINTICS):
         gram = x.T @ x if tall else x @ x.T
         if not step:  # the 4-norm of the singular values bounds the largest more closely than their 2-norm
@@ -30,13 +31,3 @@ def orthogonalised(matrix: torch.Tensor) -> torch.Tensor:
         factor = torch.addmm(gram, gram, gram, beta=b, alpha=c)
         x = torch.addmm(x, x, factor, beta=a) if tall else torch.addmm(x, factor, x, beta=a)
     return x.to(matrix.dtype)
-
-
-@functools.cache
-def _precision(device: torch.device) -> torch.dtype:
-    """The iteration is rough anyway, so it uses 16 bits where the hardware has them."""
-    if device.type == "cuda":
-        native = torch.cuda.get_device_capability(device)[0] >= 8
-    else:
-        native = torch.cpu._is_avx512_bf16_supported()
-    return torch.bfloat16 if native else torch.float32

@@ -6,15 +6,15 @@ from typing import Any, Literal
 import torch
 from torch import nn
 
+from offtrail.kernels.adam import adam_step, excess
 from offtrail.nets import muon
 
 
 class Optimiser:
     """Fused Adam, or RMSProp in TensorFlow's form, with optional clipping of the gradient's norm.
 
-    It calls PyTorch's Adam kernel itself, because building a `torch.optim.Optimizer` imports the
-    compiler, which takes over a second, and its hooks cost as much as a small network's step.
-    Its state follows the parameters to whichever device they move.
+    It is no `torch.optim.Optimizer`, because building one imports PyTorch's compiler, which takes over a
+    second. Its state follows the parameters to whichever device they move.
 
     Those of the parameters that are also in `matrices` take Muon's steps, whose size needs no clipping.
     """
@@ -37,7 +37,7 @@ class Optimiser:
         self._state = {
             "means": [torch.zeros_like(parameter) for parameter in self._parameters],
             "squares": [fill(parameter) for parameter in self._parameters],
-            "steps": [torch.zeros((), device=parameter.device) for parameter in self._parameters],
+            "steps": [parameter.new_zeros((), dtype=torch.float32) for parameter in self._parameters],
         }
 
     def minimise(self, loss: torch.Tensor) -> None:
@@ -59,24 +59,14 @@ class Optimiser:
         parameters: list[Any] = [self._parameters[i] for i in used]
         grads = [parameter.grad for parameter in parameters]
         means, squares, steps = ([tensors[i] for i in used] for tensors in self._state.values())
-        excess = None
-        if self.max_grad_norm is not None:
-            norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(grads)))
-            excess = (norm / self.max_grad_norm).clamp_(min=1)
         if self.kind == "adam":
-            torch._foreach_add_(steps, 1)
-            torch._fused_adam_(
-                parameters, grads, means, squares, [], steps, grad_scale=excess, amsgrad=False,
-                beta1=0.9, beta2=0.999, lr=self.lr, weight_decay=0, eps=self.eps, maximize=False,
-            )  # fmt: skip
+            adam_step(parameters, grads, (means, squares, steps), self.lr, self.eps, self.max_grad_norm)
         else:
-            if excess is not None:
-                torch._foreach_div_(grads, excess)
-            torch._foreach_mul_(squares, 0.99)
-            torch._foreach_addcmul_(squares, grads, grads, 0.01)
-            roots = torch._foreach_add(squares, self.eps)
-            torch._foreach_sqrt_(roots)
-            torch._foreach_addcdiv_(parameters, grads, roots, -self.lr)
+            limit = self.max_grad_norm
+            scale = 1.0 if limit is None else excess(nn.utils.get_total_norm(grads), limit)
+            for parameter, grad, square in zip(parameters, grads, squares, strict=True):
+                square.mul_(0.99).addcmul_(grad.div_(scale), grad, value=0.01)
+                parameter.addcdiv_(grad, square.add(self.eps).sqrt_(), value=-self.lr)
         for parameter in parameters:
             parameter.grad = None
 

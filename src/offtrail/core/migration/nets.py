@@ -12,6 +12,7 @@ from offtrail.core.spaces import rebuild
 
 def from_format_1(checkpoint: dict[str, Any]) -> None:
     checkpoint["readings"] = format_1_readings(rebuild(checkpoint["spaces"][0]))
+    checkpoint["loop"]["collector"]["masked"] = False
 
 
 def format_1_readings(space: gym.Space[Any], symbolic: bool | None = None) -> list[Reading]:

@@ -1,4 +1,7 @@
-"""A convolution of small planes on the CPU, as one matrix product of their patches."""
+"""A convolution of small planes on the CPU, as one matrix product of their patches.
+
+Its plain version, `nn.Conv2d`, generates code for each new batch size, which costs more than the arithmetic.
+"""
 
 import functools
 from typing import Any
