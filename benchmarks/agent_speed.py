@@ -17,8 +17,9 @@ import torch
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 
+from offtrail.core.threads import computing
 from offtrail.envs.grid import make_reference
-from offtrail.experiments.building import build_loop, build_task, computing
+from offtrail.experiments.building import build_loop, build_task
 from offtrail.experiments.config.resolve import resolve
 
 TURNS = 7

@@ -21,13 +21,12 @@ import tables
 import offtrail
 from offtrail.core.errors import InputError
 from offtrail.core.seeds import derive_seed
+from offtrail.core.threads import computing
 from offtrail.envs.maze import MAZE_IDS, parse_maze
-from offtrail.experiments.accounts import clocks
-from offtrail.experiments.building import build_loop, build_task, computing
+from offtrail.experiments.building import build_loop, build_task
 from offtrail.experiments.config.resolve import resolve
 from offtrail.experiments.config.tables import merge
-from offtrail.experiments.folder import RunFolder
-from offtrail.experiments.runner import Trainer
+from offtrail.experiments.evaluator import Evaluator
 
 METHODS = {
     "Q": {},
@@ -56,12 +55,12 @@ def steps_to_success(table: dict, seed: int, scratch: Path) -> tuple[float, int]
     config = dataclasses.replace(config, run=dataclasses.replace(config.run, seed=seed))
     task, env_seed = build_task(config), derive_seed(seed, "envs")
     loop = build_loop(config, task, task.make(1, env_seed), env_seed)
-    trainer = Trainer(RunFolder(scratch), config, task, loop, clocks())
-    while not trainer._finished():
+    evaluator, collector = Evaluator(config, task, loop, lambda *_: None), loop.collector
+    while collector.steps < config.run.steps:
         loop.advance()
-        if loop.may_be_solved(0.0, 0.95):
-            trainer._check_success()
-    return trainer._record["steps_to_success"] or math.inf, trainer.steps
+        if evaluator.is_solved():
+            return collector.steps, collector.steps
+    return math.inf, collector.steps
 
 
 def measure(runs: list[tuple[str, int]], settings: dict, scratch: Path, verify: bool) -> dict:

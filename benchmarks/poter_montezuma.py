@@ -17,14 +17,15 @@ import gymnasium as gym
 import numpy as np
 import tables
 
+from offtrail.core.files import replace
 from offtrail.core.seeds import derive_seed
+from offtrail.core.threads import computing
 from offtrail.envs.simulators import SimulatorVectorEnv
 from offtrail.envs.suites.atari import AtariEnv, AtariOptions, AtariTask
-from offtrail.experiments.building import build_loop, computing
+from offtrail.experiments.building import build_loop
 from offtrail.experiments.checkpoint import read_checkpoint, write_checkpoint
 from offtrail.experiments.config.resolve import resolve
 from offtrail.experiments.folder import RunFolder
-from offtrail.experiments.guidance import save_picture
 
 GAME = "ALE/MontezumaRevenge-v5"
 OPTIONS = {"ram": True, "repeat_action_probability": 0.0, "max_num_frames_per_episode": 1200}
@@ -86,7 +87,8 @@ def train(arm: str, steps: int, seed: int, folder: RunFolder) -> dict:
         "goals": len(loop.guide.curriculum.goals) if loop.guide else None,
     }
     write_checkpoint(folder.checkpoint, {"loop": loop.state_dict(), "record": record})
-    save_picture(folder, loop, task)
+    for name, write in loop.files().items():
+        replace(folder.path / name, write)
     return record
 
 

@@ -13,7 +13,8 @@ import tables
 import torch
 from arithmetic import count_flops, peak_flops
 
-from offtrail.experiments.building import build_loop, build_task, computing
+from offtrail.core.threads import computing
+from offtrail.experiments.building import build_loop, build_task
 from offtrail.experiments.config.resolve import resolve
 
 TURNS, ROLLOUTS = 9, 5

@@ -8,7 +8,8 @@ from contextlib import closing
 
 import tables
 
-from offtrail.experiments.building import build_loop, build_task, computing
+from offtrail.core.threads import computing
+from offtrail.experiments.building import build_loop, build_task
 from offtrail.experiments.config.resolve import resolve
 
 # preset: (steps to warm up, steps to time, changes that shorten the wait and leave the work per step alone)

@@ -11,6 +11,8 @@ import time
 import tomllib
 from pathlib import Path
 
+VARIABLES = ("CUDA_VISIBLE_DEVICES", "MALLOC_TRIM_THRESHOLD_")
+
 if __name__ == "__main__":
     name, text = json.loads(sys.stdin.readline())
     folder, config = Path(name), tomllib.loads(text)
@@ -18,6 +20,7 @@ if __name__ == "__main__":
     with (folder.parent / "starts").open("a") as starts:
         starts.write(f"{config['bonus']}:{config['seed']}\n")
     (folder / "config.toml").write_text(text)
+    (folder / "variables.json").write_text(json.dumps({name: os.environ.get(name) for name in VARIABLES}))
     if mishap == "error":
         sys.exit("some warning\nThe env gave [red]NaN.")
     if mishap == "killed":

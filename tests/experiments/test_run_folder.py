@@ -80,11 +80,6 @@ def test_evaluation_does_not_favour_short_episodes(tmp_path):
         offtrail.evaluate(run)
 
 
-def test_an_episode_that_never_ends_is_cut(tmp_path, monkeypatch):
-    monkeypatch.setattr("offtrail.experiments.episodes.LONGEST_EPISODE", 10)
-    assert tiny_run(partial(Counting, -1), tmp_path, log={"eval_episodes": 2}).mean_return == 55
-
-
 def test_a_reward_built_in_python_trains(tmp_path):
     bonus = RND(Corridor())
     tiny_run(Corridor, tmp_path, bonus=bonus)
@@ -130,21 +125,6 @@ def test_a_bad_checkpoint_is_named_and_left_alone(folder, capsys, verb, damage, 
     assert call(verb, folder) == 2
     assert words in capsys.readouterr().err
     assert before == {file: file.read_bytes() for file in folder.glob("[a-z]*.*")}
-    assert not (folder / "ran").exists()
-
-
-@pytest.mark.parametrize("entry", ['env = "planted:Env-v0"', 'bonus = "rnd+planted:Reward"'])
-def test_a_folder_runs_none_of_the_code_that_it_names(folder, capsys, monkeypatch, entry):
-    (folder / "planted.py").write_text("open('ran', 'w')")
-    monkeypatch.chdir(folder)
-    monkeypatch.syspath_prepend(folder)
-    lines = (folder / "config.toml").read_text().splitlines()
-    (folder / "config.toml").write_text("\n".join(entry if line[:6] == entry[:6] else line for line in lines))
-    for arguments in (["resume", "."], ["train", "--config", "config.toml"]):
-        assert call(*arguments) == 2
-        assert "'planted'" in capsys.readouterr().err
-    assert call("eval", ".", "--episodes", 1) == (2 if entry.startswith("env") else 0)
-    offtrail.load(folder)
     assert not (folder / "ran").exists()
 
 

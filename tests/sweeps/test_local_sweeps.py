@@ -1,5 +1,6 @@
 """Sweeps on one machine: scheduling with a stand-in trainer, then real runs."""
 
+import json
 import os
 import signal
 import subprocess
@@ -81,6 +82,15 @@ def test_runs_go_side_by_side_on_every_core(sweep, monkeypatch):
     monkeypatch.setattr(local, "cores", lambda: 2)
     monkeypatch.setenv("FAKE_SEED_0", "waits")
     assert sorted(sweep(workers=None, seed=[0, 1])) == ["none:0", "none:1"]
+
+
+def test_runs_share_the_gpus_evenly_and_get_no_allocator_setting_from_dask(sweep, tmp_path, monkeypatch):
+    monkeypatch.setattr("torch.cuda.device_count", lambda: 2)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3,5")
+    monkeypatch.setenv("MALLOC_TRIM_THRESHOLD_", "65536")
+    sweep(workers=4, device="cuda", seed=[0, 1, 2, 3])
+    seen = sorted(list(json.loads(path.read_text()).values()) for path in tmp_path.glob("*/variables.json"))
+    assert seen == [["3", None], ["3", None], ["5", None], ["5", None]]
 
 
 def test_a_container_quota_limits_the_cores(tmp_path, monkeypatch):

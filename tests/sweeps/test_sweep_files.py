@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 
 from offtrail import InputError
 from offtrail.experiments import sweeps
-from offtrail.experiments.sweeps.grid import expand, flatten, parse_lists, read_sweep
+from offtrail.experiments.config.tables import flatten
+from offtrail.experiments.sweeps.grid import expand, parse_lists, read_sweep
 
 ENV = "MiniGrid-Empty-5x5-v0"
 FILE = f'env = ["{ENV}"]\nbonus = ["none", "rnd"]\nseed = [0, 1]\nsteps = "5k"\n\n[ppo]\nlr = [0.1, 0.2]\n'

@@ -1,12 +1,13 @@
 """The command line. Each verb imports what it needs only when it runs, so that `--help` is quick."""
 
 import sys
-from typing import NoReturn
+import warnings
+from typing import Any, NoReturn
 
 import typer
 
 from offtrail.cli import check, evaluate, listing, report, resume, sweep, train
-from offtrail.core.errors import InputError, RunError
+from offtrail.core.errors import InputError, Notice, RunError
 from offtrail.experiments.stopping import Interrupted
 
 app = typer.Typer(
@@ -45,8 +46,19 @@ def _options(
 
 def main() -> None:
     """Exits with 2 after a mistake in the input, 1 if a run fails, and 128 + the signal that stopped it."""
+    show_warning = warnings.showwarning
+
+    def show(message: Any, category: type[Warning], *where: Any) -> None:
+        if category is Notice:
+            print(f"Note: {message}", file=sys.stderr, flush=True)
+        else:
+            show_warning(message, category, *where)
+
     try:
-        app(prog_name="offtrail")
+        with warnings.catch_warnings():
+            warnings.simplefilter("always", Notice)
+            warnings.showwarning = show  # type: ignore[assignment]
+            app(prog_name="offtrail")
     except InputError as error:
         _leave(error, 2, "Error: ")
     except RunError as error:

@@ -14,11 +14,10 @@ def check(
     env: Annotated[str | None, Option("--env", metavar="ENV", help="Use random steps in this env.")] = None,
 ) -> None:
     """Try a reward against what every reward must do."""
-    from offtrail.experiments.config.resolve import allow_imports
-    from offtrail.rewards import resolve_options, user_modules
+    from offtrail.core.errors import shell_quote
+    from offtrail.rewards import resolve_options
     from offtrail.rewards.checker import explain, run_checks
 
-    allow_imports(user_modules(reward) + ([env] if env and ":" in env else []))
     resolve_options(reward, {})  # a mistyped name is refused before a simulator starts
     spaces, samples = (None, None) if env is None else _random_steps(env)
     failures = 0
@@ -30,7 +29,8 @@ def check(
     if failures:
         print(f"{reward} failed {failures} of the checks.")
         raise Exit(1)
-    print(f"{reward} passed. Try: offtrail train {env or 'MiniGrid-DoorKey-8x8-v0'} --bonus '{reward}'")
+    env = shell_quote(env or "MiniGrid-DoorKey-8x8-v0")
+    print(f"{reward} passed. Try: offtrail train {env} --bonus {shell_quote(reward)}")
 
 
 def _random_steps(env: str) -> tuple[Any, Any]:

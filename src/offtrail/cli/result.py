@@ -1,22 +1,34 @@
-"""What `train` and `resume` print at the end."""
+"""What `train`, `resume` and `eval` print at the end."""
 
-from offtrail.experiments.config.schema import DEFAULT_SUCCESS, Config
+from collections.abc import Mapping
+from typing import Any
+
+from offtrail.experiments.config import Config
 from offtrail.experiments.folder import RunFolder
-from offtrail.experiments.progress import describe
+from offtrail.experiments.progress import describe, format_return
 from offtrail.experiments.training import Run, command
 
 
 def print_result(run: Run) -> None:
     config = Config.from_table(RunFolder(run.path).read_config())
-    target = config.run.until_success or DEFAULT_SUCCESS
-    episodes = f"{run.evaluation_episodes} fresh" if run.evaluation_episodes else "the last training"
     print(f"Finished {run.steps:,} steps in {run.cpu_seconds:,.0f} CPU seconds.")
+    if target := run.summary.get("target"):
+        ((metric, value),) = target.items()
+        rate = metric == "success_rate"
+        name, goal = ("Success", f"{value:.0%}") if rate else ("The mean return", format_return(value))
+        if not rate and config.run.until_return is None:
+            goal += ", the env's reward_threshold,"
+        if run.steps_to_success is not None:
+            print(f"{name} reached {goal} at step {run.steps_to_success:,}.")
+        elif config.run.stops_early:
+            print(f"{name} was not confirmed to reach {goal} within the budget.")
+            print(f"To train on: {command('resume', run.path, config)} --steps {2 * run.steps}")
+    episodes = f"{run.evaluation_episodes} fresh" if run.evaluation_episodes else "the last training"
     print(f"On {episodes} episodes: {describe(run.summary)}")
-    if run.steps_to_success is not None:
-        print(f"Success reached {target:.0%} at step {run.steps_to_success:,}.")
-    elif config.run.until_success is not None:
-        print(f"Success did not reach {target:.0%}.")
-        if run.success_rate is None:
-            print("If this task has no notion of success, give one with --set task.success_return=RETURN.")
-        print(f"To train on: {command('resume', run.path, config)} --steps {2 * run.steps}")
+    print_cut_episodes(run.summary, f"{command('eval', run.path, config)} --max-length N")
     print(f"Next: {command('eval', run.path, config)} --video agent.gif")
+
+
+def print_cut_episodes(result: Mapping[str, Any], remedy: str) -> None:
+    if cut := result.get("cut_episodes"):
+        print(f"{cut} of them did not end, and were cut and counted as they stood. For longer ones: {remedy}")

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 Folder = Annotated[Path, Argument(metavar="DIR", help="A run folder.")]
-Trust = Annotated[bool, Option("--trust", help="Import the modules that the run's config names.")]
+Trust = Annotated[bool, Option("--trust", help="Import the modules that a run's config names.")]
 
 
 def resume(

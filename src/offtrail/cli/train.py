@@ -9,6 +9,8 @@ from typer import Argument, Option
 from offtrail.cli.resume import Trust
 from offtrail.core.errors import InputError
 
+NEEDS = {"reward": "a --bonus", "curriculum": "--poter", "imitation": "--sil", "search": "--search"}
+
 
 def train(
     env: Annotated[
@@ -29,6 +31,10 @@ def train(
     until_success: Annotated[
         float | None, Option(metavar="RATE", help="Stop when fresh episodes succeed at this rate.")
     ] = None,
+    until_return: Annotated[
+        float | None, Option(metavar="R", help="Stop when the mean return of fresh episodes reaches R.")
+    ] = None,
+    init: Annotated[str | None, Option(metavar="RUN", help="Start from the weights of this run.")] = None,
     preset: Annotated[str | None, Option(metavar="NAME", help="See `offtrail list presets`.")] = None,
     config: Annotated[Path | None, Option(metavar="FILE", help="A TOML file of settings.")] = None,
     overrides: Annotated[
@@ -48,20 +54,22 @@ def train(
     from offtrail.cli.result import print_result
     from offtrail.experiments.config.resolve import resolve
     from offtrail.experiments.config.schema import applying_sections
+    from offtrail.experiments.config.sources import import_rule, read_settings
     from offtrail.experiments.config.tables import merge, parse_overrides
-    from offtrail.experiments.training import read_config, start
+    from offtrail.experiments.training import start
 
-    flags: dict[str, object] = {"env": env, "bonus": bonus, "agent": agent}
-    flags |= {"poter": poter or None, "sil": sil or None}
-    flags |= {"steps": steps, "seed": seed, "until_success": until_success, "preset": preset}
+    flags: dict[str, object] = {"env": env, "bonus": bonus, "agent": agent, "preset": preset, "init": init}
+    flags |= {"poter": poter or None, "sil": sil or None, "steps": steps, "seed": seed}
+    flags |= {"until_success": until_success, "until_return": until_return}
     flags |= {"threads": threads, "device": device}
     changes = parse_overrides([*(overrides or ()), *(more or ())])
-    given = {key: value for key, value in flags.items() if value is not None}
-    resolved = resolve(merge(read_config(config, trust), changes, given))
-    for name, value in changes.items():
-        if isinstance(value, dict) and name not in applying_sections(resolved.run):
-            needs = {"reward": "a --bonus", "curriculum": "--poter", "imitation": "--sil"}
-            raise InputError(
-                f"The {name} settings have no effect without {needs.get(name, '--agent ' + name)}."
-            )
-    print_result(start(resolved, out, progress=True, began=np.array([0.0, began])))
+    given = merge(changes, {key: value for key, value in flags.items() if value is not None})
+    in_file = read_settings(config, given)
+    with import_rule(config, in_file, given, trust):
+        resolved = resolve(merge(in_file, given))
+        for name, value in changes.items():
+            if isinstance(value, dict) and name not in applying_sections(resolved.run):
+                needs = NEEDS.get(name, f"--agent {name}")
+                raise InputError(f"The {name} settings have no effect without {needs}.")
+        run = start(resolved, out, np.array([0.0, began]), progress=True)
+    print_result(run)

@@ -1,7 +1,10 @@
-"""The errors that a user can mend, and helpers that word them."""
+"""The errors that a user can fix, and helpers that word them."""
 
 import difflib
 import importlib
+import os
+import re
+import shlex
 from collections.abc import Iterable
 from types import ModuleType
 
@@ -12,6 +15,18 @@ class InputError(ValueError):
 
 class RunError(RuntimeError):
     """A run cannot go on, as after a NaN from the env. The command line exits with status 1."""
+
+
+class Notice(UserWarning):
+    """Something that the user should know, which does not stop the command."""
+
+
+def shell_quote(word: str | os.PathLike[str]) -> str:
+    """`word` as one argument of a command that the user may paste into this system's shell."""
+    text = os.fspath(word)
+    if os.name != "nt":
+        return shlex.quote(text)
+    return text if re.fullmatch(r"[\w.:/\\+-]+", text) else '"' + text.rstrip("\\").replace('"', '""') + '"'
 
 
 def unknown(what: str, given: object, valid: Iterable[str]) -> InputError:

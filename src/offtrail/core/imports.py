@@ -44,7 +44,8 @@ def import_user_module(name: str, what: str) -> ModuleType:
     if package not in sys.modules and find_spec(package) is None and os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())
     try:
-        return importlib.import_module(name)
+        with restricted_imports(False):  # this code is trusted, and so is what it names
+            return importlib.import_module(name)
     except ModuleNotFoundError as error:
         raise InputError(
             f"{what} needs the module {error.name!r}. Install it, or run from the folder that holds it, "

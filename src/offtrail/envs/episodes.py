@@ -9,13 +9,13 @@ from offtrail.core.state import Stateful, state_keys
 from offtrail.core.transitions import Step
 from offtrail.envs.task import Episode, Task
 
-Outcome = dict[str, Any]  # "env", "score", "length", "success", "paid" and the task's "extras"
+Outcome = dict[str, Any]  # "env", "score", "length", "success", "paid" (any positive reward) and "extras"
 
 
 class EpisodeTally(Stateful):
     """Follows the steps of a vector env and reports each episode as it ends."""
 
-    saved = state_keys("_scores", "_lengths", "_bests")
+    saved = state_keys(scores="_scores", lengths="_lengths", best_rewards="_bests")
 
     def __init__(self, num_envs: int, task: Task | None) -> None:
         self._task = task or Task("", {})
@@ -54,7 +54,6 @@ class EpisodeTally(Stateful):
             length=int(self._lengths[i]),
             terminated=bool(step.terminateds[i]),
             last_reward=float(step.rewards[i]),
-            earlier_best=float(self._bests[i]),
             info=own,
         )
         threshold = self._task.success_return
@@ -65,7 +64,7 @@ class EpisodeTally(Stateful):
             "score": episode.score,
             "length": episode.length,
             "success": None if success is None else bool(success),
-            "paid": max(episode.earlier_best, episode.last_reward) > 0,
+            "paid": max(float(self._bests[i]), episode.last_reward) > 0,
             "extras": {name: float(value) for name, value in extras.items()},
         }
 

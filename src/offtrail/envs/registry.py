@@ -1,17 +1,19 @@
 """From an env's name to its task."""
 
 import importlib
+import os
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from gymnasium.vector import VectorEnv
 
 from offtrail.core.errors import InputError
+from offtrail.core.imports import object_label
 from offtrail.core.seeds import derive_seed
 from offtrail.envs.task import Task, check_num_envs
 
 # Asked in order; the last claims every id. Each module has a `TASK`, and imports its simulator late.
-SUITES = ("maze", "minigrid", "atari", "procgen", "mario", "robotics", "gymnasium")
+SUITES = ("maze", "minigrid", "atari", "procgen", "mario", "robotics", "traps", "gymnasium")
 
 
 def suites() -> Iterator[tuple[str, type[Task]]]:
@@ -19,15 +21,25 @@ def suites() -> Iterator[tuple[str, type[Task]]]:
         yield name, importlib.import_module(f"offtrail.envs.suites.{name}").TASK
 
 
-def find_task(env: str | Callable[[], Any], options: Mapping[str, Any] | None = None) -> Task:
+def env_name(env: Any) -> str:
+    """How a config records an env."""
+    if isinstance(env, str | os.PathLike):
+        return os.fspath(env)
+    if not callable(env):
+        raise InputError(f"Give an env's id or a function that makes an env, not a {type(env).__name__}.")
+    return object_label(env)
+
+
+def find_task(env: str | Callable[..., Any] | Task, options: Mapping[str, Any] | None = None) -> Task:
     """The task for a Gymnasium id, `module:Id`, a maze file, or a function that makes an env."""
+    if isinstance(env, Task):
+        return env
     if callable(env):
         from offtrail.envs.suites.gymnasium import FunctionTask
 
         return FunctionTask(env, options or {})
-    if not isinstance(env, str):
-        raise InputError(f"Give an env's id or a function that makes an env, not a {type(env).__name__}.")
-    return next(task for _, task in suites() if task.claims(env))(env, options or {})
+    name = env_name(env)
+    return next(task for _, task in suites() if task.claims(name))(name, options or {})
 
 
 def make(env: str, num_envs: int = 1, seed: int = 0, *, threads: int = 1, **options: Any) -> VectorEnv:

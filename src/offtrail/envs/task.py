@@ -1,16 +1,17 @@
 """What a task is beyond its env: how to build it, what success means, and its default settings."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, ClassVar
 
-import gymnasium as gym
 import numpy as np
-from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
+from gymnasium.vector import VectorEnv
 
 from offtrail.core.errors import InputError
+from offtrail.core.spaces import Spaces
 
-FROM_PYTHON = "python object "  # how a config names an env or a bonus that was not given by name
 MOST_ENVS = 65_536
 
 
@@ -20,7 +21,6 @@ class Episode:
 
     Attributes:
         score: The sum of its rewards.
-        earlier_best: The largest reward before the last one, or 0 if that is larger.
         info: The info of its last step, for this env alone.
     """
 
@@ -28,7 +28,6 @@ class Episode:
     length: int
     terminated: bool
     last_reward: float
-    earlier_best: float
     info: Mapping[str, Any]
 
 
@@ -39,14 +38,22 @@ class Task:
         ids: The ids or id patterns that `offtrail list envs` shows.
         defaults: Settings that suit the suite, laid out like a config file.
         clip_rewards: Whether agents learn from the signs of the rewards. Logs keep the true score.
+        compiled: Whether copies and steps cost so little that evaluation need not limit them.
         options: The user's keywords for the env.
         success_return: If set, an episode succeeds by reaching this return, whatever `success` says.
+        reward_threshold: The mean return at which the task counts as solved. Known after `make`.
+        time_limit: The most steps of an episode, if the env declares it. Known after `make`.
+        reuses_env: Whether every `make` gives the same env, which its owner closes. Known after `make`.
     """
 
     ids: ClassVar[tuple[str, ...]] = ()
     defaults: ClassVar[dict[str, Any]] = {}
     clip_rewards: ClassVar[bool] = False
+    compiled = False
     success_return: float | None = None
+    reward_threshold: float | None = None
+    time_limit: int | None = None
+    reuses_env = False
 
     def __init__(self, id: str, options: Mapping[str, Any]) -> None:
         self.id, self.options = id, dict(options)
@@ -55,6 +62,12 @@ class Task:
     def claims(cls, id: str) -> bool:
         """Whether `id` belongs to this suite. It must not import the simulator."""
         raise NotImplementedError
+
+    @cached_property
+    def spaces(self) -> Spaces:
+        """The spaces of one env, which is built to read them."""
+        with self.closing(self.make(1, 0)) as envs:
+            return Spaces.of(envs)
 
     def make(self, num_envs: int, seed: int, *, threads: int = 1, render: bool = False) -> VectorEnv:
         """The envs to train on, which `reset(seed=seed)` will start. With `render`, they give RGB frames.
@@ -67,8 +80,17 @@ class Task:
         """The envs of `offtrail eval`: a reference implementation, where training uses a faster one."""
         return self.make(num_envs, seed, render=render)
 
+    @contextmanager
+    def closing(self, envs: VectorEnv) -> Iterator[VectorEnv]:
+        """Close envs that this task made after a block, unless they belong to the user."""
+        try:
+            yield envs
+        finally:
+            if not self.reuses_env:
+                envs.close()
+
     def success(self, episode: Episode) -> bool | None:
-        """Whether the episode solved the task, or None where that has no meaning."""
+        """Whether the episode solved the task, or None if nothing defines that."""
         return None
 
     def extras(self, episode: Episode) -> dict[str, float]:
@@ -86,8 +108,3 @@ def check_num_envs(num_envs: Any) -> int:
     if not isinstance(num_envs, int | np.integer) or not 1 <= num_envs <= MOST_ENVS:
         raise InputError(f"num_envs must be a whole number from 1 to {MOST_ENVS:,}, but is {num_envs!r}.")
     return int(num_envs)
-
-
-def vectorise(make_one: Callable[[], gym.Env[Any, Any]], num_envs: int) -> VectorEnv:
-    """Copies of an env stepped in this process, reset in the step that ends their episode."""
-    return SyncVectorEnv([make_one] * num_envs, copy=False, autoreset_mode=AutoresetMode.SAME_STEP)

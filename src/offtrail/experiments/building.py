@@ -1,8 +1,7 @@
 """Building the parts of a run from its config."""
 
 import dataclasses
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -15,14 +14,14 @@ from offtrail.agents.off_policy import OffPolicyAgent
 from offtrail.agents.on_policy import OnPolicyAgent
 from offtrail.agents.tabular import QLearning
 from offtrail.core.errors import InputError
+from offtrail.core.imports import FROM_PYTHON
 from offtrail.core.seeds import derive_seed
 from offtrail.core.spaces import Spaces
 from offtrail.envs.collector import Collector
 from offtrail.envs.registry import find_task
-from offtrail.envs.task import FROM_PYTHON, Task
+from offtrail.envs.task import Task
 from offtrail.experiments import guidance
 from offtrail.experiments.config import Config
-from offtrail.experiments.config.resolve import allow_imports
 from offtrail.experiments.strategies import build_strategies
 from offtrail.loops.base import Loop
 from offtrail.loops.off_policy import OffPolicyLoop
@@ -37,17 +36,7 @@ LOOPS: dict[type, type[Loop]] = {
 }
 
 
-def check_trust(modules: list[str], trust: bool) -> None:
-    """A run folder may come from anyone, so the code that it names is imported only on request."""
-    if modules and not trust:
-        raise InputError(
-            f"This run needs to import {', '.join(map(repr, modules))}, which runs that code. "
-            "If you trust it, add --trust (in Python, trust=True)."
-        )
-    allow_imports(modules)
-
-
-def build_task(config: Config, env: Callable[..., Any] | None = None) -> Task:
+def build_task(config: Config, env: Callable[..., Any] | Task | None = None) -> Task:
     if env is None and config.run.env.startswith(FROM_PYTHON):
         raise InputError(
             f"This run's env was a {config.run.env}. Pass it again in Python, as in "
@@ -93,16 +82,3 @@ def build_loop(
         reward_weight=config.task.reward_weight,
         clip_rewards=config.task.clip_rewards,
     )
-
-
-@contextmanager
-def computing(threads: int) -> Iterator[None]:
-    """Use this many threads, and round subnormal numbers to 0: decaying moments would run far slower."""
-    earlier = torch.get_num_threads()
-    torch.set_num_threads(threads)
-    torch.set_flush_denormal(True)
-    try:
-        yield
-    finally:
-        torch.set_flush_denormal(False)
-        torch.set_num_threads(earlier)

@@ -1,15 +1,19 @@
 """`checkpoint.pt`: tensors and plain data only, so that opening it runs no code."""
 
+import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import gymnasium as gym
+import numpy as np
 import torch
 
 from offtrail.core.errors import InputError
 from offtrail.core.files import replace
 from offtrail.core.migration import FORMAT, upgrade_checkpoint
+from offtrail.core.spaces import Spaces, describe, rebuild
 from offtrail.core.state import decode, encode
 from offtrail.experiments.folder import check_format
 
@@ -19,27 +23,66 @@ def write_checkpoint(path: Path, state: Mapping[str, Any]) -> None:
 
 
 def read_checkpoint(path: Path) -> dict[str, Any]:
-    """The saved state, on the CPU. Large arrays stay on the disk until they are used."""
+    """The saved state, on the CPU. Large arrays are mapped, except where a mapped file cannot be replaced."""
     if not path.exists():
-        raise InputError(f"{path.parent} has no {path.name}. `offtrail resume` starts the run again.")
+        raise InputError(f"{path.parent} has no {path.name}, which holds a run's weights.")
     try:
-        state = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
+        state = torch.load(path, map_location="cpu", weights_only=True, mmap=os.name != "nt")
     except Exception as error:
         raise InputError(f"{path} is cut short, damaged, or not a checkpoint of offtrail.") from error
     check_format(state, path)
     with restoring(path):
-        return upgrade_checkpoint(decode(state))
+        state = upgrade_checkpoint(decode(state))
+        saved_spaces(state)
+    return state
 
 
 @contextmanager
-def restoring(path: Path) -> Iterator[None]:
-    """Report a state that does not fit what was built from the config as a mistake in the input."""
+def restoring(path: Path, config: str = "the config.toml beside it") -> Iterator[None]:
+    """Report a state that does not fit what was built from a config as a mistake in the input."""
     try:
         yield
     except InputError:
         raise
     except (KeyError, IndexError, TypeError, ValueError, RuntimeError) as error:
-        raise InputError(
-            f"{path} does not fit the config.toml beside it. Was one of them edited or replaced? "
-            f"({type(error).__name__}: {str(error).splitlines()[0]})"
-        ) from error
+        cause = " ".join(str(error).split())[:300]
+        raise InputError(f"{path} does not fit {config} ({type(error).__name__}: {cause}).") from error
+
+
+def saved_spaces(state: Mapping[str, Any]) -> Spaces:
+    """The spaces of the checkpoint's agent, with the way that it read its observations."""
+    observations, actions = map(rebuild, state["spaces"])
+    return Spaces(observations, actions, readings=state["readings"])
+
+
+def check_spaces_fit(state: Mapping[str, Any], spaces: Spaces, poter: bool, path: Path) -> None:
+    """Raise, naming the difference, unless the checkpoint's agent can act in an env with these spaces.
+
+    Bounds may differ. With `poter`, the agent sees the stage beside the env's observation.
+    """
+    saved = saved_spaces(state)
+    if poter:
+        parts = getattr(saved.observation_space, "spaces", ())
+        if "stage" not in parts:
+            raise InputError(f"The run in {path.parent} had no PotER, so its agent does not read the stage.")
+        saved = Spaces(parts["observation"], saved.action_space)  # type: ignore[call-overload]
+    for name in ("observation", "action"):
+        theirs, ours = (_leaves(getattr(each, f"{name}_space"), name) for each in (saved, spaces))
+        for key in theirs | ours:
+            if theirs.get(key) != ours.get(key):
+                raise InputError(
+                    f"The run in {path.parent} does not fit this env: {key} is "
+                    f"{theirs.get(key, 'missing')} there, and {ours.get(key, 'missing')} here."
+                )
+
+
+def _leaves(space: gym.Space[Any], name: str) -> dict[str, str]:
+    """The form of each part of a space, by its place."""
+    if isinstance(space, gym.spaces.Dict | gym.spaces.Tuple):
+        children = space.items() if isinstance(space, gym.spaces.Dict) else enumerate(space)
+        return {k: v for key, child in children for k, v in _leaves(child, f"{name}[{key!r}]").items()}
+    if isinstance(space, gym.spaces.Box):
+        return {
+            name: f"a Box of {'floats' if np.dtype(space.dtype).kind == 'f' else 'integers'} {space.shape}"
+        }
+    return {} if (data := describe(space))["type"] == "Text" else {name: str(rebuild(data))}

@@ -1,17 +1,22 @@
 """The run folder: reading it, and writing it so that no crash leaves it broken."""
 
+import itertools
 import json
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import tomli_w
 
 from offtrail.core.errors import InputError
-from offtrail.core.files import replace
+from offtrail.core.files import refuse_link, write_text
+from offtrail.core.imports import FROM_PYTHON
 from offtrail.core.migration import FORMAT
-from offtrail.experiments.config.tables import Table, read_table
+from offtrail.experiments.config.tables import Table, read_table, read_text
+
+_CHANGE = "# Changed "  # starts each comment of config.toml that records what `resume` changed
 
 
 class RunFolder:
@@ -25,7 +30,18 @@ class RunFolder:
         self.summary = self.path / "summary.json"
 
     def holds_run(self) -> bool:
-        return any(file.exists() for file in (self.config, self.metrics, self.checkpoint, self.summary))
+        return self.config.exists() or self.holds_output()
+
+    def holds_output(self) -> bool:
+        """Whether it has any file that only a run writes."""
+        return any(
+            file.exists() or file.is_symlink() for file in (self.metrics, self.checkpoint, self.summary)
+        )
+
+    def is_finished(self) -> bool:
+        with suppress(InputError):
+            return self.read_summary().get("status") == "finished"
+        return False
 
     def read_config(self) -> Table:
         if not self.path.is_dir():
@@ -58,28 +74,55 @@ class RunFolder:
 
     @contextmanager
     def writing(self) -> Iterator[None]:
-        """Be the folder's only writer. The system lifts the lock if the process dies."""
+        """Be the folder's only writer. Where the system has file locks, it lifts this if the process dies."""
         from filelock import FileLock, Timeout
 
+        for name in (".lock", self.metrics.name, "tensorboard", "wandb"):  # the rest is replaced whole
+            refuse_link(self.path / name)
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             lock = FileLock(self.path / ".lock")
             lock.acquire(timeout=0)
         except Timeout as error:
-            raise InputError(f"Another process is writing {self.path}. Wait for it, or stop it.") from error
-        except OSError as error:
-            raise InputError(f"Cannot write a run to {self.path}: {error.strerror}.") from error
+            raise InputError(
+                f"Another process is writing {self.path}. Wait for it, or stop it. "
+                f"If none is, remove the lock file {lock.lock_file}."
+            ) from error
+        except (OSError, NotImplementedError) as error:
+            raise InputError(f"Cannot write a run to {self.path}: {error}.") from error
         try:
             yield
         finally:
             lock.release()
 
-    def write_config(self, table: Mapping[str, Any]) -> None:
-        replace(self.config, lambda file: tomli_w.dump(table, file))
+    def write_config(self, table: Mapping[str, Any], changes: Sequence[str] = ()) -> None:
+        """Write config.toml, with its earlier record of changes and these new ones."""
+        earlier = read_changes(self.config) if self.config.exists() else []
+        comments = "".join(f"{_CHANGE}{change}\n" for change in (*earlier, *changes))
+        write_text(self.config, comments + tomli_w.dumps(table))
 
     def write_summary(self, summary: Mapping[str, Any]) -> None:
-        text = json.dumps({"format": FORMAT, **summary}, indent=2) + "\n"
-        replace(self.summary, lambda file: file.write(text.encode()))
+        write_text(self.summary, json.dumps({"format": FORMAT, **summary}, indent=2) + "\n")
+
+
+def new_folder(label: str, seed: int) -> Path:
+    """Make a folder under runs/ that no other run has."""
+    name = re.sub(r"[^\w.+-]+", "_", label.replace(FROM_PYTHON, ""))[:200].lstrip(".-")
+    for number in itertools.count(1):
+        path = Path("runs", f"{name}-seed{seed}" + (f"-{number}" if number > 1 else ""))
+        try:
+            path.mkdir(parents=True)
+        except FileExistsError:
+            continue
+        except OSError as error:
+            raise InputError(f"Cannot make the folder {path}: {error.strerror}. Give --out.") from error
+        break
+    return path
+
+
+def read_changes(config: Path) -> list[str]:
+    """The changes to its settings that a config file says were made while its run trained."""
+    return [line.removeprefix(_CHANGE) for line in read_text(config).splitlines() if line.startswith(_CHANGE)]
 
 
 def check_format(data: Any, path: Path) -> None:

@@ -79,20 +79,3 @@ def _plain(value: Any) -> bool:
 
 def live_goals(loop: "Loop") -> Goals | None:
     return envs.goal_state() if isinstance(envs := loop.collector.envs, PotER) else None
-
-
-def summary(loop: "Loop") -> dict[str, Any]:
-    return loop.summary()
-
-
-def save_picture(folder: Any, loop: "Loop", task: Task) -> None:
-    from offtrail.core.files import replace
-
-    for name, write in loop.files().items():
-        replace(folder.path / name, write)
-
-
-def defaults(chosen: Config, task: Task) -> Any:
-    from offtrail.experiments import strategies
-
-    return strategies.defaults(chosen, task)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from offtrail.core.errors import RunError
+from offtrail.core.files import appending, subfolder
 from offtrail.experiments.config import Config
 from offtrail.experiments.folder import RunFolder
 
@@ -25,7 +26,7 @@ class Logs:
             self._trackers.append(TensorBoardLog(folder.path / "tensorboard", steps))
         self._path = folder.metrics
         self.rows = 0
-        with self._path.open("a+b") as file:
+        with appending(self._path) as file:
             file.seek(0)
             size = 0
             while self.rows < rows and (line := file.readline()).endswith(b"\n"):
@@ -35,7 +36,7 @@ class Logs:
 
     def write(self, row: Mapping[str, Any]) -> None:
         try:
-            with self._path.open("ab") as file:
+            with appending(self._path) as file:
                 file.write(json.dumps(row).encode() + b"\n")
             for tracker in self._trackers:
                 tracker.write(row)
@@ -45,7 +46,7 @@ class Logs:
 
     def sync(self) -> None:
         """Put the rows on the disk, before a checkpoint counts on them."""
-        with self._path.open("ab") as file:
+        with appending(self._path) as file:
             os.fsync(file.fileno())
 
     def close(self) -> None:
@@ -59,7 +60,7 @@ class TensorBoardLog:
     def __init__(self, folder: Path, steps: int) -> None:
         from tensorboard.compat.proto.event_pb2 import SessionLog
 
-        folder.mkdir(exist_ok=True)
+        subfolder(folder)
         self._path = folder / f"events.out.tfevents.{time.time_ns()}.offtrail"
         self._append(file_version="brain.Event:2")
         self._append(step=steps + 1, session_log=SessionLog(status=SessionLog.START))  # hides later events
@@ -75,5 +76,5 @@ class TensorBoardLog:
         from tensorboard.compat.proto.event_pb2 import Event
         from tensorboard.summary.writer.record_writer import RecordWriter
 
-        with self._path.open("ab") as file:
+        with appending(self._path) as file:
             RecordWriter(file).write(Event(wall_time=time.time(), **fields).SerializeToString())

@@ -1,173 +1,195 @@
-"""Driving a loop: logging, confirming success, and saving."""
+"""Driving a loop: logging rows, checking the target, saving, and writing the summary."""
 
 import time
+import warnings
+from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
 from typing import Any
 
 import numpy as np
 
-from offtrail.core.errors import InputError, RunError
+from offtrail.core.errors import InputError, Notice, RunError
 from offtrail.core.files import replace
-from offtrail.core.seeds import derive_seed
 from offtrail.core.spaces import describe
+from offtrail.core.state import Stateful, state_keys
 from offtrail.envs.episodes import summarise
 from offtrail.envs.task import Task
-from offtrail.experiments import guidance
 from offtrail.experiments.accounts import clocks, versions
-from offtrail.experiments.checkpoint import read_checkpoint, restoring, write_checkpoint
-from offtrail.experiments.config.schema import DEFAULT_SUCCESS, Config
-from offtrail.experiments.episodes import play
+from offtrail.experiments.checkpoint import write_checkpoint
+from offtrail.experiments.config import Config
+from offtrail.experiments.evaluator import Evaluator
 from offtrail.experiments.folder import RunFolder
 from offtrail.experiments.logs import Logs
-from offtrail.experiments.progress import Progress
+from offtrail.experiments.progress import ProgressBar
 from offtrail.experiments.stopping import Interrupted, stop_requests
 from offtrail.loops.base import Loop
 
 FIRST_CHECKPOINT_SECONDS = 15.0
+NO_SUCCESS = (
+    "Nothing defines success for this env, so until_success cannot stop the run before its budget. Use "
+    "--until-return R, set task.success_return, or put is_success in the info of an episode's last step."
+)
+
+Callback = Callable[[dict[str, Any]], bool | None]
 
 
-class Trainer:
-    """One sitting of a run, in a folder that the caller has locked. It goes on from any checkpoint there.
+class Runner(Stateful):
+    """One process's part of a run, in a folder that the caller has locked.
 
     Args:
-        began: The `clocks` at which this sitting began.
+        began: The `clocks` at which this process began to work on the run.
     """
 
+    saved = state_keys(
+        "steps_to_success",
+        "seconds_to_success",
+        rows="_rows",
+        logged_steps="_logged_steps",
+        evaluator="_evaluator",
+    )
+
     def __init__(self, folder: RunFolder, config: Config, task: Task, loop: Loop, began: np.ndarray) -> None:
-        self._folder, self._config, self._task, self._loop = folder, config, task, loop
-        self._began = began
-        self._record: dict[str, Any] = {
-            "rows": 0,
-            "logged_steps": 0,
-            "next_check": 0,
-            "seconds": [0.0, 0.0],
-            "steps_to_success": None,
-            "seconds_to_success": None,
-            "evaluation": None,  # of the present weights, if there has been one
-        }
-        if folder.checkpoint.exists():
-            state = read_checkpoint(folder.checkpoint)
-            with restoring(folder.checkpoint):
-                loop.load_state_dict(state["loop"])
-                self._record = {key: state["record"][key] for key in self._record}
-            self._began = began - self._record["seconds"]
+        self._folder, self._config, self._task, self._loop, self._began = folder, config, task, loop, began
+        self.steps_to_success: int | None = None
+        self.seconds_to_success: float | None = None
+        self._rows = self._logged_steps = 0
+        self._evaluator = Evaluator(config, task, loop, self._on_evaluation_step)
         self._versions = versions()
+        self._requests: list[int] = []
+        self._progress = ProgressBar(0, 0, enabled=False)
+        self._stopped_by_callback = self._warned = False
 
     @property
     def steps(self) -> int:
         return self._loop.collector.steps
 
-    def run(self, show_progress: bool) -> None:
-        """Train to the end. Whatever goes wrong, the last checkpoint stays, and the summary says so."""
-        logs = Logs(self._folder, self._config, self._record["rows"], self.steps)
+    @property
+    def stopped_by(self) -> str | None:
+        """Why training is over, or None while it is not."""
+        if self._config.run.stops_early and self.steps_to_success is not None:
+            return "target"
+        if self._stopped_by_callback:
+            return "callback"
+        return "budget" if self.steps >= self._config.run.steps else None
+
+    def state_dict(self) -> dict[str, Any]:
+        spaces = self._loop.collector.spaces
+        return {
+            "record": super().state_dict() | {"seconds": self._seconds()},
+            "spaces": [describe(spaces.observation_space), describe(spaces.action_space)],
+            "readings": self._loop.agent.observation_codec.readings,
+            "loop": self._loop.state_dict(),
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state["record"])
+        self._loop.load_state_dict(state["loop"])
+        self._began = self._began - state["record"]["seconds"]
+
+    def run(self, progress: bool = False, callback: Callback | None = None) -> None:
+        """Train to the end and evaluate. After any failure the last checkpoint stays."""
         run = self._config.run
-        progress = Progress(self.steps, run.steps, run.until_success is not None) if show_progress else None
+        logs = Logs(self._folder, self._config, self._rows, self.steps)
+        self._rows = logs.rows
+        self._progress = ProgressBar(self.steps, run.steps, may_stop_early=run.stops_early, enabled=progress)
         try:
-            with stop_requests() as requests, closing(logs):
-                self._train(logs, progress, requests)
+            with stop_requests() as self._requests, closing(logs), closing(self._progress):
+                try:
+                    self._train(logs, callback)
+                except Interrupted:
+                    self._save(logs)
+                    raise
+                self._save(logs)
+                self._warn_if_no_target()
+                result = self._evaluator.result() if self._config.log.eval_episodes else {}
+                self._summarise("finished", result | {"stopped_by": self.stopped_by})
+        except Interrupted:
+            self._summarise("interrupted")
+            raise
         except Exception as error:
             known = isinstance(error, InputError | RunError)
             with suppress(RunError):
-                self._summarise("failed", str(error) if known else f"{type(error).__name__}: {error}")
+                self._summarise(
+                    "failed", {"error": str(error) if known else f"{type(error).__name__}: {error}"}
+                )
             raise
-        finally:
-            if progress is not None:
-                progress.close()
 
-    def _train(self, logs: Logs, progress: Progress | None, requests: list[int]) -> None:
-        settings, record = self._config.log, self._record
+    def _train(self, logs: Logs, callback: Callback | None) -> None:
+        settings, start = self._config.log, self.steps
         if not self._folder.checkpoint.exists():
+            self._logged_steps = start
             self._save(logs)
         self._summarise("running")
         due = time.monotonic() + min(FIRST_CHECKPOINT_SECONDS, settings.checkpoint_seconds)
-        while not self._finished() and not requests:
-            self._loop.advance()
-            record["evaluation"] = None
-            if self.steps // settings.every > record["logged_steps"] // settings.every or self._finished():
-                self._check_success()
-                row = self._row()
-                logs.write(row)
-                if progress is not None:
-                    progress.show(row)
-            if (now := time.monotonic()) >= due:
+        while True:
+            # The row comes first, so that a run that was stopped during a check repeats that check.
+            every = 1 if self.stopped_by else settings.every
+            if self.steps // every > self._logged_steps // every:
+                self._log(logs, callback)
+            if self.stopped_by:
+                return
+            self._stop_if_asked()
+            if (now := time.monotonic()) >= due and self.steps > start:
                 self._save(logs)
                 self._summarise("running")
                 # A large replay buffer is slow to write, and may take a twentieth of the time at most.
                 cost = time.monotonic() - now
                 due = now + max(settings.checkpoint_seconds, 20 * cost if cost > 1 else 0)
-        self._save(logs)
-        if not self._finished():
-            self._summarise("interrupted")
-            raise Interrupted(f"Stopped and saved at step {self.steps:,}.", requests[0])
-        if record["evaluation"] is None and settings.eval_episodes:
-            record["evaluation"] = self._evaluate("result", 0.0)
-        self._summarise("finished")
+            self._loop.advance()
 
-    def _finished(self) -> bool:
-        solved = self._config.run.until_success is not None and self._record["steps_to_success"] is not None
-        return solved or self.steps >= self._config.run.steps
+    def _log(self, logs: Logs, callback: Callback | None) -> None:
+        if self.steps_to_success is None and self._evaluator.is_solved():
+            self.steps_to_success, self.seconds_to_success = self.steps, self._seconds()[0]
+        if len(self._loop.collector.recent) >= self._loop.collector.num_envs:
+            self._warn_if_no_target()
+        row = self._training_figures() | self._loop.take_metrics()
+        logs.write(row)
+        self._rows, self._logged_steps = logs.rows, self.steps
+        self._progress.show(row)
+        if callback is not None:
+            try:
+                answer = callback(row)
+            except Exception:
+                self._save(logs)  # the run itself is sound
+                raise
+            self._stopped_by_callback = isinstance(answer, bool | np.bool_) and bool(answer)
 
-    def _check_success(self) -> None:
-        """Short episodes end first, so training overstates success: fresh episodes have to confirm it."""
-        record, target = self._record, self._config.run.until_success or DEFAULT_SUCCESS
-        if record["steps_to_success"] is not None or not self._config.log.eval_episodes:
-            return
-        collector = self._loop.collector
-        # Long open episodes began under an older policy, so they veto a check only if there are many.
-        rate = min(summarise(collector.recent)["success_rate"] or 0.0, collector.solved / 0.7)
-        if self.steps < record["next_check"] or not self._loop.may_be_solved(rate, target):
-            return
-        record["next_check"] = int(self.steps * 1.02)
-        if evaluation := self._evaluate("check", target):
-            record["evaluation"] = evaluation
-            record["steps_to_success"], record["seconds_to_success"] = self.steps, self._seconds()[0]
+    def _warn_if_no_target(self) -> None:
+        if self._config.run.until_success and self._evaluator.target is None and not self._warned:
+            self._warned = True
+            warnings.warn(NO_SUCCESS, Notice, stacklevel=2)
 
-    def _evaluate(self, purpose: str, target: float) -> dict[str, Any] | None:
-        """The result of fresh episodes, or None if their success rate is below `target`."""
-        episodes = self._config.log.eval_episodes
-        seed = derive_seed(self._config.run.seed, purpose, self.steps)
-        with closing(self._task.make(min(episodes, 256), seed, threads=self._config.run.threads)) as envs:
-            goals = self._loop.guide.goal_state() if self._loop.guide else None
-            staged = guidance.following(envs, self._config, self._task, goals)
-            outcomes = play(self._loop.agent, staged, self._task, episodes, seed, target=target)
-        result = summarise(outcomes)
-        return result if (result["success_rate"] or 0.0) >= target else None
+    def _on_evaluation_step(self, played: int, episodes: int) -> None:
+        self._stop_if_asked()
+        self._progress.show_evaluation(played, episodes)
+
+    def _stop_if_asked(self) -> None:
+        if self._requests:
+            raise Interrupted(f"Stopped and saved at step {self.steps:,}.", self._requests[0])
 
     def _seconds(self) -> list[float]:
         return (clocks() - self._began).round(3).tolist()
 
-    def _row(self) -> dict[str, Any]:
-        self._record["logged_steps"] = self.steps
-        return self._standing() | self._loop.take_metrics()
-
-    def _standing(self) -> dict[str, Any]:
+    def _training_figures(self) -> dict[str, Any]:
         collector, (cpu, wall) = self._loop.collector, self._seconds()
         counts = {"steps": self.steps, "episodes": collector.episodes}
         return counts | summarise(collector.recent) | {"cpu_seconds": cpu, "wall_seconds": wall}
 
     def _save(self, logs: Logs) -> None:
         logs.sync()
-        spaces = self._loop.collector.spaces
-        state = {
-            "record": self._record | {"rows": logs.rows, "seconds": self._seconds()},
-            "spaces": [describe(spaces.observation_space), describe(spaces.action_space)],
-            "loop": self._loop.state_dict(),
-        }
-        write_checkpoint(self._folder.checkpoint, state)
-        if (seen := self._loop.visits) is not None and self.steps:
-            arrays = {"visits": seen.visits, "bonus": seen.bonus, "steps": seen.steps}
-            replace(self._folder.path / "visits.npz", lambda file: np.savez_compressed(file, **arrays))  # type: ignore[arg-type]
-        if self._loop.collector.episodes:
-            guidance.save_picture(self._folder, self._loop, self._task)
+        write_checkpoint(self._folder.checkpoint, self.state_dict())
+        for name, write in self._loop.files().items():
+            replace(self._folder.path / name, write)
 
-    def _summarise(self, status: str, error: str | None = None) -> None:
-        evaluation = self._record["evaluation"] or {}
+    def _summarise(self, status: str, facts: Mapping[str, Any] | None = None) -> None:
+        target = self._evaluator.target
         self._folder.write_summary(
-            {"status": status, "error": error}
-            | self._standing()
-            | evaluation
-            | {"evaluation_episodes": self._config.log.eval_episodes if evaluation else 0}
-            | {key: self._record[key] for key in ("steps_to_success", "seconds_to_success")}
-            | guidance.summary(self._loop)
-            | {"versions": self._versions}
+            {"status": status, "error": None, "stopped_by": None}
+            | self._training_figures()
+            | {"evaluation_episodes": 0, "return_interval": None, "success_interval": None, "cut_episodes": 0}
+            | dict(facts or {})
+            | {"target": target and {target.metric: target.value}}
+            | {"steps_to_success": self.steps_to_success, "seconds_to_success": self.seconds_to_success}
+            | self._loop.summary()
+            | {"observations": self._loop.agent.observation_codec.readings, "versions": self._versions}
         )

@@ -1,28 +1,31 @@
 """Starting a run, and going on with one."""
 
 import dataclasses
-import itertools
-import re
-import shlex
-from collections.abc import Callable
-from contextlib import closing
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from offtrail.core.errors import InputError
+from offtrail.core.errors import InputError, shell_quote
+from offtrail.core.imports import object_label, restricted_imports
 from offtrail.core.seeds import derive_seed
-from offtrail.envs.registry import find_task
-from offtrail.envs.task import FROM_PYTHON
+from offtrail.core.spaces import Spaces
+from offtrail.core.threads import computing
+from offtrail.envs.registry import env_name, find_task
+from offtrail.envs.task import Task
 from offtrail.experiments.accounts import clocks
-from offtrail.experiments.building import build_loop, build_task, check_trust, computing
+from offtrail.experiments.building import build_loop, build_task
+from offtrail.experiments.checkpoint import check_spaces_fit, read_checkpoint, restoring, write_checkpoint
 from offtrail.experiments.config import Config
 from offtrail.experiments.config.resolve import resolve
-from offtrail.experiments.config.tables import Table, merge, read_table
-from offtrail.experiments.folder import RunFolder
-from offtrail.experiments.runner import Trainer
+from offtrail.experiments.config.sources import import_rule, named_modules, read_settings, saved_config
+from offtrail.experiments.config.tables import merge
+from offtrail.experiments.finetuning import find_source
+from offtrail.experiments.folder import RunFolder, new_folder
+from offtrail.experiments.runner import Callback, Runner
+from offtrail.loops.base import Loop
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,7 @@ def train(
     config: str | Path | None = None,
     progress: bool = True,
     trust: bool = False,
+    callback: Callback | None = None,
     **settings: Any,
 ) -> Run:
     """Train an agent and write a run folder.
@@ -57,7 +61,8 @@ def train(
         out: A folder that holds no run. By default, a new one under `runs/`.
         config: A TOML file of settings, which the keywords override.
         progress: Whether to show the progress.
-        trust: Whether to import the modules that `config` names, if it is that of a run folder.
+        trust: Whether to import the modules named by the `init` run, or by a `config` in a run's folder.
+        callback: Called with each row of `metrics.jsonl`. If it returns True, training ends there.
         settings: Any setting of `config.toml`, a section as a dict: `bonus="e3b"`, `steps=2_000_000`,
             `ppo={"lr": 3e-4}`. `bonus` may also be a reward, or a function from spaces to one.
 
@@ -66,46 +71,44 @@ def train(
         RunError: If the run cannot go on. Its last checkpoint stays.
     """
     began = clocks()
-    given = merge(read_config(config, trust), settings, {} if env is None else {"env": env})
-    function, bonus, task = None, None, None
-    if callable(env):
-        function, task = env, find_task(env, given.get("task", {}).get("options", {}))
-        given["env"] = task.id
-    elif isinstance(env, Path):
-        given["env"] = str(env)
-    elif not isinstance(env, str | None):
-        raise InputError(f"Give an env's id or a function that makes an env, not a {type(env).__name__}.")
-    if not isinstance(given.get("bonus", ""), str):
-        bonus = given["bonus"]
-        if not (bonus is None or callable(bonus) or hasattr(bonus, "compute")):
-            raise InputError(f"bonus must be a method's name or a reward, but is {bonus!r}.")
-        given["bonus"] = FROM_PYTHON + getattr(bonus, "__name__", type(bonus).__name__) if bonus else "none"
-    return start(resolve(given, task), out, function, bonus, progress=progress, began=began)
-
-
-def read_config(path: str | Path | None, trust: bool) -> Table:
-    """The settings in a file. One that a run wrote may be anyone's, so the code it names needs trust."""
-    if path is None:
-        return {}
-    table, beside = read_table(path), RunFolder(Path(path).parent)
-    if beside.checkpoint.exists() or beside.summary.exists():
-        check_trust(Config.from_table(table).user_modules(), trust)
-    return table
+    bonus = None
+    if not isinstance(settings.get("bonus", ""), str):
+        bonus, settings["bonus"] = settings["bonus"], _name_bonus(settings["bonus"])
+    if env is not None:
+        settings["env"] = env_name(env)
+    in_file = read_settings(config, settings)
+    given = merge(in_file, settings)
+    with import_rule(config, in_file, settings, trust):
+        task = find_task(env, Config.from_table(given).task.options) if callable(env) else None
+        return start(
+            resolve(given, task), out, began, task=task, bonus=bonus, progress=progress, callback=callback
+        )
 
 
 def start(
     config: Config,
     out: str | Path | None,
-    env: Callable[..., Any] | None = None,
-    bonus: Any = None,
-    *,
-    progress: bool,
     began: np.ndarray,
+    *,
+    task: Task | None = None,
+    bonus: Any = None,
+    progress: bool = False,
+    callback: Callback | None = None,
 ) -> Run:
-    """Train a resolved config in a new folder. Its time counts from the `clocks` in `began`."""
+    """Train a resolved config in a new folder. Its time counts from the `clocks` in `began`.
+
+    Everything is built, and so checked, before the folder is touched.
+    """
     if out is not None:
         _refuse_existing(RunFolder(out))
-    return _sit(config, out, env, bonus, progress=progress, began=began, new=True)
+    task = build_task(config, task)
+    with computing(config.run.threads), task.closing(_make_envs(config, task)) as envs:
+        loop = _first_loop(config, task, envs, bonus)
+        folder = RunFolder(_new_folder(config) if out is None else out)
+        with folder.writing():
+            _refuse_existing(folder)
+            folder.write_config(config.to_table())
+            return _run(Runner(folder, config, task, loop, began), folder, config, progress, callback)
 
 
 def resume(
@@ -117,92 +120,155 @@ def resume(
     trust: bool = False,
     device: str | None = None,
     progress: bool = True,
+    callback: Callback | None = None,
+    **functions: Mapping[str, Any],
 ) -> Run:
     """Go on with a run from its last checkpoint.
 
     Args:
         folder: The run's folder.
-        steps: A new total, which also extends a finished run, past its success if it stopped there.
-        env: The function that makes the env, if the run was started with one.
+        steps: A new total, which also extends a finished run, past its target if it stopped there.
+        env: The function that makes the env, if the run was started with one. Another env may be given
+            if its spaces fit, and the run is then recorded under that one.
         bonus: The reward, if the run was started with one built in Python.
         trust: Whether to import the modules that the run's config names.
         device: Another device to go on with.
         progress: Whether to show the progress.
+        callback: As for `train`.
+        functions: Functions that the run was given as settings, as in `ppo={"encoder": make_encoder}`.
     """
-    began = clocks()
-    found = RunFolder(folder)
-    changes = {key: value for key, value in {"steps": steps, "device": device}.items() if value is not None}
-    config = Config.from_table(found.read_config() | changes)
-    check_trust(config.user_modules(), trust)
-    if steps is not None and found.summary.exists():
-        summary = found.read_summary()
-        if config.run.steps < summary["steps"] and config.run.steps < found.read_config()["steps"]:
-            raise InputError(f"The run already has {summary['steps']:,} steps. Give a larger total.")
-        if summary["steps_to_success"] is not None:
-            config = dataclasses.replace(config, run=dataclasses.replace(config.run, until_success=None))
-    return _sit(config, found.path, env, bonus, progress=progress, began=began, new=False)
-
-
-def _sit(
-    config: Config,
-    out: str | Path | None,
-    env: Callable[..., Any] | None,
-    bonus: Any,
-    *,
-    progress: bool,
-    began: np.ndarray,
-    new: bool,
-) -> Run:
-    """Everything is built, and so checked, before the folder is touched."""
-    task = build_task(config, env)
-    seed = derive_seed(config.run.seed, "envs")
-    threads = config.run.threads
-    with computing(threads), closing(task.make(config.task.num_envs, seed, threads=threads)) as envs:
-        loop = build_loop(config, task, envs, seed, bonus)
-        folder = RunFolder(_new_folder(config) if out is None else out)
-        with folder.writing():
-            if new:
-                _refuse_existing(folder)
-            trainer = Trainer(folder, config, task, loop, began)
-            folder.write_config(config.to_table())
-            if progress:
-                run = config.run
-                print(
-                    f"Training {run.agent} with bonus {run.bonus} on {run.env} in {folder.path}", flush=True
-                )
-            try:
-                trainer.run(progress)
-            except BaseException as error:
-                error.add_note(f"To go on from the last checkpoint: {command('resume', folder.path, config)}")
-                raise
-    return Run(folder.path, folder.read_summary())
+    began, found = clocks(), RunFolder(folder)
+    earlier = Config.from_table(found.read_config())
+    changes = {"steps": steps, "device": device, "bonus": None if bonus is None else _name_bonus(bonus)}
+    config = saved_config(found, env, functions, {k: v for k, v in changes.items() if v is not None})
+    with restricted_imports(not trust, named_modules({"env": env})):
+        task = build_task(config, env)
+        with computing(config.run.threads), task.closing(_make_envs(config, task)) as envs, found.writing():
+            state = _last_state(found)
+            if state is None:
+                runner = Runner(found, config, task, _first_loop(config, task, envs, bonus), began)
+            else:
+                config = _extended(config, earlier, state, found) if steps is not None else config
+                loop = _loop_for(state, found.checkpoint, config, task, envs, bonus)
+                runner = Runner(found, config, task, loop, began)
+                with restoring(found.checkpoint):
+                    if config.run.env != earlier.run.env and not config.run.poter:
+                        state["loop"]["collector"].pop("envs", None)
+                    runner.load_state_dict(state)
+            del state  # a mapped file stays on the disk for as long as this refers to it
+            if runner.stopped_by and found.is_finished():  # its result stands
+                if config.run.env == earlier.run.env:
+                    write_checkpoint(found.checkpoint, runner.state_dict())
+                return Run(found.path, found.read_summary())
+            if config.run.env != earlier.run.env:
+                runner.steps_to_success = runner.seconds_to_success = None
+            found.write_config(config.to_table(), _describe_changes(earlier, config, runner.steps))
+            return _run(runner, found, config, progress, callback)
 
 
 def command(verb: str, path: Path, config: Config) -> str:
     """The command line that does `verb` with a run."""
-    trust = " --trust" if config.user_modules(with_bonus=verb == "resume") else ""
-    return f"offtrail {verb} {shlex.quote(str(path))}{trust}"
+    table = config.to_table()
+    if verb != "resume":
+        table = {key: value for key, value in table.items() if key not in ("bonus", "reward", "search")}
+    return f"offtrail {verb} {shell_quote(path)}{' --trust' if named_modules(table) else ''}"
+
+
+def _run(runner: Runner, folder: RunFolder, config: Config, progress: bool, callback: Callback | None) -> Run:
+    if progress:
+        run = config.run
+        print(f"Training {run.agent} with bonus {run.bonus} on {run.env} in {folder.path}", flush=True)
+    try:
+        runner.run(progress, callback)
+    except BaseException as error:
+        error.add_note(f"To go on from the last checkpoint: {command('resume', folder.path, config)}")
+        raise
+    return Run(folder.path, folder.read_summary())
+
+
+def _env_seed(config: Config) -> int:
+    return derive_seed(config.run.seed, "envs")
+
+
+def _make_envs(config: Config, task: Task) -> Any:
+    envs = task.make(config.task.num_envs, _env_seed(config), threads=config.run.threads)
+    if task.reuses_env and config.run.stops_early:
+        raise InputError(
+            "The function returns the same env in every call, but stopping at a target needs a second one "
+            "to evaluate on. Make it build a new env each time."
+        )
+    return envs
+
+
+def _first_loop(config: Config, task: Task, envs: Any, bonus: Any) -> Loop:
+    """The loop at step 0, with the weights of the `init` run if there is one."""
+    if config.run.init is None:
+        return build_loop(config, task, envs, _env_seed(config), bonus)
+    path = find_source(config.run.init, config.run.seed).checkpoint
+    state = read_checkpoint(path)
+    loop = _loop_for(state, path, config, task, envs, bonus)
+    with restoring(path, "this run's network"):
+        loop.agent.load_weights(state["loop"]["agent"])
+    return loop
+
+
+def _loop_for(
+    state: Mapping[str, Any], path: Path, config: Config, task: Task, envs: Any, bonus: Any
+) -> Loop:
+    """A new loop that reads observations as the checkpoint's agent did."""
+    check_spaces_fit(state, Spaces.of(envs), config.run.poter, path)
+    return build_loop(config, task, envs, _env_seed(config), bonus, state["readings"])
+
+
+def _last_state(folder: RunFolder) -> dict[str, Any] | None:
+    """The checkpoint, or None if the run died before its first one and has nothing to lose."""
+    if folder.checkpoint.exists():
+        return read_checkpoint(folder.checkpoint)
+    if folder.is_finished() or (folder.metrics.exists() and folder.metrics.stat().st_size):
+        raise InputError(
+            f"{folder.path} has results but no checkpoint.pt, so it cannot go on. To train it again in a "
+            f"new folder: offtrail train --config {shell_quote(folder.config)}"
+        )
+    return None
+
+
+def _extended(config: Config, earlier: Config, state: Mapping[str, Any], folder: RunFolder) -> Config:
+    """The config under a new total of steps. A target that has been reached no longer stops the run."""
+    with restoring(folder.checkpoint):
+        done, solved = state["loop"]["collector"]["steps"], state["record"]["steps_to_success"] is not None
+    if config.run.steps < min(done, earlier.run.steps):
+        raise InputError(f"The run already has {done:,} steps. Give a larger total.")
+    if not solved or config.run.env != earlier.run.env:
+        return config
+    return dataclasses.replace(
+        config, run=dataclasses.replace(config.run, until_success=None, until_return=None)
+    )
+
+
+def _describe_changes(earlier: Config, config: Config, step: int) -> list[str]:
+    """The changes after which the config no longer repeats the run."""
+    names = ["env", "bonus", *(["steps"] if config.depends_on_budget else [])] if step else []
+    pairs = {name: (getattr(earlier.run, name), getattr(config.run, name)) for name in names}
+    return [
+        f"at step {step}: {name} from {old!a} to {new!a}" for name, (old, new) in pairs.items() if old != new
+    ]
+
+
+def _name_bonus(bonus: Any) -> str:
+    if not (bonus is None or callable(bonus) or hasattr(bonus, "compute")):
+        raise InputError(f"bonus must be a method's name or a reward, but is {bonus!r}.")
+    return "none" if bonus is None else object_label(bonus)
 
 
 def _refuse_existing(folder: RunFolder) -> None:
     if folder.holds_run():
         raise InputError(
             f"{folder.path} already holds a run. To go on with it: offtrail resume "
-            f"{shlex.quote(str(folder.path))}. To start another, give a new --out folder."
+            f"{shell_quote(folder.path)}. To start another, give a new --out folder."
         )
 
 
 def _new_folder(config: Config) -> Path:
     run = config.run
     words = [Path(run.env).name, run.agent, run.bonus, *("poter",) * run.poter, *("sil",) * run.sil]
-    name = re.sub(r"[^\w.+-]+", "_", "-".join(words).replace(FROM_PYTHON, ""))[:200].lstrip(".-")
-    for number in itertools.count(1):
-        path = Path("runs", f"{name}-seed{run.seed}" + (f"-{number}" if number > 1 else ""))
-        try:
-            path.mkdir(parents=True)
-        except FileExistsError:
-            continue
-        except OSError as error:
-            raise InputError(f"Cannot make the folder {path}: {error.strerror}. Give --out.") from error
-        break
-    return path
+    return new_folder("-".join(words), run.seed)

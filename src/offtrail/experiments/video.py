@@ -7,6 +7,7 @@ import numpy as np
 from gymnasium.vector import VectorEnv
 
 from offtrail.core.errors import InputError
+from offtrail.core.files import replace
 
 MOST_FRAMES = 400
 LONGEST_SIDE = 480
@@ -53,6 +54,8 @@ class Recorder:
         milliseconds = max(30, round(1000 / (self._envs.metadata.get("render_fps") or 10)))
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            imageio.imwrite(path, np.array(self._frames), extension=".gif", duration=milliseconds, loop=0)
         except OSError as error:
             raise InputError(f"Cannot write {path}: {error}") from error
+        frames = np.array(self._frames)
+        gif = imageio.imwrite("<bytes>", frames, extension=".gif", duration=milliseconds, loop=0)
+        replace(path, lambda file: file.write(gif))

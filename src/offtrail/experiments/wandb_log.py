@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from offtrail.core.errors import InputError, require
+from offtrail.core.files import refuse_link, write_text
 
 
 class WandbLog:
@@ -15,6 +16,7 @@ class WandbLog:
         wandb = require("wandb", "wandb")
         folder = Path(folder)
         id_file = folder / "wandb.id"
+        refuse_link(id_file)
         run_id = (id_file.read_text("utf-8-sig").strip() if id_file.exists() else "") or uuid.uuid4().hex
         try:
             self._run = wandb.init(
@@ -33,7 +35,7 @@ class WandbLog:
                 f"Weights & Biases could not start: {error} "
                 "Check log.wandb and `wandb login`, or set WANDB_MODE=offline."
             ) from error
-        id_file.write_text(run_id, "utf-8")
+        write_text(id_file, run_id)
 
     def write(self, row: Mapping[str, Any]) -> None:
         """Log one row of metrics.jsonl at its `steps`."""

@@ -1,6 +1,7 @@
 """MiniGrid: compiled where offtrail has the task, and evaluated on the `minigrid` package."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import gymnasium as gym
@@ -8,8 +9,9 @@ from gymnasium.vector import VectorEnv
 
 from offtrail.core.errors import unknown
 from offtrail.envs.grid import GRID_IDS, GridVectorEnv, make_reference
+from offtrail.envs.simulators import SimulatorVectorEnv
 from offtrail.envs.suites.gymnasium import unknown_env
-from offtrail.envs.task import Episode, Task, vectorise
+from offtrail.envs.task import Episode, Task
 
 
 class MiniGridTask(Task):
@@ -21,7 +23,8 @@ class MiniGridTask(Task):
         super().__init__(id, options)
         for key in options.keys() - {"layout_seed"}:
             raise unknown("MiniGrid option", key, ["layout_seed"])
-        if id not in GRID_IDS:
+        self.compiled = id in GRID_IDS
+        if not self.compiled:
             import minigrid  # noqa: F401 (registers its ids)
 
             if id not in gym.registry:
@@ -32,13 +35,16 @@ class MiniGridTask(Task):
         return id.startswith(("MiniGrid-", "BabyAI-"))
 
     def make(self, num_envs: int, seed: int, *, threads: int = 1, render: bool = False) -> VectorEnv:
-        if render or self.id not in GRID_IDS:
-            return self.make_for_evaluation(num_envs, seed, render=render)
+        if render or not self.compiled:
+            return self._make_reference(num_envs, threads, render)
         return GridVectorEnv(self.id, num_envs, seed, **self.options)
 
     def make_for_evaluation(self, num_envs: int, seed: int, *, render: bool = False) -> VectorEnv:
-        mode = "rgb_array" if render else None
-        return vectorise(lambda: make_reference(self.id, mode, **self.options), num_envs)
+        return self._make_reference(num_envs, 1, render)
+
+    def _make_reference(self, num_envs: int, threads: int, render: bool) -> VectorEnv:
+        make_one = partial(make_reference, self.id, "rgb_array" if render else None, **self.options)
+        return SimulatorVectorEnv(make_one, num_envs, threads)
 
     def success(self, episode: Episode) -> bool:
         return episode.terminated and episode.last_reward > 0

@@ -1,20 +1,18 @@
 """Every setting of a run, as `config.toml` holds it."""
 
 import dataclasses
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from offtrail.agents import AGENTS
 from offtrail.core.errors import InputError, choose, unknown
+from offtrail.core.imports import FROM_PYTHON, name_of
 from offtrail.core.settings import build, setting
-from offtrail.envs.task import FROM_PYTHON, MOST_ENVS
-from offtrail.experiments.config.tables import Table
+from offtrail.envs.task import MOST_ENVS
+from offtrail.experiments.config.tables import Table, merge
 from offtrail.loops.strategies.imitation_settings import ImitationSettings
 from offtrail.poter.settings import CurriculumSettings
-
-DEFAULT_SUCCESS = 0.95
 
 
 @dataclass(frozen=True)
@@ -27,9 +25,21 @@ class RunSettings:
     steps: int = setting(1_000_000, "Env steps, summed over envs", least=1)
     seed: int = setting(0, "With the number of threads, it decides the run")
     until_success: float | None = setting(None, "Stop at this success rate", positive=True, most=1)
+    until_return: float | None = setting(None, "Stop at this mean return", least=None)
+    init: str | None = setting(
+        None, "A run, or a sweep with one run for each seed, whose weights start this one"
+    )
     preset: str | None = setting(None, "The named settings that these were laid over")
     threads: int = setting(1, "Cores for the networks and for slow simulators", least=1, most=1024)
     device: str = setting("cpu", "cpu, cuda, cuda:N or auto")
+
+    def __post_init__(self) -> None:
+        if self.until_success is not None and self.until_return is not None:
+            raise InputError("until_success and until_return are both set. Set one of them to none.")
+
+    @property
+    def stops_early(self) -> bool:
+        return self.until_success is not None or self.until_return is not None
 
 
 @dataclass(frozen=True)
@@ -46,7 +56,12 @@ class TaskSettings:
 @dataclass(frozen=True)
 class LogSettings:
     every: int = setting(8192, "Env steps between rows of metrics", least=1)
-    eval_episodes: int = setting(100, "Fresh episodes that confirm success and give the result", most=10**6)
+    eval_episodes: int = setting(
+        100, "Fresh episodes that give the result, and the fewest in a check", most=10**6
+    )
+    eval_max_length: int | None = setting(
+        None, "Evaluation cuts an episode at this length; none follows the length of the run", least=1
+    )
     checkpoint_seconds: float = setting(60.0, "Seconds between checkpoints")
     tensorboard: bool = setting(True, "Write TensorBoard events")
     wandb: str | None = setting(None, "The Weights & Biases project to log to")
@@ -86,6 +101,12 @@ class Config:
     def learner(self) -> Any:
         return self.sections[self.run.agent]
 
+    @property
+    def depends_on_budget(self) -> bool:
+        """Whether a schedule follows the total of steps."""
+        learner = vars(self.learner)
+        return learner.get("lr_schedule") == "linear" or learner.get("prioritised", False)
+
     @classmethod
     def from_table(cls, table: Mapping[str, Any]) -> "Config":
         """Check every table, and keep those that apply."""
@@ -102,23 +123,20 @@ class Config:
         return cls(run, reward, {name: values for name, values in sections.items() if name in applying})
 
     def to_table(self) -> Table:
-        """The inverse of `from_table`, fit for TOML."""
-        table = {key: value for key, value in dataclasses.asdict(self.run).items() if value is not None}
+        """The inverse of `from_table`, fit for TOML. A function is recorded by its name."""
+        table = {key: value for key, value in vars(self.run).items() if value is not None}
         for name, section in self.sections.items():
-            table[name] = {k: "none" if v is None else v for k, v in dataclasses.asdict(section).items()}
-        return table | ({"reward": self.reward} if self.reward else {})
+            table[name] = {
+                key: "none" if value is None else _plain(value) for key, value in vars(section).items()
+            }
+        table["task"]["options"] = merge(self.task.options)  # the env would get a name in place of a function
+        return table | ({"reward": _plain(self.reward)} if self.reward else {})
 
-    def user_modules(self, *, with_bonus: bool = True) -> list[str]:
-        """The modules that running this would import, and so the code that it would run."""
-        from offtrail import rewards
 
-        named = [self.run.env]
-        if curriculum := self.sections.get("curriculum"):
-            named += [curriculum.cell, curriculum.death]
-        modules = [text.split(":")[0] for text in named if ":" in text and not re.match(r"\w:\\", text)]
-        if with_bonus and not self.run.bonus.startswith(FROM_PYTHON):
-            modules += rewards.user_modules(self.run.bonus)
-        return modules
+def _plain(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _plain(child) for key, child in value.items()}
+    return name_of(value) if callable(value) else value
 
 
 def run_settings(table: Mapping[str, Any]) -> RunSettings:

@@ -13,17 +13,20 @@ Table = dict[str, Any]
 LARGEST_FILE = 10**7
 
 
-def read_table(path: str | Path) -> Table:
-    """A TOML file, with its keys in lower case."""
-    path = Path(path)
+def read_text(path: Path) -> str:
     try:
         if path.stat().st_size > LARGEST_FILE:
             raise InputError(f"{path} is over {LARGEST_FILE // 10**6} MB, too large for a file of settings.")
-        text = path.read_text(encoding="utf-8-sig")
+        return path.read_text(encoding="utf-8-sig")
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+
+
+def read_table(path: str | Path) -> Table:
+    """A TOML file, with its keys in lower case."""
+    text = read_text(Path(path))
     try:
         return _lower(tomllib.loads(text))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
@@ -59,6 +62,14 @@ def merge(*tables: Mapping[str, Any]) -> Table:
                 value = merge(below if isinstance(below, Mapping) else {}, value)
             merged[key] = value
     return merged
+
+
+def flatten(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """A nested table with dotted names, such as "ppo.lr"."""
+    flat: dict[str, Any] = {}
+    for key, value in table.items():
+        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {prefix + key: value}
+    return flat
 
 
 def _parse_value(text: str) -> Any:

@@ -12,8 +12,10 @@ import time
 import tomllib
 import traceback
 from pathlib import Path
+from typing import IO
 
 from offtrail.core.errors import InputError, RunError
+from offtrail.core.imports import restricted_imports
 from offtrail.experiments.config.tables import Table
 from offtrail.experiments.folder import RunFolder
 from offtrail.experiments.stopping import Interrupted
@@ -22,9 +24,12 @@ from offtrail.experiments.stopping import Interrupted
 def main() -> None:
     """After a failure, the last line of output is the error."""
     began = time.monotonic()
-    with open(0, "rb", buffering=0, closefd=False) as orders:
-        folder, text = json.loads(orders.readline())
-    threading.Thread(target=_stop_when_input_closes, daemon=True).start()
+    # On Windows, a read that blocks on standard input deadlocks with the loading of NumPy's libraries.
+    orders = os.fdopen(os.dup(0), "rb", buffering=0)
+    with open(os.devnull, "rb") as nothing:
+        os.dup2(nothing.fileno(), 0)
+    folder, text = json.loads(orders.readline())
+    threading.Thread(target=_stop_when_closed, args=(orders,), daemon=True).start()
     try:
         _train(Path(folder), tomllib.loads(text), began)
     except (InputError, RunError, Interrupted) as error:
@@ -34,8 +39,8 @@ def main() -> None:
         sys.exit(" ".join(f"{type(error).__name__}: {error}".split()))
 
 
-def _stop_when_input_closes() -> None:
-    os.read(0, 1)
+def _stop_when_closed(orders: IO[bytes]) -> None:
+    orders.read(1)
     signal.raise_signal(signal.SIGTERM)
 
 
@@ -43,15 +48,14 @@ def _train(folder: Path, table: Table, began: float) -> None:
     import numpy as np
 
     from offtrail.experiments.config import Config
-    from offtrail.experiments.config.resolve import allow_imports
+    from offtrail.experiments.config.sources import named_modules
     from offtrail.experiments.training import resume, start
 
     if RunFolder(folder).holds_run():
         resume(folder, trust=True, progress=False)  # the sweep has checked that its config is the user's own
     else:
-        config = Config.from_table(table)
-        allow_imports(config.user_modules())
-        start(config, folder, progress=False, began=np.array([0.0, began]))
+        with restricted_imports(allowed=named_modules(table)):
+            start(Config.from_table(table), folder, np.array([0.0, began]))
 
 
 if __name__ == "__main__":

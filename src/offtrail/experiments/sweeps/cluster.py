@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from offtrail.core.errors import InputError, RunError, require
+from offtrail.core.files import subfolder
 from offtrail.experiments.sweeps.display import Display
 from offtrail.experiments.sweeps.jobs import Job
 from offtrail.experiments.sweeps.local import Child
@@ -112,13 +113,14 @@ def pack(folder: Path) -> bytes:
 def unpack(packed: bytes, folder: Path) -> None:
     """Each file arrives whole, and after those it relies on: a summary never promises what is missing."""
     order = {"config.toml": -1, "checkpoint.pt": 1, "summary.json": 2}
-    folder.mkdir(parents=True, exist_ok=True)
+    subfolder(folder)
     with (
         zipfile.ZipFile(io.BytesIO(packed)) as archive,
         tempfile.TemporaryDirectory("", ".", folder) as scratch,
     ):
         for name in sorted(archive.namelist(), key=lambda name: order.get(name, 0)):
             path = Path(archive.extract(name, scratch))
-            target = folder / path.relative_to(os.path.normpath(scratch))
-            target.parent.mkdir(parents=True, exist_ok=True)
-            path.replace(target)
+            inside = path.relative_to(os.path.normpath(scratch))
+            for parent in reversed(inside.parents):
+                subfolder(folder / parent)
+            path.replace(folder / inside)

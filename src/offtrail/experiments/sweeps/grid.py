@@ -19,14 +19,16 @@ def studies() -> dict[str, str]:
     return {path.stem: read_table(path)["description"] for path in paths}
 
 
-def read_sweep(source: str | Path | Mapping[str, Any]) -> Table:
-    """The table of a sweep file or a study."""
-    if isinstance(source, Mapping):
-        return merge(source)
+def find_sweep(source: str | Path) -> Path:
+    """The file of a sweep or a study."""
     path = Path(source).expanduser()
     if path.is_file() or path.suffix or len(path.parts) > 1:
-        return read_table(path)
-    return read_table(_STUDIES / f"{choose('file or study', str(source), studies())}.toml")
+        return path
+    return _STUDIES / f"{choose('file or study', str(source), studies())}.toml"
+
+
+def read_sweep(source: str | Path | Mapping[str, Any]) -> Table:
+    return merge(source) if isinstance(source, Mapping) else read_table(find_sweep(source))
 
 
 def parse_lists(overrides: Iterable[str]) -> Table:
@@ -59,14 +61,6 @@ def expand(sweep: Mapping[str, Any], overrides: Mapping[str, Any]) -> Iterator[T
         for axes in grids
         for choice in itertools.product(*axes.values())
     )
-
-
-def flatten(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """A nested table with dotted names, such as "ppo.lr"."""
-    flat: dict[str, Any] = {}
-    for key, value in table.items():
-        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {prefix + key: value}
-    return flat
 
 
 def _axes(

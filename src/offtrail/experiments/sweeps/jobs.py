@@ -10,9 +10,8 @@ from pathlib import Path
 from typing import Any, Literal
 
 from offtrail.core.errors import InputError
-from offtrail.experiments.config.tables import Table
+from offtrail.experiments.config.tables import Table, flatten
 from offtrail.experiments.folder import RunFolder
-from offtrail.experiments.sweeps.grid import flatten
 
 PLAN_FILE = "sweep.txt"  # the names of a sweep's runs, so that a report can tell which are missing
 OUTPUT_FILE = "output.log"
@@ -54,11 +53,7 @@ class Job:
                 return "foreign"
         except InputError:
             return "foreign"
-        try:
-            done = folder.read_summary().get("status") == "finished"
-        except InputError:
-            done = False
-        return "finished" if done else "unfinished"
+        return "finished" if folder.is_finished() else "unfinished"
 
 
 def defining(table: Mapping[str, Any]) -> dict[str, Any]:

@@ -13,34 +13,39 @@ from pathlib import Path
 
 import tomli_w
 
+from offtrail.core.files import appending, subfolder
 from offtrail.experiments.sweeps.display import Display
 from offtrail.experiments.sweeps.jobs import OUTPUT_FILE, Job, last_lines
 
 COMMAND = (sys.executable, "-P", "-u", "-m", "offtrail.experiments.sweeps.child")
+THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
 
 
 class Child:
-    """A job's process, which trains in the job's folder under `out`."""
+    """A job's process, which trains in the job's folder under `out`, and sees only `gpu` if that is given."""
 
-    def __init__(self, job: Job, out: Path) -> None:
-        self.job, self._out, self.folder = job, out, out / job.name
-        self.folder.mkdir(parents=True, exist_ok=True)
+    def __init__(self, job: Job, out: Path, gpu: str | None = None) -> None:
+        self.job, self._out, self.gpu = job, out, gpu
+        self.folder = subfolder(out / job.name)
         threads = str(job.settings["threads"])
-        limits = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], threads)
-        with (self.folder / OUTPUT_FILE).open("ab") as output:
+        variables = dict(os.environ) | dict.fromkeys(THREAD_VARIABLES, threads)
+        variables.pop("MALLOC_TRIM_THRESHOLD_", None)  # a Dask worker sets it, and it slows training
+        if gpu is not None:
+            variables["CUDA_VISIBLE_DEVICES"] = gpu
+        with appending(self.folder / OUTPUT_FILE) as output:
             self.process = subprocess.Popen(
                 COMMAND,
                 stdin=subprocess.PIPE,
                 stdout=output,
                 stderr=output,
                 bufsize=0,
-                env=os.environ | limits,
+                env=variables,
                 process_group=0,  # Ctrl-C goes to the sweep alone, which then asks each run to save
             )
         assert self.process.stdin is not None
         self._orders = self.process.stdin
-        with suppress(BrokenPipeError):
+        with suppress(OSError):  # it has died, which `wait` reports
             line = json.dumps([str(self.folder.resolve()), tomli_w.dumps(job.table)])
             self._orders.write(f"{line}\n".encode())
 
@@ -75,6 +80,21 @@ def cores() -> int:
     return count
 
 
+def gpus() -> list[str]:
+    """The visible GPUs, as CUDA_VISIBLE_DEVICES names them."""
+    import torch
+
+    count, visible = torch.cuda.device_count(), os.environ.get("CUDA_VISIBLE_DEVICES")
+    return visible.split(",")[:count] if visible else [str(index) for index in range(count)]
+
+
+def _choose_gpu(job: Job, running: Sequence[Child]) -> str | None:
+    """The GPU with the fewest runs, for a job that may use any."""
+    if job.settings["device"] not in ("cuda", "auto"):
+        return None
+    return min(gpus(), key=[child.gpu for child in running].count, default=None)
+
+
 def run_locally(jobs: Sequence[Job], out: Path, workers: int, display: Display, stops: list[int]) -> None:
     """Keep `workers` children going until the jobs are done or `stops` gains a signal."""
     waiting = deque(jobs)
@@ -82,7 +102,8 @@ def run_locally(jobs: Sequence[Job], out: Path, workers: int, display: Display, 
     try:
         while (waiting or running) and not stops:
             while waiting and len(running) < workers:
-                running.append(Child(waiting.popleft(), out))
+                job = waiting.popleft()
+                running.append(Child(job, out, _choose_gpu(job, running)))
             time.sleep(0.05)
             for child in [child for child in running if child.process.poll() is not None]:
                 running.remove(child)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from offtrail.core.errors import InputError, RunError
-from offtrail.core.files import replace
+from offtrail.core.files import write_text
 from offtrail.experiments.folder import RunFolder
 from offtrail.experiments.stopping import Interrupted, stop_requests
 from offtrail.experiments.sweeps.jobs import PLAN_FILE, Job
@@ -26,7 +26,8 @@ def run(
     Args:
         jobs: What `plan` gave.
         out: The sweep's folder. Sweeps that share one also share the runs that they have in common.
-        workers: How many runs go at once here. By default, enough to use every core, or one with a GPU.
+        workers: How many runs go at once here. By default, enough to use every core, or one for each
+            GPU. More runs than GPUs share them evenly.
         scheduler: The address of a Dask scheduler, whose workers then do the runs.
         progress: Whether to show the progress.
 
@@ -45,7 +46,7 @@ def run(
     home = RunFolder(out)
     out = home.path
     with home.writing():
-        replace(out / PLAN_FILE, lambda file: file.write("".join(f"{job.name}\n" for job in jobs).encode()))
+        write_text(out / PLAN_FILE, "".join(f"{job.name}\n" for job in jobs))
         open_jobs = [(job, state) for job in jobs if (state := job.state(out)) != "finished"]
         with stop_requests() as stops, Display(out, len(open_jobs), quiet=not progress) as display:
             display.say(f"Runs in {out}: {len(jobs) - len(open_jobs):,} finished, {len(open_jobs):,} to do.")
@@ -70,12 +71,13 @@ def run(
 
 def _local_workers(jobs: Sequence[Job], workers: int | None) -> int:
     """How many runs go at once, after checking that this machine has the devices."""
-    from offtrail.experiments.sweeps.local import cores
+    from offtrail.experiments.sweeps.local import cores, gpus
     from offtrail.nets.devices import choose_device
 
     devices = {choose_device(name).type for name in {job.settings["device"] for job in jobs}}
     if workers is None and devices != {"cpu"}:
-        return 1  # a run for each core could fill the one GPU's memory
+        anywhere = all(job.settings["device"] in ("cuda", "auto") for job in jobs)
+        return len(gpus()) if anywhere else 1  # a run for each core could fill a GPU's memory
     if workers is None:
         return max(1, cores() // max(job.settings["threads"] for job in jobs))
     if workers < 1:
