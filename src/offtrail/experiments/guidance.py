@@ -26,7 +26,14 @@ def guided(envs: VectorEnv, config: Config, task: Task) -> VectorEnv:
     if not config.run.poter:
         return envs
     seed = derive_seed(config.run.seed, "goals")
-    return PotER(envs, config.sections["curriculum"], task=task, add_reward=False, seed=seed)
+    return PotER(
+        envs,
+        config.sections["curriculum"],
+        task=task,
+        add_reward=False,
+        seed=seed,
+        reward_free=not config.task.reward_weight,
+    )
 
 
 def following(envs: VectorEnv, config: Config, task: Task, goals: Goals | None) -> VectorEnv:
@@ -51,7 +58,7 @@ class StageKeeper:
     """Counts the goals that one env's episode has reached, for a policy that acts outside the wrapper."""
 
     def __init__(self, config: Config, space: Any, goals: Goals) -> None:
-        self.codec = ObservationCodec(space["observation"])
+        self.codec = ObservationCodec(space["observation"], readings=goals["readings"])
         self._cells = make_cells(goals["kind"], self.codec, config.sections["curriculum"], config.run.env)
         self._cells.load_state_dict(goals["cells"])
         self._goals = goals["goals"].tolist()
