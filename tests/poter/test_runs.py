@@ -63,7 +63,7 @@ def test_replay_pays_for_the_present_goals_and_not_for_past_ones():
     [
         ({"agent": "q", "task": {"num_envs": 1}}, 1000),
         ({"agent": "q", "bonus": "count"}, 500),
-        ({"agent": "dqn", "dqn": {"prioritised": True, "train_every": 8}}, 384),
+        ({"agent": "dqn", "dqn": {"prioritised": True, "priority_beta": 1.0, "train_every": 8}}, 384),
         ({"agent": "a2c", "bonus": "count"} | SMALL, 512),
         (
             merge(
