@@ -1,4 +1,4 @@
-"""Your own reward, checked and then trained with. Run it as `python examples/custom_reward.py [STEPS]`."""
+"""Your own reward, checked and then used. Run it as `python examples/custom_reward.py [STEPS] [ENV]`."""
 
 import sys
 
@@ -10,7 +10,7 @@ from offtrail.rewards import Batch, LearnedReward, check_reward
 
 
 class Bottleneck(LearnedReward):
-    """How badly a narrow autoencoder rebuilds a state's random features. It learns the familiar ones.
+    """The reconstruction error of a narrow autoencoder on a state's random features.
 
     The base class checks the input, runs the minibatches and the optimiser, normalises, weighs and saves.
     """
@@ -28,10 +28,11 @@ class Bottleneck(LearnedReward):
         return (self.autoencoder(features) - features).square().mean(-1)
 
     def loss(self, batch: Batch) -> dict[str, torch.Tensor]:
-        return {"rebuilding": self.bonus(batch)}
+        return {"reconstruction": self.bonus(batch)}
 
 
 print("passed:", ", ".join(check_reward(Bottleneck)))
 steps = int(sys.argv[1]) if len(sys.argv) > 1 else 300_000
-run = offtrail.train("MiniGrid-DoorKey-6x6-v0", bonus=Bottleneck, steps=steps, until_success=0.95)
+env = sys.argv[2] if len(sys.argv) > 2 else "MiniGrid-DoorKey-6x6-v0"
+run = offtrail.train(env, bonus=Bottleneck, steps=steps, until_success=0.95)
 print(f"success rate {run.success_rate:.2f} after {run.steps} steps")

@@ -1,7 +1,7 @@
-"""An off-policy loop with several envs: DQN whose replayed steps get the bonus that they deserve now.
+"""An off-policy loop with several envs: DQN whose replayed steps get a freshly computed bonus.
 
-Run it as `python examples/dqn.py [STEPS]`. The envs are in Gymnasium's default autoreset mode, in which
-the step after an episode's end is a filler that only resets.
+Run it as `python examples/dqn.py [STEPS] [ENV]`. The envs are in Gymnasium's default autoreset mode, in
+which the step after an episode's end is a filler that only resets.
 """
 
 import copy
@@ -16,14 +16,16 @@ from offtrail import Transitions
 from offtrail.rewards import RND
 
 STEPS = int(sys.argv[1]) if len(sys.argv) > 1 else 200_000
+ENV = sys.argv[2] if len(sys.argv) > 2 else "Acrobot-v1"
 ENVS, BATCH, GAMMA, EPSILON = 8, 128, 0.99, 0.1
 
 torch.manual_seed(0)
 rng = np.random.default_rng(0)
-envs = gym.wrappers.vector.RecordEpisodeStatistics(gym.make_vec("Acrobot-v1", ENVS, "sync"), buffer_length=20)
+envs = gym.wrappers.vector.RecordEpisodeStatistics(gym.make_vec(ENV, ENVS, "sync"), buffer_length=20)
 bonus = RND(envs)
 
-q = nn.Sequential(nn.Linear(6, 64), nn.ReLU(), nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 3))
+width, choices = envs.single_observation_space.shape[0], envs.single_action_space.n
+q = nn.Sequential(nn.Linear(width, 64), nn.ReLU(), nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, choices))
 target, optimiser = copy.deepcopy(q), torch.optim.Adam(q.parameters(), lr=1e-3)
 replay = []
 observations, _ = envs.reset(seed=0)
@@ -31,7 +33,7 @@ valid = np.ones(ENVS, bool)
 
 for step in range(1, STEPS // ENVS + 1):
     greedy = q(torch.tensor(observations)).argmax(1).numpy()
-    actions = np.where(rng.random(ENVS) < EPSILON, rng.integers(3, size=ENVS), greedy)
+    actions = np.where(rng.random(ENVS) < EPSILON, rng.integers(choices, size=ENVS), greedy)
     successors, rewards, terminateds, truncateds, _ = envs.step(actions)
     fields = observations, actions, rewards, terminateds, truncateds, successors
 
@@ -51,10 +53,10 @@ for step in range(1, STEPS // ENVS + 1):
         bonus.update(samples)
 
     with torch.no_grad():
-        goals = rewards + GAMMA * ~terminateds * target(successors).amax(1)
+        targets = rewards + GAMMA * ~terminateds * target(successors).amax(1)
     optimiser.zero_grad()
-    nn.functional.smooth_l1_loss(q(states)[torch.arange(BATCH), actions], goals).backward()
+    nn.functional.smooth_l1_loss(q(states)[torch.arange(BATCH), actions], targets).backward()
     optimiser.step()
     if step % 100 == 0:
         target.load_state_dict(q.state_dict())
-        print(f"steps {step * ENVS}  return {np.mean(envs.return_queue or np.nan):.0f}")
+        print(f"steps {step * ENVS}  mean return {np.mean(envs.return_queue or np.nan):.2f}")

@@ -10,7 +10,7 @@ STEPS = int(sys.argv[1]) if len(sys.argv) > 1 else 20_000
 
 envs = offtrail.envs.make("MiniGrid-MultiRoom-N6-v0", num_envs=16, seed=0)
 
-# E3B pays for what is new in this episode, and RND for what is new in the whole run: their product asks
+# E3B rewards what is new in this episode, and RND what is new in the whole run: their product asks
 # for both. A sum adds terms that are each normalised and weighted by themselves.
 bonus = E3B(envs, seed=0) * RND(envs, seed=1) + 0.5 * Count(envs, scope="first_visit")
 

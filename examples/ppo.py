@@ -1,6 +1,6 @@
 """PPO in one file, in the manner of CleanRL, with a bonus through `watch` and `compute`.
 
-Run it as `python examples/ppo.py [STEPS]`. The three lines marked "bonus" are all that offtrail adds.
+Run it as `python examples/ppo.py [STEPS] [ENV]`. The three lines marked "bonus" are all that offtrail adds.
 """
 
 import sys
@@ -15,12 +15,13 @@ from torch import nn
 from offtrail.rewards import NovelD
 
 STEPS = int(sys.argv[1]) if len(sys.argv) > 1 else 300_000
+ENV = sys.argv[2] if len(sys.argv) > 2 else "MiniGrid-DoorKey-6x6-v0"
 ENVS, ROLLOUT, EPOCHS, MINIBATCH = 16, 128, 4, 256
 GAMMA, LAMBDA, CLIP, ENTROPY = 0.99, 0.95, 0.2, 0.01
 
 torch.manual_seed(0)
 envs = gym.vector.SyncVectorEnv(
-    [lambda: gym.wrappers.RecordEpisodeStatistics(ImgObsWrapper(gym.make("MiniGrid-DoorKey-6x6-v0")))] * ENVS,
+    [lambda: gym.wrappers.RecordEpisodeStatistics(ImgObsWrapper(gym.make(ENV)))] * ENVS,
     autoreset_mode=gym.vector.AutoresetMode.SAME_STEP,
 )
 bonus = NovelD(envs)  # bonus
@@ -74,10 +75,10 @@ for step in range(ENVS * ROLLOUT, STEPS + 1, ENVS * ROLLOUT):
             at = chosen // ENVS, chosen % ENVS
             policy = torch.distributions.Categorical(logits=actor(states[at]))
             ratio = (policy.log_prob(actions[at]) - old_log_probs[at]).exp()
-            gain = torch.min(ratio * advantages[at], ratio.clamp(1 - CLIP, 1 + CLIP) * advantages[at])
+            surrogate = torch.min(ratio * advantages[at], ratio.clamp(1 - CLIP, 1 + CLIP) * advantages[at])
             error = critic(states[at])[:, 0] - targets[at]
             optimiser.zero_grad()
-            (0.5 * error**2 - gain - ENTROPY * policy.entropy()).mean().backward()
+            (0.5 * error**2 - surrogate - ENTROPY * policy.entropy()).mean().backward()
             nn.utils.clip_grad_norm_(weights, 0.5)
             optimiser.step()
-    print(f"steps {step}  return {np.mean(returns or 0):.2f}  bonus weight {bonus.weight:.4f}")
+    print(f"steps {step}  mean return {np.mean(returns or 0):.2f}  bonus weight {bonus.weight:.4f}")

@@ -1,4 +1,4 @@
-"""SB3's PPO with a bonus, saved and evaluated. Run it as `python examples/sb3_ppo.py [STEPS]`."""
+"""SB3's PPO with a bonus, saved and evaluated. Run it as `python examples/sb3_ppo.py [STEPS] [ENV]`."""
 
 import sys
 
@@ -11,8 +11,9 @@ from offtrail.integrations.sb3 import LogBonus, VecIntrinsicReward
 from offtrail.rewards import E3B
 
 STEPS = int(sys.argv[1]) if len(sys.argv) > 1 else 200_000
+ENV = sys.argv[2] if len(sys.argv) > 2 else "MiniGrid-DoorKey-6x6-v0"
 
-venv = make_vec_env("MiniGrid-DoorKey-6x6-v0", n_envs=16, seed=0, wrapper_class=ImgObsWrapper)
+venv = make_vec_env(ENV, n_envs=16, seed=0, wrapper_class=ImgObsWrapper)
 venv = VecIntrinsicReward(venv, E3B(venv, seed=0))
 
 # MiniGrid's cells are small codes, which SB3 would take for pixels and divide by 255.

@@ -1,4 +1,4 @@
-"""SB3's SAC with a bonus and `VecNormalize`. Run it as `python examples/sb3_sac.py [STEPS]`.
+"""SB3's SAC with a bonus and `VecNormalize`. Run it as `python examples/sb3_sac.py [STEPS] [ENV]`.
 
 Every push costs, so without a bonus SAC learns to stand still before it has seen the flag.
 """
@@ -14,8 +14,9 @@ from offtrail.integrations.sb3 import LogBonus, VecIntrinsicReward
 from offtrail.rewards import RND
 
 STEPS = int(sys.argv[1]) if len(sys.argv) > 1 else 48_000
+ENV = sys.argv[2] if len(sys.argv) > 2 else "MountainCarContinuous-v0"
 
-venv = make_vec_env("MountainCarContinuous-v0", n_envs=16, seed=0)
+venv = make_vec_env(ENV, n_envs=16, seed=0)
 venv = VecIntrinsicReward(venv, RND(venv, seed=0))
 venv = VecNormalize(venv, norm_reward=False)  # outside, as SAC stores the reward that goes into it
 

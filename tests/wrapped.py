@@ -1,14 +1,18 @@
 """Helpers for the tests of the wrappers."""
 
+import sys
+
 import gymnasium as gym
 import numpy as np
 import torch
 from toy_envs import Counting
 
 from offtrail import Spaces, Transitions
+from offtrail.core.arrays import leaves_of
 from offtrail.rewards import METHODS, BaseReward
 
 COUNTING = Spaces(Counting.observation_space, Counting.action_space)
+FORK = "fork" if sys.platform == "linux" else None  # where it is safe, it saves importing everything again
 MODES = list(gym.vector.AutoresetMode)
 
 
@@ -23,7 +27,9 @@ class Spy(BaseReward):
 
     def bonus(self, batch):
         unpack = self.reader.observations.unpack
-        before, after = unpack(batch.observations.rows), unpack(batch.next_observations.rows)
+        before, after = (
+            leaves_of(unpack(each.rows))[0] for each in (batch.observations, batch.next_observations)
+        )
         flags = (field[batch.packed.valid] for field in (batch.packed.terminateds, batch.packed.truncateds))
         columns = batch.env, before, batch.actions[:, 0], batch.rewards, *flags, after, batch.starts
         self.seen += zip(*(column.tolist() for column in columns), strict=True)
@@ -85,4 +91,4 @@ def same(a, b):
         return a.keys() == b.keys() and all(same(a[key], b[key]) for key in a)
     if isinstance(a, list | tuple):
         return len(a) == len(b) and all(map(same, a, b))
-    return torch.equal(a, b) if isinstance(a, torch.Tensor) else a == b
+    return np.array_equal(a, b) if isinstance(a, torch.Tensor | np.ndarray) else a == b

@@ -12,7 +12,7 @@ from gymnasium.vector import AutoresetMode
 from hypothesis import given
 from hypothesis import strategies as st
 from toy_envs import ACTION_SPACES, OBSERVATION_SPACES, Corridor, Counting, Noise, picture
-from wrapped import COUNTING, MODES, Spy, counting_envs, direct, play, truth, unscaled
+from wrapped import COUNTING, FORK, MODES, Spy, counting_envs, direct, play, truth, unscaled
 
 from offtrail import InputError, Spaces
 from offtrail.integrations.gymnasium import IntrinsicReward
@@ -39,7 +39,7 @@ def test_the_bonus_sees_and_trains_on_each_real_transition_once(mode, lengths, u
 
 @pytest.mark.parametrize("mode", MODES)
 def test_rewards_are_the_sum_of_the_two_parts_also_from_subprocesses(mode):
-    envs = started(counting_envs(mode, kind=gym.vector.AsyncVectorEnv), Spy(COUNTING))
+    envs = started(counting_envs(mode, kind=gym.vector.AsyncVectorEnv, context=FORK), Spy(COUNTING))
     results = play(envs, 8)
     envs.close()
     plain = counting_envs(mode)
@@ -148,10 +148,6 @@ def test_a_deep_copy_goes_on_alike_and_apart():
         (lambda: started(Counting(), Spy(COUNTING)).step(2), "actions holds .* outside its space"),
         (lambda: started(Counting(nan_after=0), Spy(COUNTING)).step(0), "observations holds a NaN"),
         (lambda: started(Counting(3, 0, "reward"), Spy(COUNTING)).step(0), "rewards holds a NaN"),
-        (
-            lambda: started(gym.wrappers.vector.DictInfoToList(counting_envs(MODES[0])), Spy(COUNTING)),
-            "Put DictInfoToList outside",
-        ),
     ],
 )
 def test_mistakes_are_named(wrap, message):

@@ -8,7 +8,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from toy_envs import Corridor, Counting, Noise, picture
-from wrapped import COUNTING, Spy, direct, same, truth, unscaled
+from wrapped import COUNTING, FORK, Spy, direct, same, truth, unscaled
 
 from offtrail import InputError
 from offtrail.rewards import E3B, METHODS, RND
@@ -75,7 +75,7 @@ def test_beta_0_gives_exactly_the_weights_of_no_wrapper_and_the_default_does_not
 @pytest.mark.parametrize("kind", ["dummy", "subprocess"])
 def test_the_bonus_sees_the_true_transitions(kind):
     makers = [functools.partial(Counting, length) for length in (3, 5)]
-    venv = spied(vec_env.DummyVecEnv(makers) if kind == "dummy" else vec_env.SubprocVecEnv(makers, "fork"))
+    venv = spied(vec_env.DummyVecEnv(makers) if kind == "dummy" else vec_env.SubprocVecEnv(makers, FORK))
     _, rewards, _, infos = run(venv, 11)[-1]
     venv.close()
     assert [venv.bonus.of(0), venv.bonus.of(1)] == [truth(3, 11), truth(5, 11)]
@@ -187,18 +187,35 @@ def test_the_bonus_and_its_losses_reach_the_logger(name, tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore:Training and eval env are not of the same type")
-@pytest.mark.parametrize("normalise", [False, True])
-def test_evaluating_during_training_leaves_the_bonus_alone(normalise):
-    venv = spied(counting((3, 3), monitor=True))
-    tests = counting([4], monitor=True)
-    if normalise:  # SB3 wants both envs wrapped alike
-        tests = vec_env.VecNormalize(VecIntrinsicReward(tests, venv.bonus, frozen=True), training=False)
-    callback = EvalCallback(tests, eval_freq=7, n_eval_episodes=1, verbose=0)
-    model = build("PPO", vec_env.VecNormalize(venv) if normalise else venv).learn(32, callback=callback)
+@pytest.mark.parametrize("evaluation", ["plain", "frozen"])
+@pytest.mark.parametrize("layers", ["", "normalise", "stack normalise", "normalise stack"])
+@pytest.mark.parametrize("monitor", [False, True])
+def test_evaluating_during_training_leaves_the_bonus_alone(evaluation, layers, monitor):
+    venv, tests = spied(counting((3, 3), monitor=monitor)), counting([4], monitor=True)
+    tests = VecIntrinsicReward(tests, venv.bonus, frozen=True) if evaluation == "frozen" else tests
+    outer = venv
+    for layer in layers.split():
+        if layer == "stack":
+            outer, tests = vec_env.VecFrameStack(outer, 2), vec_env.VecFrameStack(tests, 2)
+        else:
+            outer, tests = vec_env.VecNormalize(outer), vec_env.VecNormalize(tests, training=False)
+    callback = EvalCallback(tests, eval_freq=8, n_eval_episodes=1, verbose=0)
+    model = build("PPO", outer).learn(32, callback=callback)
     assert callback.last_mean_reward == 10
+    if layers:
+        assert tests.obs_rms.count == outer.obs_rms.count > 32
     model.get_env().freeze()
     evaluate_policy(model, model.get_env(), 2)
     assert venv.bonus.global_step == 32
+
+
+def test_calls_and_attributes_reach_the_envs():
+    inner = counting()
+    venv = vec_env.VecNormalize(spied(inner))
+    venv.set_attr("length", 7, indices=1)
+    assert venv.get_attr("length") == [3, 7]
+    assert venv.env_method("reset", indices=[0])[0][1] == {"t": 0}
+    assert (venv.unwrapped, venv.envs, venv.seed(5)) == (inner, inner.envs, [5, 6])
 
 
 def test_checkpoints_hold_the_bonus_and_training_goes_on_from_them(tmp_path):
@@ -244,7 +261,7 @@ class Lock(Counting):
         return self.right, float(self.right == 8), self.right == 8, self.t == 16, {}
 
 
-def test_the_default_bonus_finds_a_prize_that_ppo_alone_does_not():
+def test_the_default_bonus_finds_a_reward_that_ppo_alone_does_not():
     def wins(with_bonus):
         venv = vec_env.VecMonitor(vec_env.DummyVecEnv([Lock] * 16))
         venv = VecIntrinsicReward(venv, E3B(venv, seed=0)) if with_bonus else venv

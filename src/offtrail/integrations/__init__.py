@@ -1,6 +1,6 @@
 """A bonus for other libraries' trainers, as a wrapper around their envs.
 
-Each module loads on first use, so that neither needs the other's library.
+Each module loads on first use, so that none needs another's library.
 """
 
 import importlib
@@ -8,6 +8,6 @@ from types import ModuleType
 
 
 def __getattr__(name: str) -> ModuleType:
-    if name in ("gymnasium", "sb3"):
+    if name in ("gymnasium", "rsl_rl", "sb3", "torchrl"):
         return importlib.import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

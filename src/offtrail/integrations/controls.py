@@ -7,42 +7,44 @@ import torch
 
 from offtrail.core.errors import InputError
 from offtrail.core.files import replace
-from offtrail.integrations.payer import Payer
+from offtrail.core.migration.wrappers import HEADER, upgrade
+from offtrail.core.state import decode, encode
+from offtrail.integrations.stream import BonusStream
 from offtrail.rewards import BaseReward
-
-FORMAT = "offtrail wrapper 1"
 
 
 class Controls:
-    """These are methods with names of their own, since SB3's outer wrappers pass on calls but not
-    assignments, and refuse a name that `VecNormalize` has too.
+    """What every wrapper offers.
+
+    They are methods with names of their own, since SB3's outer wrappers pass on calls but not assignments,
+    and refuse a name that `VecNormalize` has too.
     """
 
-    _payer: Payer
+    _stream: BonusStream
 
     @property
     def bonus(self) -> BaseReward:
         """The reward. Its `metrics` hold the last step's bonus and the last update's losses."""
-        return self._payer.bonus
+        return self._stream.bonus
 
     @property
     def frozen(self) -> bool:
         """Whether the wrapper is frozen."""
-        return self._payer.frozen
+        return self._stream.frozen
 
     def freeze(self) -> None:
         """For evaluation: give the task's rewards alone, and change nothing in the bonus."""
-        self._payer.frozen = True
+        self._stream.frozen = True
 
     def unfreeze(self) -> None:
-        """Pay and train the bonus again."""
-        self._payer.frozen = False
+        """Add and train the bonus again."""
+        self._stream.frozen = False
 
     def save_bonus(self, path: str | os.PathLike[str]) -> None:
         """Write the bonus's whole state to a file. An older file stays until the new one is complete."""
-        path = Path(path)
+        path, state = Path(path), encode({"format": HEADER, **self._stream.state_dict()})
         path.parent.mkdir(parents=True, exist_ok=True)
-        replace(path, lambda file: torch.save({"format": FORMAT, **self._payer.state_dict()}, file))
+        replace(path, lambda file: torch.save(state, file))
 
     def load_bonus(self, path: str | os.PathLike[str]) -> None:
         """Read what `save_bonus` wrote for a reward with the same settings. The file can run no code."""
@@ -50,9 +52,9 @@ class Controls:
             raise InputError(f"There is no file {path}. Give the path that save_bonus() was given.")
         fault = InputError(f"{path} is cut short, damaged, or was not written by save_bonus().")
         try:
-            state = torch.load(path, map_location="cpu", weights_only=True)
+            state = upgrade(decode(torch.load(path, map_location="cpu", weights_only=True)))
         except Exception as error:
             raise fault from error
-        if not isinstance(state, dict) or state.get("format") != FORMAT:
+        if state.get("format") != HEADER:
             raise fault
-        self._payer.load_state_dict(state)
+        self._stream.load_state_dict(state)

@@ -1,59 +1,56 @@
 """A bonus in the rewards of a Gymnasium env or vector env."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
+import torch
 from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 
 from offtrail.core.errors import InputError
+from offtrail.core.spaces import Spaces
 from offtrail.envs.autoreset import autoreset_mode
 from offtrail.integrations.controls import Controls
-from offtrail.integrations.payer import UPDATE_EVERY, Payer
+from offtrail.integrations.hindsight import add_stored_bonus
+from offtrail.integrations.last_observations import protect_last_observations
+from offtrail.integrations.steps import tensor_device
+from offtrail.integrations.stream import BonusStream
 from offtrail.rewards import BaseReward
 
 Info = dict[str, Any]
 
 
-class IntrinsicReward(Controls):
+class IntrinsicReward(Controls, gym.utils.RecordConstructorArgs):
     """Adds a bonus to every reward, and trains it. The result is a `Wrapper` or a `VectorWrapper`.
 
     `info["extrinsic_reward"]` and `info["intrinsic_reward"]` hold the two parts. Wrappers outside this
     one see their sum, so `RecordEpisodeStatistics` belongs inside and `NormalizeReward` outside.
 
     Args:
-        env: A single env, or a vector env in any autoreset mode.
+        env: A single env, or a vector env in any autoreset mode that returns arrays or tensors.
         bonus: A reward built for the spaces of `env`.
         update_every: The bonus trains on each step once, whenever this many, summed over envs, have come.
+            By default 1,024, or 8 for each env if that is more.
         frozen: Start as after `freeze()`. A frozen wrapper may share its bonus with another.
     """
 
     env: Any
 
     def __new__(cls, env: Any = None, *_: Any, **__: Any) -> "IntrinsicReward":
-        if cls is IntrinsicReward:
-            if not isinstance(env, gym.Env | VectorEnv):
-                raise InputError(
-                    f"IntrinsicReward wraps a Gymnasium env or vector env, not a {type(env).__name__}. "
-                    "For an SB3 VecEnv use offtrail.integrations.sb3.VecIntrinsicReward."
-                )
-            cls = VectorIntrinsicReward if isinstance(env, VectorEnv) else SingleIntrinsicReward
-        return super().__new__(cls)
+        return super().__new__(_class_for(env) if cls is IntrinsicReward else cls)
 
     def __init__(
-        self, env: Any, bonus: BaseReward, *, update_every: int = UPDATE_EVERY, frozen: bool = False
+        self, env: Any, bonus: BaseReward, *, update_every: int | None = None, frozen: bool = False
     ) -> None:
-        layers = list(_layers(env))
-        if any(isinstance(layer, IntrinsicReward) for layer in layers):
+        if any(isinstance(layer, IntrinsicReward) for layer in _layers(env)):
             raise InputError("The env has a bonus already. Wrap it once, in a mix: E3B(env) + RND(env).")
-        if isinstance(env, VectorEnv):
-            count, mode = env.num_envs, autoreset_mode(env)
-        else:
-            resets_itself = any(isinstance(layer, gym.wrappers.Autoreset) for layer in layers)
-            count, mode = 1, AutoresetMode.NEXT_STEP if resets_itself else AutoresetMode.DISABLED
-        self._payer = Payer(env, count, mode, bonus, update_every, frozen)
-        super().__init__(env)  # type: ignore[call-arg]
+        count = 1 if isinstance(self, SingleIntrinsicReward) else env.unwrapped.num_envs
+        remote = isinstance(env.unwrapped, gym.vector.AsyncVectorEnv)
+        self._stream = BonusStream(Spaces.of(env), count, bonus, update_every, frozen, remote)
+        super().__init__(bonus=bonus, update_every=update_every, frozen=frozen, _disable_deepcopy=True)
+        wrapper: Any = VectorWrapper if isinstance(env, VectorEnv) else gym.Wrapper
+        wrapper.__init__(self, env)
 
 
 class SingleIntrinsicReward(IntrinsicReward, gym.Wrapper[Any, Any, Any, Any]):
@@ -61,48 +58,105 @@ class SingleIntrinsicReward(IntrinsicReward, gym.Wrapper[Any, Any, Any, Any]):
 
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Any, Info]:
         observation, info = self.env.reset(seed=seed, options=options)
-        self._payer.reset(_batch_of_one(observation, self.observation_space))
-        return observation, {**info, "extrinsic_reward": 0.0, "intrinsic_reward": 0.0}
+        resets_itself = any(isinstance(layer, gym.wrappers.Autoreset) for layer in _layers(self.env))
+        mode = AutoresetMode.NEXT_STEP if resets_itself else AutoresetMode.DISABLED
+        self._stream.reset(_batch_of_one(observation, self.observation_space), mode)
+        return observation, {**(info or {}), "extrinsic_reward": 0.0, "intrinsic_reward": 0.0}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, Info]:
-        actions = self._payer.pack(np.asarray(action)[None])
+        actions = self._stream.copy_actions(np.asarray(action)[None])
         observation, reward, terminated, truncated, info = self.env.step(action)
         observations = _batch_of_one(observation, self.observation_space)
-        rewards, *ends = (np.reshape(value, 1) for value in (reward, terminated, truncated))
-        bonus = self._payer.pay(actions, observations, rewards, *ends, info).item()
-        parts = {"extrinsic_reward": float(rewards[0]), "intrinsic_reward": bonus}
-        return observation, sum(parts.values()), terminated, truncated, {**info, **parts}
+        rewards, *ends = (np.asarray(value).reshape(1) for value in (reward, terminated, truncated))
+        bonus, reward = (
+            self._stream.step(actions, observations, rewards, *ends, None).item(),
+            float(rewards[0]),
+        )
+        info = {**(info or {}), "extrinsic_reward": reward, "intrinsic_reward": bonus}
+        return observation, reward + bonus, terminated, truncated, info
+
+    @property
+    def compute_reward(self) -> Callable[..., Any]:
+        """A goal env's own, plus the bonus in each info. Other envs have no such attribute."""
+        task_reward = self.env.get_wrapper_attr("compute_reward")
+        return lambda achieved_goal, desired_goal, info: add_stored_bonus(
+            task_reward(achieved_goal, desired_goal, info), info, self.frozen
+        )
 
 
-class VectorIntrinsicReward(IntrinsicReward, VectorWrapper):
-    """What `IntrinsicReward` gives for a vector env."""
+class _BatchedSteps(IntrinsicReward):
+    """`reset` and `step` for envs that return batches."""
+
+    _default_mode = AutoresetMode.NEXT_STEP
 
     @property
     def autoreset_mode(self) -> AutoresetMode:
         """The env's own. TorchRL asks the outermost wrapper for it."""
-        return autoreset_mode(self.env)
+        return autoreset_mode(self.env, self._default_mode)
 
-    def reset(self, *, seed: Any = None, options: Info | None = None) -> tuple[Any, Info]:
-        mask = (options or {}).get("reset_mask")  # read first, as Gymnasium takes it out of `options`
+    def reset(self, *, seed: Any = None, options: Info | None = None) -> tuple[Any, Any]:
+        mask = self._reset_mask(options or {})  # read first, as Gymnasium takes it out of `options`
         observations, info = self.env.reset(seed=seed, options=options)
-        if not isinstance(info, Mapping):
-            raise InputError("IntrinsicReward needs info as a dict. Put DictInfoToList outside it.")
-        self._payer.reset(observations, None if mask is None else np.asarray(mask, bool))
-        return observations, self._with_parts(info, *np.zeros((2, self.num_envs)))
+        if isinstance(info, list) or tensor_device(self.bonus.spaces.observation_space, observations):
+            self._default_mode = AutoresetMode.SAME_STEP  # as in SuperSuit, Isaac Lab and ManiSkill
+        mode, base = self.autoreset_mode, self.env.unwrapped
+        if mode is AutoresetMode.SAME_STEP and isinstance(base, gym.vector.SyncVectorEnv):
+            protect_last_observations(base.envs)
+        self._stream.reset(observations, mode, mask)
+        return observations, _with_parts(info, self._stream.zeros(), self._stream.zeros())
 
-    def step(self, actions: Any) -> tuple[Any, Any, Any, Any, Info]:
-        packed = self._payer.pack(actions)
+    def step(self, actions: Any) -> tuple[Any, Any, Any, Any, Any]:
+        copied = self._stream.copy_actions(actions)
         observations, rewards, terminateds, truncateds, info = results = self.env.step(actions)
-        if not isinstance(rewards, np.ndarray):
-            raise InputError("IntrinsicReward needs NumPy arrays. Put NumpyToTorch and its like outside it.")
-        bonus = self._payer.pay(packed, *results)
-        return observations, rewards + bonus, terminateds, truncateds, self._with_parts(info, rewards, bonus)
+        bonus = self._stream.step(copied, *results)
+        return observations, rewards + bonus, terminateds, truncateds, _with_parts(info, rewards, bonus)
 
-    def _with_parts(self, info: Mapping[str, Any], rewards: np.ndarray, bonus: np.ndarray) -> Info:
-        info = dict(info)
-        for key, values in (("extrinsic_reward", rewards), ("intrinsic_reward", bonus)):
-            info[key], info[f"_{key}"] = values.astype(np.float64), np.ones(self.num_envs, bool)
-        return info
+    def _reset_mask(self, options: Info) -> Any:
+        if (chosen := options.get("env_idx")) is None:  # ManiSkill's way to reset some envs
+            return options.get("reset_mask")
+        chosen = torch.as_tensor(chosen)
+        return torch.isin(torch.arange(self.env.unwrapped.num_envs, device=chosen.device), chosen)
+
+
+class VectorIntrinsicReward(_BatchedSteps, VectorWrapper):  # type: ignore[misc]
+    """What `IntrinsicReward` gives for a vector env."""
+
+
+class BatchedIntrinsicReward(_BatchedSteps, gym.Wrapper[Any, Any, Any, Any]):  # type: ignore[misc]
+    """What `IntrinsicReward` gives for a `gymnasium.Env` that holds many envs, as Isaac Lab's do."""
+
+
+def _class_for(env: Any) -> type[IntrinsicReward]:
+    if isinstance(env, VectorEnv):
+        return VectorIntrinsicReward
+    if not isinstance(env, gym.Env):
+        raise InputError(
+            f"IntrinsicReward wraps a Gymnasium env or vector env, not a {type(env).__name__}. "
+            "offtrail.integrations.sb3, .rsl_rl and .torchrl have the wrappers for those libraries."
+        )
+    batched = hasattr(env.unwrapped, "num_envs") and Spaces.of(env).observation_space != env.observation_space
+    return BatchedIntrinsicReward if batched else SingleIntrinsicReward
+
+
+def _with_parts(info: Any, rewards: Any, bonus: Any) -> Any:
+    """A copy of `info` with the two parts of the reward. A list that is not one per env is left as it is."""
+    if isinstance(info, list | tuple):
+        return with_parts_in_each(info, rewards, bonus) if len(info) == len(bonus) else info
+    info = dict(info or {})
+    for key, values in (("extrinsic_reward", rewards), ("intrinsic_reward", bonus)):
+        if isinstance(values, torch.Tensor):
+            info[key], info[f"_{key}"] = values.clone(), torch.ones_like(values, dtype=torch.bool)
+        else:
+            info[key], info[f"_{key}"] = np.array(values, np.float64), np.ones(len(values), bool)
+    return info
+
+
+def with_parts_in_each(infos: Any, rewards: Any, bonus: Any) -> list[Info]:
+    """Copies of the infos, one per env, that hold the two parts of the reward."""
+    return [
+        {**(info if isinstance(info, Mapping) else {}), "extrinsic_reward": task, "intrinsic_reward": added}
+        for info, task, added in zip(infos, rewards.tolist(), bonus.tolist(), strict=True)
+    ]
 
 
 def _layers(env: Any) -> Iterator[Any]:

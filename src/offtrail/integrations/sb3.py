@@ -6,8 +6,12 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 
 from offtrail.core.errors import InputError, require
+from offtrail.core.spaces import Spaces
 from offtrail.integrations.controls import Controls
-from offtrail.integrations.payer import UPDATE_EVERY, Payer
+from offtrail.integrations.gymnasium import with_parts_in_each
+from offtrail.integrations.hindsight import add_stored_bonus
+from offtrail.integrations.last_observations import protect_last_observations
+from offtrail.integrations.stream import BonusStream
 from offtrail.rewards import BaseReward
 
 require("stable_baselines3", "sb3")
@@ -16,7 +20,7 @@ from stable_baselines3.common import callbacks, vec_env  # noqa: E402
 from stable_baselines3.common.monitor import Monitor  # noqa: E402
 
 
-class VecIntrinsicReward(Controls, vec_env.VecEnvWrapper):
+class VecIntrinsicReward(Controls, vec_env.VecEnv):
     """Adds a bonus to every reward, and trains it. It serves every SB3 algorithm.
 
     Each info gets the two parts as "extrinsic_reward" and "intrinsic_reward". The episode returns that
@@ -25,54 +29,88 @@ class VecIntrinsicReward(Controls, vec_env.VecEnvWrapper):
     Args:
         venv: The envs. `VecNormalize` goes outside this wrapper.
         bonus: A reward built for the spaces of `venv`.
-        update_every: The bonus trains on each step once, whenever this many, summed over envs, have come.
+        update_every: As for `IntrinsicReward`.
         frozen: Start as after `freeze()`. A frozen wrapper may share its bonus with another.
     """
+
+    # This is no VecEnvWrapper, because EvalCallback demands that the evaluation env has as many of those as
+    # the training env. It borrows the methods that only pass a call on.
+    seed: Any = vec_env.VecEnvWrapper.seed
+    set_options: Any = vec_env.VecEnvWrapper.set_options
+    close: Any = vec_env.VecEnvWrapper.close
+    render: Any = vec_env.VecEnvWrapper.render
+    get_images: Any = vec_env.VecEnvWrapper.get_images
+    has_attr: Any = vec_env.VecEnvWrapper.has_attr
+    get_attr: Any = vec_env.VecEnvWrapper.get_attr
+    set_attr: Any = vec_env.VecEnvWrapper.set_attr
 
     def __init__(
         self,
         venv: vec_env.VecEnv,
         bonus: BaseReward,
         *,
-        update_every: int = UPDATE_EVERY,
+        update_every: int | None = None,
         frozen: bool = False,
     ) -> None:
         _check_order(venv)
-        self._payer = Payer(venv, venv.num_envs, AutoresetMode.SAME_STEP, bonus, update_every, frozen)
+        remote = isinstance(venv.unwrapped, vec_env.SubprocVecEnv)
+        self._stream = BonusStream(Spaces.of(venv), venv.num_envs, bonus, update_every, frozen, remote)
+        if isinstance(venv.unwrapped, vec_env.DummyVecEnv):
+            protect_last_observations(venv.unwrapped.envs)
         self._task_returns = np.zeros(venv.num_envs)
-        super().__init__(venv if _monitored(venv) else vec_env.VecMonitor(venv))
+        self.venv = venv if _monitored(venv) else vec_env.VecMonitor(venv)
+        super().__init__(venv.num_envs, venv.observation_space, venv.action_space)
 
     def reset(self) -> Any:
         observations = self.venv.reset()
-        self._payer.reset(observations)
+        self._stream.reset(observations, AutoresetMode.SAME_STEP)
         self._task_returns[:] = 0
         return observations
 
     def step_async(self, actions: np.ndarray) -> None:
-        self._packed_actions = self._payer.pack(actions)
+        self._actions = self._stream.copy_actions(actions)
         self.venv.step_async(actions)
 
     def step_wait(self) -> tuple[Any, np.ndarray, np.ndarray, list[dict[str, Any]]]:
         observations, rewards, dones, infos = self.venv.step_wait()
         ended = np.flatnonzero(dones).tolist()
-        truncateds, last = np.zeros(self.num_envs, bool), {}
-        for i in ended:
-            if "terminal_observation" not in infos[i]:
-                raise InputError(f"Env {i} ended its episode, but its info has no 'terminal_observation'.")
-            truncateds[i] = infos[i].get("TimeLimit.truncated", False)
-            last[i] = infos[i]["terminal_observation"]
+        truncateds = np.zeros(self.num_envs, bool)
+        truncateds[ended] = [infos[i].get("TimeLimit.truncated", False) for i in ended]
         terminateds = np.logical_and(dones, ~truncateds)
-        results = observations, rewards, terminateds, truncateds, {"final_obs": last}
-        bonus = self._payer.pay(self._packed_actions, *results)
-        infos = [
-            {**info, "extrinsic_reward": extrinsic, "intrinsic_reward": intrinsic}
-            for info, extrinsic, intrinsic in zip(infos, rewards.tolist(), bonus.tolist(), strict=True)
-        ]
+        bonus = self._stream.step(self._actions, observations, rewards, terminateds, truncateds, infos)
+        infos = with_parts_in_each(infos, rewards, bonus)
         self._task_returns += rewards
         for i in ended:
             infos[i] = _LastInfo(infos[i], float(self._task_returns[i]))
             self._task_returns[i] = 0
         return observations, rewards + bonus, dones, infos
+
+    def env_method(self, method_name: str, *args: Any, indices: Any = None, **kwargs: Any) -> list[Any]:
+        """Call a method of the envs. A goal env's `compute_reward`, which HER calls, keeps the bonus."""
+        results = self.venv.env_method(method_name, *args, indices=indices, **kwargs)
+        if method_name != "compute_reward":
+            return results
+        infos = args[2] if len(args) > 2 else kwargs.get("info")
+        return [add_stored_bonus(rewards, infos, self.frozen) for rewards in results]
+
+    def env_is_wrapped(self, wrapper_class: type, indices: Any = None) -> list[bool]:
+        """Every env counts as having a `Monitor`, so that `evaluate_policy` reads the recorded returns."""
+        if wrapper_class is Monitor:
+            return [True for _ in self._get_indices(indices)]
+        return self.venv.env_is_wrapped(wrapper_class, indices)
+
+    @property
+    def unwrapped(self) -> vec_env.VecEnv:
+        return self.venv.unwrapped
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "venv" or name.startswith("__"):  # asked for while copying
+            raise AttributeError(name)
+        return getattr(self.venv, name)
+
+    def getattr_recursive(self, name: str) -> Any:
+        """How SB3's outer wrappers look up a name."""
+        return getattr(self, name)
 
 
 class _LastInfo(dict[str, Any]):
@@ -136,7 +174,7 @@ def _check_order(venv: Any) -> None:
             "Off-policy algorithms store the reward that goes into VecNormalize, so they would lose the "
             "bonus, and its moving statistics would make old observations look new."
         )
-    if vec_env.is_vecenv_wrapped(venv, VecIntrinsicReward):
+    if isinstance(_innermost_layer(venv), VecIntrinsicReward):
         raise InputError("The env has a bonus already. Wrap it once, in a mix: E3B(venv) + RND(venv).")
 
 
@@ -148,10 +186,15 @@ def _monitored(venv: vec_env.VecEnv) -> bool:
 
 
 def _find(venv: vec_env.VecEnv) -> VecIntrinsicReward:
-    wrapper = vec_env.unwrap_vec_wrapper(venv, VecIntrinsicReward)
-    if wrapper is None:
+    wrapper = _innermost_layer(venv)
+    if not isinstance(wrapper, VecIntrinsicReward):
         raise InputError(
             "The model's env has no bonus. Wrap it before you build the model: "
             "PPO(policy, VecIntrinsicReward(venv, bonus))."
         )
     return wrapper
+
+
+def _innermost_layer(venv: vec_env.VecEnv) -> vec_env.VecEnv:
+    """The first layer that is no `VecEnvWrapper`: the bonus's wrapper, if there is one."""
+    return _innermost_layer(venv.venv) if isinstance(venv, vec_env.VecEnvWrapper) else venv

@@ -1,0 +1,104 @@
+"""`IntrinsicReward` on vector envs that return tensors."""
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch
+from gymnasium.vector import AutoresetMode
+from hypothesis import given
+from hypothesis import strategies as st
+from tensor_envs import TensorBatch, TensorVector, without_last_observations
+from wrapped import COUNTING, MODES, Spy, counting_envs, direct, same, truth, unscaled
+
+from offtrail.integrations.gymnasium import IntrinsicReward
+from offtrail.rewards import E3B, METHODS
+
+
+def started(envs, bonus, **options):
+    envs = IntrinsicReward(envs, bonus, **options)
+    envs.reset()
+    return envs
+
+
+def play(envs, steps, device="cpu"):
+    """The results of `steps` steps with action 1. The actions' buffer is spoilt after each."""
+    results = []
+    for _ in range(steps):
+        actions = torch.ones(envs.unwrapped.num_envs, dtype=torch.int64, device=device)
+        results.append(envs.step(actions))
+        actions.zero_()
+        if envs.autoreset_mode is AutoresetMode.DISABLED:
+            envs.reset(options={"reset_mask": results[-1][2] | results[-1][3]})
+    return results
+
+
+def bonuses(envs, steps):
+    return torch.stack([info["intrinsic_reward"] for *_, info in play(envs, steps)])
+
+
+@given(st.sampled_from(MODES), st.lists(st.integers(1, 5), min_size=1, max_size=3), st.integers(1, 9))
+def test_the_bonus_sees_and_trains_on_each_real_transition_once(mode, lengths, update_every):
+    spy, period = Spy(COUNTING), -(-update_every // len(lengths))
+    play(started(TensorVector(mode, lengths, "final_obs"), spy, update_every=update_every), 4 * period)
+    for env, length in enumerate(lengths):
+        fillers = 4 * period // (length + 1) if mode is AutoresetMode.NEXT_STEP else 0
+        assert spy.of(env) == truth(length, 4 * period - fillers)
+    assert sum(spy.trained) == len(spy.seen)
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_every_method_gives_the_raw_bonuses_of_direct_calls(name):
+    with torch.inference_mode():
+        envs = started(TensorVector(last="final_observation"), unscaled(name), update_every=16)
+        added = bonuses(envs, 24)
+    np.testing.assert_allclose(added, direct(name, (3, 5), 24, rollout=8), rtol=2e-3, atol=1e-4)
+
+
+@pytest.mark.parametrize("declared", [False, True])
+@pytest.mark.parametrize("kind", [TensorVector, TensorBatch])
+def test_without_a_last_observation_the_agent_stands_still_and_earns_nothing(kind, declared):
+    inner = kind(declared=declared)
+    inner = gym.wrappers.OrderEnforcing(inner) if kind is TensorBatch else inner
+    envs = started(inner, Spy(inner))
+    results = play(envs, 6)
+    assert isinstance(envs, gym.Wrapper) == (kind is TensorBatch)
+    assert [envs.bonus.of(i) for i in (0, 1)] == [without_last_observations(truth(n, 6)) for n in (3, 5)]
+    assert [rewards[0].item() for _, rewards, *_ in results] == [102, 104, 3] * 2
+    assert [info["extrinsic_reward"][0].item() for *_, info in results] == [1, 2, 3] * 2
+
+
+def test_without_a_last_observation_a_negative_bonus_is_still_charged():
+    class Negative(Spy):
+        def bonus(self, batch):
+            return -super().bonus(batch)
+
+    assert bonuses(started(TensorVector(), Negative(COUNTING)), 3)[:, 0].tolist() == [-101, -102, -102]
+
+
+def test_a_reset_of_some_envs_by_index_leaves_the_others_episodes_open():
+    envs = started(TensorBatch(lengths=(9, 9)), Spy(COUNTING))
+    play(envs, 1)
+    envs.reset(options={"env_idx": torch.tensor([1])})
+    play(envs, 1)
+    assert [[row[-1] for row in envs.bonus.of(i)] for i in (0, 1)] == [[True, False], [True, True]]
+
+
+def test_gymnasiums_own_conversion_inside():
+    pytest.importorskip("array_api_compat")
+    envs = started(gym.wrappers.vector.NumpyToTorch(counting_envs(AutoresetMode.NEXT_STEP)), Spy(COUNTING))
+    assert [rewards[0].item() for _, rewards, *_ in play(envs, 5)] == [102, 104, 106, 0, 102]
+
+
+def test_a_saved_state_gives_the_same_next_bonuses_and_opens_for_numpy_envs(tmp_path):
+    envs, other = (started(TensorVector(), E3B(COUNTING, seed=seed), update_every=8) for seed in (0, 1))
+    play(envs, 7), play(other, 7)
+    envs.save_bonus(path := tmp_path / "bonus.pt")
+    other.load_bonus(path)
+    assert torch.equal(bonuses(envs, 9), bonuses(other, 9))
+    assert same(envs.bonus.state_dict(), other.bonus.state_dict())
+    arrays = IntrinsicReward(counting_envs(AutoresetMode.SAME_STEP), E3B(COUNTING), update_every=8)
+    arrays.load_bonus(path)
+    arrays.reset()
+    for _ in range(4):
+        arrays.step([1, 1])
+    assert arrays.bonus.global_step == 14 + 8
