@@ -156,13 +156,13 @@ def test_a_resumed_run_ends_like_one_left_alone(tmp_path, agent, env, settings):
         np.testing.assert_array_equal(weights(half.path, part), weights(whole.path, part))
 
 
-def test_the_papers_settings_and_poter_get_no_help_unasked():
+def test_a_named_bonus_a_preset_and_poter_get_no_help_unasked():
     def help_in(**table):
         ppo = resolve({"env": OBSTACLES, **table}).learner
         return ppo.dares, ppo.imitate_after
 
     assert {help_in(preset=name) for name in presets() if "minigrid" in name} == {(0, None)}
-    assert help_in(poter=True) == (0, None)
+    assert help_in(poter=True) == help_in(bonus="none") == help_in(bonus="noveld") == (0, None)
     assert help_in() == (8, 3_000_000)
 
 

@@ -69,4 +69,4 @@ class Agent(Stateful):
 
     def _inputs(self, settings: NetworkSettings) -> Inputs:
         self.action_codec.check_size()
-        return Inputs(self.observation_codec, settings.encoder, settings.obs_norm)
+        return Inputs(self.observation_codec, settings.encoder, settings.obs_norm, bfloat16=settings.bfloat16)

@@ -1,7 +1,8 @@
 """The settings of the agents with networks."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from offtrail.core.errors import InputError
 from offtrail.core.settings import setting
@@ -13,10 +14,13 @@ OPTIMISERS = "muon trains the hidden matrices, with Adam for the rest; rmsprop h
 
 @dataclass(frozen=True)
 class NetworkSettings:
-    encoder: str = setting("auto", "auto, grid, mlp, mnih, espeholt, resnet or minigrid")
+    encoder: str | Callable[..., Any] = setting(
+        "auto", "auto, grid, mlp, patches, mnih, espeholt, resnet, minigrid, or your own module:name"
+    )
+    bfloat16: bool = setting(False, "Mixed precision: run convolutions in 16 bits on hardware that has them")
     features: int = setting(128, "The size of the encoder's output", least=1, most=WIDEST)
     obs_norm: Literal["auto", "none", "rms"] = setting(
-        "auto", "Standardise observations by running moments; auto does so for vectors only"
+        "auto", "Standardise observations by running moments; auto does so for each vector"
     )
     gamma: float = setting(0.99, "The discount", most=1)
 

@@ -1,12 +1,14 @@
 """What the loops share: stepping the envs, scoring the bonus, and calling the strategies."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from offtrail.core.errors import RunError
 from offtrail.core.state import Stateful, state_keys
+from offtrail.core.threads import flushing_denormals
 from offtrail.core.transitions import Step, Transitions
 from offtrail.envs.collector import Collector
 from offtrail.loops.strategy import Files, Strategy
@@ -52,8 +54,6 @@ class Loop(Stateful):
         self.collector, self.agent, self.bonus, self.strategies = collector, agent, bonus, list(strategies)
         self.budget, self.reward_weight, self.clip_rewards = budget, reward_weight, clip_rewards
         self.env_codec = collector.maker.observation_codec
-        self.guide: Any = collector.envs if hasattr(collector.envs, "goal_state") else None
-        self.visits: Any = None
         self._sums: dict[str, float] = {}
         self._counts: dict[str, int] = {}
         for strategy in self.strategies:
@@ -65,9 +65,10 @@ class Loop(Stateful):
         for strategy in self.strategies:
             strategy.prepare()
         rollout = self.collect()
-        self.learn(rollout)
-        for strategy in self.strategies:
-            self._log(strategy.learn(rollout) or {})
+        with flushing_denormals():
+            self.learn(rollout)
+            for strategy in self.strategies:
+                self._log(strategy.learn(rollout) or {})
 
     def collect(self) -> Rollout:
         raise NotImplementedError
@@ -153,7 +154,8 @@ class Loop(Stateful):
     def _score(self, rollout: Rollout, *, train: bool) -> None:
         """Give a new rollout its bonus."""
         if self.bonus is not None:
-            rollout.bonus = to_array(self.bonus.compute(self._for_bonus(rollout.steps), sync=train))
+            with flushing_denormals() if train else nullcontext():
+                rollout.bonus = to_array(self.bonus.compute(self._for_bonus(rollout.steps), sync=train))
             rollout.earned = rollout.bonus if train else to_array(self.bonus.earned)
             self._log(self.bonus.metrics)
 
