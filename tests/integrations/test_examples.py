@@ -80,6 +80,13 @@ def test_jax_env():
     assert result(done.stdout) >= 0.9
 
 
+def test_tune_optuna(run, capsys):
+    run("tune_optuna", 4096)
+    best, pruned = re.search(r"best return (\S+) .* (\d+) trials pruned", capsys.readouterr().out).groups()
+    assert float(best) > 60
+    assert int(pruned) > 0
+
+
 def test_mix(run):
     bonus = run("mix", 2048)["bonus"]
     assert bonus.global_step == 2048
