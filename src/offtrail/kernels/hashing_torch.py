@@ -13,8 +13,13 @@ def hash_rows(rows: torch.Tensor) -> torch.Tensor:
     tail = rows.shape[-1] % 8
     body, last = rows.split([rows.shape[-1] - tail, tail], -1)
     padded = torch.cat([body, last.flip(-1), rows.new_zeros(*rows.shape[:-1], 8 - tail)], -1)
-    keys = torch.full(rows.shape[:-1], _GOLDEN, dtype=torch.int64, device=rows.device)
-    for word in padded.contiguous().view(torch.int64).unbind(-1):
+    return hash_words(padded.contiguous().view(torch.int64))
+
+
+def hash_words(words: torch.Tensor) -> torch.Tensor:
+    """The key of each row of int64 [..., n]."""
+    keys = torch.full_like(words[..., 0], _GOLDEN)
+    for word in words.unbind(-1):
         keys = (keys ^ word) * _GOLDEN
         keys = (keys ^ _shift_right(keys, 32)) * _MIX
         keys = keys ^ _shift_right(keys, 29)
