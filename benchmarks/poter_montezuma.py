@@ -84,7 +84,7 @@ def train(arm: str, steps: int, seed: int, folder: RunFolder) -> dict:
         "steps": collector.steps,
         "last_100_with_key": sum(episode["score"] >= 100 for episode in collector.recent),
         "last_100_score": round(float(np.mean([episode["score"] for episode in collector.recent])), 1),
-        "goals": len(loop.guide.curriculum.goals) if loop.guide else None,
+        "goals": loop.summary().get("poter", {}).get("goals"),
     }
     write_checkpoint(folder.checkpoint, {"loop": loop.state_dict(), "record": record})
     for name, write in loop.files().items():

@@ -10,13 +10,15 @@ import argparse
 import itertools
 import tempfile
 from functools import partial
+from pathlib import Path
 
 import tables
 
 import offtrail
-from offtrail.experiments.config.tables import merge
-from offtrail.experiments.guidance import SHORT_HOPS
+from offtrail.experiments.config.tables import merge, read_table
 
+# Both arms get the settings that --poter brings on mazes.
+ON_MAZES = read_table(Path(offtrail.experiments.__file__).with_name("strategies.toml"))["poter_on_grids"]
 SMALL = {"features": 64, "hidden": 64}
 LEARNERS = {
     "DQN": {"agent": "dqn", "dqn": SMALL},
@@ -28,7 +30,7 @@ COMMON = {"bonus": "none", "until_success": 0.95, "log": {"tensorboard": False}}
 
 
 def measure(learner: str, poter: bool, seed: int, steps: int) -> dict:
-    settings = merge(SHORT_HOPS, COMMON, LEARNERS[learner], {"poter": poter, "seed": seed, "steps": steps})
+    settings = merge(ON_MAZES, COMMON, LEARNERS[learner], {"poter": poter, "seed": seed, "steps": steps})
     with tempfile.TemporaryDirectory() as out:
         run = offtrail.train("Maze-B-v0", out=out, progress=False, **settings)
     figures = {name: run.summary[name] for name in ("steps_to_success", "steps", "success_rate")}

@@ -68,12 +68,7 @@ class Group:
     @property
     def has_success(self) -> bool:
         """Whether its runs can count as solved, by a rule for episodes or by a target return."""
-        return any(
-            run.summary["success_rate"] is not None
-            or run.summary["steps_to_success"] is not None
-            or "until_return" in run.settings
-            for run in self.finished
-        )
+        return any(run.has_target for run in self.finished)
 
     def mean_at(self, metric: str, steps: np.ndarray) -> Estimate:
         """A metric's mean over all finished seeds at `steps`, or NaN until each seed has logged it.

@@ -45,6 +45,7 @@ class RunRecord:
         settings: What in its config.toml decides its result, with dotted names such as "ppo.lr".
             For a training run, "searched" says whether it did.
         evaluated: Whether its final figures come from fresh episodes rather than from training.
+        has_target: Whether anything defines when it counts as solved.
         summary: The `FIGURES` or `SEARCH_FIGURES` of its summary.json, each a number or None.
         series: Steps and values of the `CURVES` and each "bonus/..." metric, thinned to `MOST_POINTS`.
         diagnosis: What the run said of itself if it ended unsolved.
@@ -56,6 +57,7 @@ class RunRecord:
     error: str | None
     version: str
     evaluated: bool
+    has_target: bool
     summary: dict[str, Any]
     series: dict[str, tuple[np.ndarray, np.ndarray]]
     diagnosis: str
@@ -76,8 +78,8 @@ class RunRecord:
     @property
     def stopped_early(self) -> bool:
         """Whether reaching its target ended it."""
-        has_target = any(rule in self.settings for rule in STOPPING_RULES)
-        return has_target and self.summary["steps_to_success"] is not None
+        has_rule = any(rule in self.settings for rule in STOPPING_RULES)
+        return has_rule and self.summary["steps_to_success"] is not None
 
     def at(self, metric: str, steps: np.ndarray) -> np.ndarray:
         """A metric at `steps`: NaN before its first value, and its last value after the end."""
@@ -165,13 +167,14 @@ def _load(folder: RunFolder) -> RunRecord:
         error=str(error) if error else None,
         version=str(versions.get("offtrail") if isinstance(versions, dict) else None),
         evaluated=summary.get("evaluation_episodes") != 0,
+        has_target=bool(summary.get("target")) or summary.get("success_rate") is not None,
         summary=figures,
         series=_series(folder),
         diagnosis=" ".join(map(str, diagnosis)) if isinstance(diagnosis, list) else "",
         is_search=is_search,
     )
     if status == "finished" and not (is_search or run.stopped_early) and run.summary["steps"] < run.budget:
-        return replace(run, status="stopped")  # a larger budget was set, and the run was killed at once
+        return replace(run, status="stopped")  # by a callback, or killed just after its budget was raised
     return run
 
 
