@@ -47,7 +47,9 @@ class Evaluator(Stateful):
             return False
         passed = self._check(Check(target, self._checks + 1, self._loop.collector.recent))
         self._checks += 1
-        self._next_check = steps + max(steps // 50, 0 if self._task.compiled else self._steps // 2)
+        # Training goes on for long enough that checks stay a bounded share of the run.
+        pause = 0 if self._task.compiled else self._steps // (2 if target.metric == "success_rate" else 1)
+        self._next_check = steps + max(steps // 50, pause)
         return passed
 
     def result(self) -> dict[str, Any]:

@@ -37,7 +37,8 @@ class ProgressBar:
         if not self._evaluating:
             self._evaluating, self._updated = True, time.monotonic()
         elif time.monotonic() >= self._updated + QUIET_EVALUATION_SECONDS:
-            self._draw(f"Evaluating: {played:,} of {episodes:,} episodes")
+            where = f"{self._steps:,} steps  " if self._steps else ""
+            self._draw(f"{where}Evaluating: {played:,} of {episodes:,} episodes")
 
     def close(self) -> None:
         if self._bar is not None:
