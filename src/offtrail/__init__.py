@@ -11,10 +11,11 @@ if TYPE_CHECKING:
     from offtrail.core.spaces import Spaces
     from offtrail.core.transitions import Transitions
     from offtrail.experiments.evaluate import evaluate
+    from offtrail.experiments.exporting import export
     from offtrail.experiments.policy import load
     from offtrail.experiments.training import resume, train
 
-__all__ = ["InputError", "RunError", "Spaces", "Transitions", "evaluate", "load", "resume", "train"]
+__all__ = ["InputError", "RunError", "Spaces", "Transitions", "evaluate", "export", "load", "resume", "train"]
 
 _HOMES = {
     "InputError": "core.errors",
@@ -22,6 +23,7 @@ _HOMES = {
     "Spaces": "core.spaces",
     "Transitions": "core.transitions",
     "evaluate": "experiments.evaluate",
+    "export": "experiments.exporting",
     "load": "experiments.policy",
     "resume": "experiments.training",
     "train": "experiments.training",

@@ -36,7 +36,7 @@ def assert_same_run(one, other):
         {"bonus": "noveld"},
         {"bonus": "e3b+rnd", "ppo": {"memory": "lstm", "value_heads": 2}},
         {"agent": "a2c", "bonus": "ngu"},
-        {"agent": "dqn", "bonus": "count+ride", "dqn": {"prioritised": True}},
+        {"agent": "dqn", "bonus": "count+ride", "dqn": {"prioritised": True, "priority_beta": 1}},
     ],
     ids=str,
 )

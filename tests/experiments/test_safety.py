@@ -92,11 +92,13 @@ def test_a_stale_lock_is_named(folder, capsys, monkeypatch):
         {"env": "p:\\x"},
         {"bonus": "rnd+planted:Reward", "reward": {}},
         {"ppo": {"encoder": "planted:encoder"}},
-        {"env": "Maze-A-v0", "poter": True, "curriculum": {"cell": "planted:cell"}},
+        {"curriculum": {"cell": "planted:cell"}},
     ],
     ids=str,
 )
 def test_no_route_imports_what_a_strangers_folder_names(folder, capsys, monkeypatch, entry):
+    if "curriculum" in entry:
+        folder = tiny_run("Maze-A-v0", folder / "maze", agent="q", poter=True).path
     for module in ("planted", "p"):
         (folder / f"{module}.py").write_text("open('ran', 'w')")
     monkeypatch.chdir(folder)
@@ -104,7 +106,7 @@ def test_no_route_imports_what_a_strangers_folder_names(folder, capsys, monkeypa
     (folder / "config.toml").write_text(tomli_w.dumps(merge(RunFolder(folder).read_config(), entry)))
     refused = [["resume", "."], ["train", "--config", "config.toml"], ["sweep", "config.toml"]]
     refused += [["train", GRID, "--init", "."]] if "ppo" in entry else []
-    refused += [["eval", "."]] if len(entry) == 1 else []
+    refused += [["eval", "."]] if "bonus" not in entry else []
     for arguments in refused:
         assert call(*arguments) == 2
         assert "--trust" in capsys.readouterr().err

@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 
 import typer
 
-from offtrail.cli import check, evaluate, listing, report, resume, sweep, train
+from offtrail.cli import check, evaluate, export, listing, report, resume, sweep, train
 from offtrail.core.errors import InputError, Notice, RunError
 from offtrail.experiments.stopping import Interrupted
 
@@ -21,6 +21,7 @@ app = typer.Typer(
 app.command("train")(train.train)
 app.command("resume")(resume.resume)
 app.command("eval")(evaluate.evaluate)
+app.command("export")(export.export)
 app.command("sweep")(sweep.sweep)
 app.command("report")(report.report)
 app.command("list")(listing.show)

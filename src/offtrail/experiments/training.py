@@ -170,7 +170,9 @@ def command(verb: str, path: Path, config: Config) -> str:
     """The command line that does `verb` with a run."""
     table = config.to_table()
     if verb != "resume":
-        table = {key: value for key, value in table.items() if key not in ("bonus", "reward", "search")}
+        table = {
+            key: value for key, value in table.items() if key not in ("bonus", "reward", "search", "log")
+        }
     return f"offtrail {verb} {shell_quote(path)}{' --trust' if named_modules(table) else ''}"
 
 

@@ -1,7 +1,7 @@
 """Every setting of a run, as `config.toml` holds it."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -62,6 +62,9 @@ class LogSettings:
     eval_max_length: int | None = setting(
         None, "Evaluation cuts an episode at this length; none follows the length of the run", least=1
     )
+    cell: str | Callable[..., Any] = setting(
+        "auto", "What coverage counts as one place: auto, observation, info or module:function"
+    )
     checkpoint_seconds: float = setting(60.0, "Seconds between checkpoints")
     tensorboard: bool = setting(True, "Write TensorBoard events")
     wandb: str | None = setting(None, "The Weights & Biases project to log to")
@@ -105,7 +108,8 @@ class Config:
     def depends_on_budget(self) -> bool:
         """Whether a schedule follows the total of steps."""
         learner = vars(self.learner)
-        return learner.get("lr_schedule") == "linear" or learner.get("prioritised", False)
+        annealed = learner.get("prioritised", False) and learner["priority_beta"] < 1
+        return annealed or learner.get("lr_schedule") == "linear"
 
     @classmethod
     def from_table(cls, table: Mapping[str, Any]) -> "Config":

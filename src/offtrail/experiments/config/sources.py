@@ -17,7 +17,7 @@ from offtrail.experiments.config.tables import Table, flatten, merge, read_table
 from offtrail.experiments.folder import RunFolder, read_changes
 
 _TARGETS = {"until_success", "until_return"}
-_NO_CODE = ("device", "init", "log", "options", "description")  # settings in which a colon names no module
+_NO_CODE = ("device", "init", "wandb", "options", "description")  # settings in which a colon names no module
 
 
 def read_settings(path: str | Path | None, overrides: Mapping[str, Any]) -> Table:
