@@ -1,7 +1,8 @@
-"""Cells: which states count as the same place. A cell should hold only what the agent controls."""
+"""Cells group the states that count as one place. They should depend only on what the agent controls."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from types import MappingProxyType
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,28 +15,58 @@ Info = Mapping[str, np.ndarray]
 CellFunction = Callable[[Any, dict[str, Any]], Any]
 MOST_AUTOMATIC_COORDINATES = 3
 NOWHERE = np.iinfo(np.int64).min
-"""The key of a state that is in no cell. It never becomes a goal, and paths pass over it."""
+"""The key of a state that is in no cell. It is never a goal or a place to return to."""
+
+
+class Sample(NamedTuple):
+    """The first steps of an episode, from which cells learn their scale.
+
+    Attributes:
+        rows: Packed observations [steps + 1, width], from the reset on.
+        actions: Packed actions [steps, width].
+        seed: The seed of its reset, if known. Samples under one seed show what the agent does not control.
+        info: The arrays [steps + 1, ...] of `info` that the cells read.
+    """
+
+    rows: np.ndarray
+    actions: np.ndarray
+    seed: int | None = None
+    info: Info = MappingProxyType({})
 
 
 class Cells(Stateful):
-    """By default, each distinct observation is a cell.
+    """Each distinct observation is a cell. Subclasses group states in other ways.
 
     Attributes:
-        name: The value of `curriculum.cell` that gives them.
-        privileged: What these cells read that the agent does not see, if anything.
-        influence: The d_o that suits them.
+        name: The value of the setting that chooses them.
+        privileged: What they read that the agent does not observe, if anything.
+        influence: The radius d_o of PotER's repulsion that suits them.
+        steps_per_cell: About how many steps it takes to cross a cell. It is 1 where cells are exact, and
+            0 if a search is to measure it.
+        levels: How many resolutions they have. A search raises `level` when it finds nothing more.
+        fitted: False while they still need `fit`.
     """
 
     name = "observation"
     privileged: str | None = None
     influence = 1
+    steps_per_cell = 0.0
+    level, levels = 0, 1
+    fitted = True
+
+    def fit(self, samples: list[Sample]) -> None:
+        """Learn the cells' scale from the starts of episodes with random actions."""
 
     def keys(self, rows: np.ndarray, info: Info) -> np.ndarray:
         """An int64 key [env] for packed observations [env, width] and their info, or `NOWHERE`."""
         return hash_rows(rows)
 
+    def locate(self, rows: np.ndarray, info: Info) -> tuple[np.ndarray, np.ndarray]:
+        """The `keys`, and a key for each state's region: a group of cells, such as a room."""
+        return self.keys(rows, info), np.zeros(len(rows), np.int64)
+
     def places(self, rows: np.ndarray, info: Info) -> np.ndarray:
-        """Where pictures show these states, as (x, y) [env, 2], or -1."""
+        """Where a map shows these states, as (x, y) [env, 2], or -1."""
         position = info.get("position")
         drawable = position is not None and position.shape == (len(rows), 2) and position.dtype.kind in "iu"
         return position if position is not None and drawable else np.full((len(rows), 2), -1)
@@ -48,7 +79,7 @@ def keys_of(numbers: np.ndarray) -> np.ndarray:
 
 def needed(info: Info, name: str, fix: str) -> np.ndarray:
     if name not in info:
-        raise InputError(f"PotER's cells need info[{name!r}], which is missing. {fix}")
+        raise InputError(f"These cells need info[{name!r}], which is missing. {fix}")
     return info[name]
 
 
@@ -59,7 +90,7 @@ class InfoCells(Cells):
     privileged = 'info["cell"]'
 
     def keys(self, rows: np.ndarray, info: Info) -> np.ndarray:
-        cells = needed(info, "cell", "Pass the env's info on, or choose another curriculum.cell.")
+        cells = needed(info, "cell", "Pass the env's info on, or choose other cells.")
         if cells.dtype.kind not in "biu":
             raise InputError(f'info["cell"] must hold whole numbers, not {cells.dtype}.')
         return keys_of(cells.reshape(len(rows), -1))

@@ -16,6 +16,8 @@ from offtrail.envs.grid.convert import picture, read_layout
 from offtrail.envs.grid.reference import check_seed, make_reference
 from offtrail.envs.grid.tasks import GRID_IDS, TASKS
 
+_VIEW_SHAPE = (c.VIEW, c.VIEW, 3)
+
 
 class GridVectorEnv(CompiledVectorEnv):
     """`num_envs` worlds of one of `GRID_IDS`, each reset in the step that ends its episode.
@@ -33,9 +35,8 @@ class GridVectorEnv(CompiledVectorEnv):
         self._task = task = TASKS[self.env_id]
         self.fixed_layout = task.fixed_layout or layout_seed is not None
         self.grid_shape = task.shape
-        view = spaces.Box(0, 255, (c.VIEW, c.VIEW, 3), np.uint8)
+        view = spaces.Box(0, 255, _VIEW_SHAPE, np.uint8)
         super().__init__(self.env_id, num_envs, view, 3 if task.obstacles else 7)
-        self._views_shape = (self.num_envs, *view.shape)
 
         self._grids = np.zeros((self.num_envs, *task.shape), np.int16)
         self._states = np.zeros((self.num_envs, c.OBSTACLES + 2 * task.obstacles), np.int64)
@@ -54,32 +55,70 @@ class GridVectorEnv(CompiledVectorEnv):
         if seed is not None:
             self._states[mask, c.RANDOM] = self._streams(seed)[mask]
             super().reset(seed=int(seed))
-        views = np.empty(self._views_shape, np.uint8)
-        positions, cells = np.empty((self.num_envs, 2), np.int64), np.empty(self.num_envs, np.int64)
-        self._lay_out(mask.nonzero()[0])
-        which = np.arange(self.num_envs)
-        engine.observe(self._grids, self._states, which, self._task.see_through, views, positions, cells)
+        self._lay_out(self._grids, self._states, mask.nonzero()[0])
         self._started = True
-        return views, self._info(positions, cells, self._everyone)
+        return self.observe()
 
     def step(self, actions: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, Info]:
         self._need_reset()
-        count, task, actions = self.num_envs, self._task, self._checked(actions)
-        views, rewards = np.empty(self._views_shape, np.uint8), np.zeros(count)
-        terminated, truncated = np.empty(count, bool), np.empty(count, bool)
-        positions, cells = np.empty((count, 2), np.int64), np.empty(count, np.int64)
-        rules = task.limit, task.see_through, task.noisy_tv
-        results = views, rewards, terminated, truncated, positions, cells
-        ended = engine.step(self._grids, self._states, actions, *rules, *results)
+        grids, states = self._grids, self._states
+        ended, views, rewards, terminated, truncated, positions, cells = self._step(
+            grids, states, self._checked(actions)
+        )
         info = self._info(positions, cells, self._everyone)
         if ended:
             done = terminated | truncated
             info["final_obs"], info["_final_obs"] = views.copy(), done
             info["final_info"], info["_final_info"] = self._info(positions.copy(), cells.copy(), done), done
             which = done.nonzero()[0]
-            self._lay_out(which)
-            engine.observe(self._grids, self._states, which, task.see_through, views, positions, cells)
+            self._lay_out(grids, states, which)
+            engine.observe(grids, states, which, self._task.see_through, views, positions, cells)
         return views, rewards, terminated, truncated, info
+
+    def observe(self) -> tuple[np.ndarray, Info]:
+        """The current observations and info of all envs."""
+        count = self.num_envs
+        views = np.empty((count, *_VIEW_SHAPE), np.uint8)
+        positions, cells = np.empty((count, 2), np.int64), np.empty(count, np.int64)
+        which = np.arange(count)
+        engine.observe(self._grids, self._states, which, self._task.see_through, views, positions, cells)
+        return views, self._info(positions, cells, self._everyone)
+
+    def step_without_reset(self, which: np.ndarray, actions: np.ndarray) -> tuple[Any, ...]:
+        """`step` for the envs listed in order in `which`, with unchecked int64 actions."""
+        some = len(which) < self.num_envs
+        grids, states = (self._grids[which], self._states[which]) if some else (self._grids, self._states)
+        _, *results, positions, cells = self._step(grids, states, actions)
+        if some:
+            self._grids[which], self._states[which] = grids, states
+        return *results, {"position": positions, "cell": cells}
+
+    def first_state(self, seed: int) -> np.ndarray:
+        """The state in which `reset(seed=seed)` starts env 0."""
+        grids, states = np.zeros_like(self._grids[:1]), np.zeros_like(self._states[:1])
+        states[0, c.RANDOM] = self._streams(seed)[0]
+        self._lay_out(grids, states, np.arange(1))
+        return _as_bytes(grids, states)[0]
+
+    def copy_states(self, which: np.ndarray) -> np.ndarray:
+        """The states of the listed envs, as uint8 [n, size]."""
+        return _as_bytes(self._grids[which], self._states[which])
+
+    def set_states(
+        self, which: np.ndarray, copies: np.ndarray, *, exact: bool = True, steps_left: int | None = None
+    ) -> None:
+        """Put envs into copied states. Unless `exact`, they keep their own random streams.
+
+        With `steps_left`, the clock is set so that the episode has that many, or as many as a whole one.
+        """
+        size = self._states[0].nbytes
+        states = copies[:, :size].copy().view(np.int64)
+        if not exact:
+            states[:, c.RANDOM] = self._states[which, c.RANDOM]
+        if steps_left is not None:
+            states[:, c.STEPS] = max(0, self._task.limit - steps_left)
+        self._states[which], self._started = states, True
+        self._grids[which] = copies[:, size:].copy().view(np.int16).reshape(-1, *self.grid_shape)
 
     def render(self) -> tuple[Any, ...]:
         """An RGB picture of each whole grid, drawn by `minigrid`."""
@@ -118,9 +157,18 @@ class GridVectorEnv(CompiledVectorEnv):
         if not self._started:
             raise ResetNeeded("Call reset() on every env first.")
 
-    def _lay_out(self, which: np.ndarray) -> None:
+    def _step(self, grids: np.ndarray, states: np.ndarray, actions: np.ndarray) -> tuple[Any, ...]:
+        """How many episodes ended, then the views, rewards, terminated, truncated, positions and cells."""
+        count, task = len(actions), self._task
+        views, rewards = np.empty((count, *_VIEW_SHAPE), np.uint8), np.zeros(count)
+        terminated, truncated = np.empty(count, bool), np.empty(count, bool)
+        positions, cells = np.empty((count, 2), np.int64), np.empty(count, np.int64)
+        results = views, rewards, terminated, truncated, positions, cells
+        rules = task.limit, task.see_through, task.noisy_tv
+        return engine.step(grids, states, actions, *rules, *results), *results
+
+    def _lay_out(self, grids: np.ndarray, states: np.ndarray, which: np.ndarray) -> None:
         """Put the listed worlds at the start of an episode."""
-        grids, states = self._grids, self._states
         if self._layout is None:
             for i in which.tolist():
                 self._task.generate(grids[i], states[i], *self._task.arguments)
@@ -133,3 +181,7 @@ class GridVectorEnv(CompiledVectorEnv):
     @staticmethod
     def _info(positions: np.ndarray, cells: np.ndarray, mask: np.ndarray) -> Info:
         return {"position": positions, "_position": mask, "cell": cells, "_cell": mask}
+
+
+def _as_bytes(grids: np.ndarray, states: np.ndarray) -> np.ndarray:
+    return np.concatenate([states.view(np.uint8), grids.reshape(len(grids), -1).view(np.uint8)], 1)

@@ -83,7 +83,7 @@ class MazeVectorEnv(CompiledVectorEnv):
         super().reset(seed=seed)
         mask = self._reset_mask(options)
         self.world.states[mask], self.world.ages[mask] = self.world.start, 0
-        return self.world.states.copy(), self._info(self.world.states, self._everyone)
+        return self.observe()
 
     def step(self, actions: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, Info]:
         reached, rewards, terminateds, truncateds = _step(self.world, self._checked(actions))
@@ -92,6 +92,33 @@ class MazeVectorEnv(CompiledVectorEnv):
             info["final_obs"], info["_final_obs"] = reached, ends
             info["final_info"], info["_final_info"] = self._info(reached, ends), ends
         return self.world.states.copy(), rewards, terminateds, truncateds, info
+
+    def observe(self) -> tuple[np.ndarray, Info]:
+        """The current observations and info of all envs."""
+        return self.world.states.copy(), self._info(self.world.states, self._everyone)
+
+    def step_without_reset(self, which: np.ndarray, actions: np.ndarray) -> tuple[Any, ...]:
+        """`step` for the envs listed in `which`, with unchecked int64 actions."""
+        states, ages = self.world.states[which], self.world.ages[which]
+        reached, *results = _step(self.world._replace(states=states, ages=ages.copy()), actions)
+        self.world.states[which], self.world.ages[which] = reached, ages + 1
+        return reached, *results, {"position": self._positions[reached]}
+
+    def first_state(self, seed: int) -> np.ndarray:
+        """The state in which every episode starts."""
+        return np.array([self.world.start, 0], np.int64)
+
+    def copy_states(self, which: np.ndarray) -> np.ndarray:
+        """The tile and the episode's age in the listed envs, as int64 [n, 2]."""
+        return np.stack([self.world.states[which], self.world.ages[which]], 1)
+
+    def set_states(
+        self, which: np.ndarray, copies: np.ndarray, *, exact: bool = True, steps_left: int | None = None
+    ) -> None:
+        """Put envs into copied states, with `steps_left` if given. Nothing is random, so all are exact."""
+        self.world.states[which] = copies[:, 0]
+        age = copies[:, 1] if steps_left is None else max(0, self.world.time_limit - steps_left)
+        self.world.ages[which] = age
 
     def render(self) -> tuple[Any, ...]:
         pictures = np.repeat(self.maze.picture()[None], self.num_envs, 0)

@@ -1,7 +1,8 @@
 """Atari 2600 games, preprocessed as in Mnih et al. 2015, with sticky actions (Machado et al. 2018)."""
 
+import copy
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, ClassVar
 
@@ -16,6 +17,7 @@ from offtrail.envs.simulators import SimulatorVectorEnv
 from offtrail.envs.task import Task
 
 REPEAT, STACK, SIDE = 4, 4, 84
+_STATE_BYTES = 12_288  # more than the state of any game
 
 
 @dataclass(frozen=True)
@@ -31,15 +33,16 @@ class AtariEnv(gym.Env[np.ndarray, Any]):
     """An episode is a whole game, and rewards are its true score.
 
     `info` has `lives`, and `life_lost` for the step just made. Sticky actions are drawn here, because the
-    emulator leaves the held action out of its saved state.
+    emulator leaves the held action out of its saved state. It observes the last `depth` frames, or with a
+    depth of 0 the console's RAM.
     """
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 60 // REPEAT}  # noqa: RUF012
     render_mode = "rgb_array"
 
-    def __init__(self, game: str, options: AtariOptions) -> None:
+    def __init__(self, game: str, options: AtariOptions, depth: int = STACK) -> None:
         self._ale_py, self._cv2 = require("ale_py", "atari"), require("cv2", "atari")
-        self._options = options
+        self._options, self._depth = options, depth
         self._ale_py.ALEInterface.setLoggerMode(self._ale_py.LoggerMode.Error)
         self.ale = ale = self._ale_py.ALEInterface()
         ale.setInt("random_seed", 0)
@@ -50,8 +53,8 @@ class AtariEnv(gym.Env[np.ndarray, Any]):
         self._actions = ale.getLegalActionSet() if options.full_action_space else ale.getMinimalActionSet()
         self._held = self._idle = self._ale_py.Action.NOOP
         self._screens = np.zeros((2, *ale.getScreenDims()), np.uint8)
-        self._frames = np.zeros((STACK, SIDE, SIDE), np.uint8)
-        self.observation_space = gym.spaces.Box(0, 255, self._frames.shape, np.uint8)
+        self._frames = np.zeros((depth, SIDE, SIDE), np.uint8)
+        self.observation_space = gym.spaces.Box(0, 255, self._observe().shape, np.uint8)
         self.action_space = gym.spaces.Discrete(len(self._actions))
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict[str, Any]]:
@@ -62,8 +65,8 @@ class AtariEnv(gym.Env[np.ndarray, Any]):
         self._held = self._idle
         for _ in range(self.np_random.integers(self._options.noop_max) + 1 if self._options.noop_max else 0):
             self.ale.act(self._idle)
-        self._frames = np.stack([self._shrink(self.ale.getScreenGrayscale())] * STACK)
-        return self._frames, self._info(life_lost=False)
+        self._frames = self._shrink(self.ale.getScreenGrayscale())[None].repeat(self._depth, 0)
+        return self._observe(), self._info(life_lost=False)
 
     def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         ale, lives, reward = self.ale, self.ale.lives(), 0.0
@@ -71,13 +74,14 @@ class AtariEnv(gym.Env[np.ndarray, Any]):
             if draw >= self._options.repeat_action_probability:
                 self._held = self._actions[action]
             reward += ale.act(self._held)  # does nothing once the game is over
-            if frame >= REPEAT - 2:
+            if frame >= REPEAT - 2 and self._depth:
                 ale.getScreenGrayscale(self._screens[frame % 2])
-        newest = self._shrink(np.maximum(*self._screens))
-        self._frames = np.concatenate([self._frames[1:], newest[None]])
+        if self._depth:
+            newest = self._shrink(np.maximum(*self._screens))
+            self._frames = np.concatenate([self._frames[1:], newest[None]])
         terminated = ale.game_over(with_truncation=False)
         life_lost = ale.lives() < lives or (terminated and lives > 0)  # Freeway has no lives, only a clock
-        return self._frames, reward, terminated, ale.game_truncated(), self._info(life_lost)
+        return self._observe(), reward, terminated, ale.game_truncated(), self._info(life_lost)
 
     def render(self) -> Any:
         return self.ale.getScreenRGB()
@@ -95,12 +99,43 @@ class AtariEnv(gym.Env[np.ndarray, Any]):
         self._held, self._frames = self._ale_py.Action(state["held"]), np.asarray(state["frames"]).copy()
         self.np_random.bit_generator.state = state["random"]
 
+    def _observe(self) -> np.ndarray:
+        return self._frames if self._depth else self.ale.getRAM()
+
     def _shrink(self, screen: np.ndarray) -> np.ndarray:
         return self._cv2.resize(screen, (SIDE, SIDE), interpolation=self._cv2.INTER_AREA)
 
     def _info(self, life_lost: bool) -> dict[str, Any]:
         info = {"lives": self.ale.lives(), "life_lost": life_lost}
         return info | {"ram": self.ale.getRAM()} if self._options.ram else info
+
+
+class LeanAtariEnv(AtariEnv):
+    """An env of depth 0 or 1, whose next observation does not depend on its frames. Its state is small.
+
+    The state holds only the bytes in which the console differs from one that was just switched on.
+    """
+
+    def __init__(self, game: str, options: AtariOptions, depth: int) -> None:
+        super().__init__(game, options, depth)
+        self._reference = self._console()
+
+    def state_dict(self) -> dict[str, Any]:
+        console = self._console()
+        where = np.flatnonzero(console != self._reference).astype(np.uint16)
+        return {"where": where.tobytes(), "values": console[where].tobytes(), "held": self._held.value}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        console = self._reference.copy()
+        console[np.frombuffer(state["where"], np.uint16)] = np.frombuffer(state["values"], np.uint8)
+        size = int.from_bytes(console[:4].tobytes())
+        self.ale.restoreState(self._ale_py.ALEState(console[4 : 4 + size].tobytes()))
+        self._held = self._ale_py.Action(state["held"])
+
+    def _console(self) -> np.ndarray:
+        """The emulator's state after its length, padded to one size."""
+        state = self.ale.cloneState().serialize()
+        return np.frombuffer((len(state).to_bytes(4) + state).ljust(_STATE_BYTES, b"\0"), np.uint8)
 
 
 class AtariTask(Task):
@@ -122,14 +157,22 @@ class AtariTask(Task):
         require("ale_py", "atari")  # registers the ids
         if id not in gym.registry:
             raise unknown("Atari game", id, [name for name in gym.registry if name.startswith("ALE/")])
+        self.game: str = gym.spec(id).kwargs["game"]
+        self._make_one = partial(AtariEnv, self.game, self._options)
 
     @classmethod
     def claims(cls, id: str) -> bool:
         return id.lower().startswith("ale/")
 
     def make(self, num_envs: int, seed: int, *, threads: int = 1, render: bool = False) -> VectorEnv:
-        make_one = partial(AtariEnv, gym.spec(self.id).kwargs["game"], self._options)
-        return SimulatorVectorEnv(make_one, num_envs, threads)
+        return SimulatorVectorEnv(self._make_one, num_envs, threads)
+
+    def for_search(self, depth: int) -> "AtariTask":
+        """The same game with its RAM in `info`, observing only `depth` frames, since reading them costs."""
+        task = copy.copy(self)
+        options = replace(self._options, ram=True)
+        task._make_one = partial(LeanAtariEnv if depth <= 1 else AtariEnv, self.game, options, depth)
+        return task
 
     def died(
         self, rewards: np.ndarray, terminateds: np.ndarray, truncateds: np.ndarray, info: Mapping[str, Any]

@@ -1,0 +1,200 @@
+"""Envs that are stepped, replayed and copied one by one, and that never reset by themselves."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium.vector import VectorEnv
+
+from offtrail.core.actions import ActionCodec
+from offtrail.core.arrays import check_all
+from offtrail.core.observations import ObservationCodec
+from offtrail.core.parts import Reading
+from offtrail.envs.groups import ObservationBuffer
+from offtrail.envs.infos import batch_infos, objects
+from offtrail.envs.masks import MaskReader
+from offtrail.envs.restoring import single
+from offtrail.envs.restoring.repeatability import find_cause
+from offtrail.envs.simulators import SimulatorVectorEnv
+from offtrail.envs.task import Task
+
+
+class Reached(NamedTuple):
+    """What the listed envs came to, in their order. After a replay, `rewards` are the paths' returns."""
+
+    rows: np.ndarray
+    rewards: np.ndarray
+    terminateds: np.ndarray
+    truncateds: np.ndarray
+    info: dict[str, Any]
+
+
+class Restorer:
+    """Each method takes `which`, an ascending array of env indices, and packed actions.
+
+    Attributes:
+        steps: Every env step so far, replayed ones included.
+        copies: Whether `copy` and `set` work.
+        parallel: Whether the envs are in other processes.
+        masks: The legal actions of each env [env, features], or None while the env has given no mask.
+    """
+
+    copies, parallel = True, False
+
+    def __init__(self, envs: Any, readings: Sequence[Reading] | None) -> None:
+        self.envs, self.num_envs, self.steps = envs, envs.num_envs, 0
+        self.observation_codec = ObservationCodec(envs.single_observation_space, None, readings)
+        self.action_codec = ActionCodec(envs.single_action_space)
+        self.masks: np.ndarray | None = None
+
+    def replay(self, which: np.ndarray, seed: int, paths: Sequence[np.ndarray]) -> Reached:
+        """Reset the envs with `seed` and take each one's actions. One whose episode ends stops there."""
+        raise NotImplementedError
+
+    def step(self, which: np.ndarray, actions: np.ndarray) -> Reached:
+        raise NotImplementedError
+
+    def copy(self, which: np.ndarray) -> np.ndarray:
+        """The envs' states, as an array with one item or row for each."""
+        raise NotImplementedError
+
+    def set(self, which: np.ndarray, states: np.ndarray) -> None:
+        raise NotImplementedError
+
+    def find_cause(self, seed: int, actions: np.ndarray) -> str:
+        """Why the env might not repeat this path."""
+        return "Its saved states may come from another version of the env."
+
+
+class CompiledRestorer(Restorer):
+    """For the compiled grids and mazes, whose states are rows of an array."""
+
+    def replay(self, which: np.ndarray, seed: int, paths: Sequence[np.ndarray]) -> Reached:
+        self.envs.set_states(which, np.tile(self.envs.first_state(seed), (len(which), 1)))
+        scores, ended = np.zeros(len(which)), np.zeros(len(which), bool)
+        for i, path in enumerate(paths):
+            for action in path:
+                last = self.step(which[i : i + 1], action[None])
+                scores[i] += last.rewards[0]
+                if last.terminateds[0] or last.truncateds[0]:
+                    ended[i] = True
+                    break
+        observations, info = self.envs.observe()
+        rows = self.observation_codec.pack(observations[which], (len(which),))
+        return Reached(rows, scores, ended, ended, {key: values[which] for key, values in info.items()})
+
+    def step(self, which: np.ndarray, actions: np.ndarray) -> Reached:
+        self.steps += len(which)
+        observations, *results = self.envs.step_without_reset(which, actions[:, 0].astype(np.int64))
+        return Reached(self.observation_codec.pack(observations, (len(which),)), *results)
+
+    def copy(self, which: np.ndarray) -> np.ndarray:
+        return self.envs.copy_states(which)
+
+    def set(self, which: np.ndarray, states: np.ndarray) -> None:
+        self.envs.set_states(which, states)
+
+
+class SimulatorRestorer(Restorer):
+    """For single Gymnasium envs, in this process or in workers."""
+
+    def __init__(self, envs: SimulatorVectorEnv, readings: Sequence[Reading] | None) -> None:
+        super().__init__(envs, readings)
+        self.copies, self.parallel = envs.apply(0, single.can_copy), bool(envs.workers)
+        self._mask_reader = MaskReader(self.observation_codec, self.action_codec)
+        self._buffers: dict[int, ObservationBuffer] = {}
+
+    def replay(self, which: np.ndarray, seed: int, paths: Sequence[np.ndarray]) -> Reached:
+        requests = [(seed, self._unpack(path)) for path in paths]
+        observations, infos, scores, steps = zip(*self._each(which, single.replay, requests), strict=True)
+        self.steps += sum(map(abs, steps))
+        ended = np.array(steps) < 0
+        return self._reached(which, observations, scores, ended, ended, infos)
+
+    def step(self, which: np.ndarray, actions: np.ndarray) -> Reached:
+        self.steps += len(which)
+        return self._reached(which, *zip(*self._each(which, single.step, self._unpack(actions)), strict=True))
+
+    def copy(self, which: np.ndarray) -> np.ndarray:
+        states = np.empty(len(which), object)
+        for i, state in enumerate(self._each(which, single.copy_state, which)):
+            states[i] = state, None if self.masks is None else self.masks[which[i]].tobytes()
+        return states
+
+    def set(self, which: np.ndarray, states: np.ndarray) -> None:
+        self._each(which, single.set_state, [state for state, _ in states])
+        for i, (_, mask) in zip(which, states, strict=True):
+            if mask is not None or self.masks is not None:
+                self._keep_masks(i, True if mask is None else np.frombuffer(mask, bool))
+
+    def find_cause(self, seed: int, actions: np.ndarray) -> str:
+        self.steps += len(actions)
+        return self.envs.apply(0, find_cause, (seed, self._unpack(actions)))
+
+    def _unpack(self, actions: np.ndarray) -> Any:
+        return self.action_codec.unpack(actions.astype(self.action_codec.dtype))
+
+    def _each(self, which: np.ndarray, function: Callable[..., Any], values: Sequence[Any]) -> list[Any]:
+        if len(which) == self.num_envs:
+            return self.envs.each(function, values)
+        boxed = objects({}, self.num_envs)
+        for i, value in zip(which, values, strict=True):
+            boxed[i] = (value,)
+        results = self.envs.each(partial(_if_given, function), boxed)
+        return [results[i] for i in which]
+
+    def _reached(self, which: np.ndarray, observations: Sequence[Any], *columns: Any) -> Reached:
+        count, info = len(which), batch_infos(columns[3])
+        if count not in self._buffers:
+            self._buffers[count] = ObservationBuffer(self.envs.single_observation_space, count)
+        buffer = self._buffers[count]
+        batch = buffer.read([buffer.write(i, observation) for i, observation in enumerate(observations)])
+        rows = self.observation_codec.pack(batch, (count,))
+        reached = Reached(rows, np.array(columns[0]), np.array(columns[1]), np.array(columns[2]), info)
+        if not np.isfinite(sum(columns[0])):
+            check_all(np.isfinite(reached.rewards), (count,), "rewards", "a NaN or infinite value")
+        if (masks := self._mask_reader.read(rows, info)) is not None:
+            masks[reached.terminateds | reached.truncateds] = True
+            self.action_codec.check_masks(masks)
+            self._keep_masks(which, masks)
+        elif self.masks is not None:
+            self.masks[which] = True
+        return reached
+
+    def _keep_masks(self, which: Any, masks: Any) -> None:
+        if self.masks is None:
+            self.masks = np.ones((self.num_envs, self.action_codec.features), bool)
+        self.masks[which] = masks
+
+
+def _if_given(function: Callable[..., Any], env: Any, boxed: tuple[Any] | None) -> Any:
+    return None if boxed is None else function(env, boxed[0])
+
+
+def make_restorer(
+    task: Task,
+    count: Callable[[Restorer], int] = lambda restorer: 1,
+    threads: int = 1,
+    readings: Sequence[Reading] | None = None,
+) -> Restorer:
+    """Restorable envs of a task. `count` is shown a restorer of one env, and says how many to have."""
+    envs = task.make(1, 0)
+    wrapped = not hasattr(envs, "copy_states") and type(envs) is not SimulatorVectorEnv
+    restorer = _restorer(SimulatorVectorEnv(partial(single.OnlyEnv, envs), 1) if wrapped else envs, readings)
+    if task.reuses_env or (num_envs := count(restorer)) == 1:
+        return restorer
+    restorer.envs.close()
+    if wrapped:
+        return _restorer(SimulatorVectorEnv(partial(_only_env, task), num_envs, threads), readings)
+    return _restorer(task.make(num_envs, 0, threads=threads), readings)
+
+
+def _only_env(task: Task) -> single.OnlyEnv:
+    return single.OnlyEnv(task.make(1, 0))
+
+
+def _restorer(envs: VectorEnv, readings: Sequence[Reading] | None) -> Restorer:
+    if isinstance(envs, SimulatorVectorEnv):
+        return SimulatorRestorer(envs, readings)
+    return CompiledRestorer(envs, readings)

@@ -1,0 +1,114 @@
+"""Replaying, stepping and copying one Gymnasium env. These functions run in the process that holds it."""
+
+import copy
+from collections.abc import Iterator
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.vector import VectorEnv
+from gymnasium.vector.utils import iterate
+from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
+
+from offtrail.core.errors import InputError
+from offtrail.core.state import snapshot
+from offtrail.envs.groups import has_masks, with_mask
+from offtrail.envs.infos import copied
+
+Env = gym.Env[Any, Any]
+_TRANSPARENT = (OrderEnforcing, PassiveEnvChecker, TimeLimit)  # what `gym.make` adds
+
+
+class OnlyEnv(gym.Env[Any, Any]):
+    """A vector env of one, as a single env."""
+
+    def __init__(self, envs: VectorEnv) -> None:
+        if envs.num_envs != 1:
+            raise InputError(
+                f"A search restores each env by itself, which a vector env of {envs.num_envs} does not "
+                "allow. Give a function that makes a single env."
+            )
+        self._envs = envs
+        self.observation_space, self.action_space = envs.single_observation_space, envs.single_action_space
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        observations, info = self._envs.reset(seed=seed)
+        return next(iterate(self._envs.observation_space, observations)), _first(info)
+
+    def step(self, action: Any) -> tuple[Any, ...]:  # type: ignore[override]
+        observations, rewards, terminateds, truncateds, batched = self._envs.step(np.asarray(action)[None])
+        observation, info = next(iterate(self._envs.observation_space, observations)), _first(batched)
+        if (terminateds[0] or truncateds[0]) and "final_obs" in info:
+            observation, info = info["final_obs"], info.get("final_info", {})
+        return observation, rewards[0], terminateds[0], truncateds[0], info
+
+    def close(self) -> None:
+        self._envs.close()
+
+
+def _first(info: dict[str, Any]) -> dict[str, Any]:
+    return {
+        key: _first(values) if isinstance(values, dict) else values[0]
+        for key, values in info.items()
+        if not key.startswith("_")
+    }
+
+
+def layers(env: Env) -> Iterator[Any]:
+    """The env's wrappers from the outside in, then the env itself."""
+    yield env
+    while isinstance(env, gym.Wrapper):
+        yield (env := env.env)
+
+
+def replay(env: Env, request: tuple[int, Any]) -> tuple[Any, dict[str, Any], float, int]:
+    """Reset with a seed and take actions: the observation, info, return and steps, negated if it ended."""
+    seed, actions = request
+    (observation, info), score, steps = env.reset(seed=seed), 0.0, 0
+    for action in actions:
+        observation, reward, terminated, truncated, info = env.step(action)
+        score, steps = score + _number(reward), steps + 1
+        if terminated or truncated:
+            return observation, dict(info or {}), score, -steps
+    return observation, with_mask(env, info, has_masks(env)), score, steps
+
+
+def step(env: Env, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+    observation, reward, terminated, truncated, info = env.step(action)
+    info = with_mask(env, info, not (terminated or truncated) and has_masks(env))
+    return observation, _number(reward), bool(terminated), bool(truncated), info
+
+
+def _number(reward: Any) -> float:
+    return float(reward.item() if isinstance(reward, np.ndarray) else reward)
+
+
+def copier(env: Env) -> Any:
+    """The layer whose `state_dict` covers the whole env, or None. Another wrapper may hold state too."""
+    for layer in layers(env):
+        if hasattr(layer, "state_dict") and hasattr(layer, "load_state_dict"):
+            return layer
+        if type(layer) not in _TRANSPARENT:
+            return None
+    return None
+
+
+def can_copy(env: Env, _: Any = None) -> bool:
+    return copier(env) is not None
+
+
+def copy_state(env: Env, _: Any = None) -> tuple[Any, ...]:
+    """The env's own state, its random generator's, and the clocks of its time limits."""
+    clocks = [layer._elapsed_steps for layer in layers(env) if isinstance(layer, TimeLimit)]
+    return snapshot(copier(env).state_dict(), "The env's state"), env.np_random.bit_generator.state, clocks
+
+
+def set_state(env: Env, state: tuple[Any, ...], steps_left: int | None = None) -> None:
+    """The inverse of `copy_state`. With `steps_left`, Gymnasium's time limits leave that many."""
+    own, random, clocks = state
+    copier(env).load_state_dict(copied(own) if isinstance(own, dict) else copy.deepcopy(own))
+    env.np_random.bit_generator.state = random
+    limits = [layer for layer in layers(env) if isinstance(layer, TimeLimit)]
+    for limit, clock in zip(limits, clocks, strict=True):
+        limit._elapsed_steps = clock if steps_left is None else max(0, limit._max_episode_steps - steps_left)

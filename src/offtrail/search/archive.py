@@ -1,0 +1,167 @@
+"""An archive of the best way known to each cell."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from offtrail.core.errors import InputError
+from offtrail.core.state import Stateful, fill, snapshot
+from offtrail.kernels.hash_table import make_slots
+from offtrail.kernels.hashing import hash_rows
+from offtrail.search import selection
+from offtrail.search.selection import SHORTEST
+
+KEPT_WHEN_FULL = 0.75
+_WHOLE_ARRAYS = ("regions", "totals", "random")
+
+
+class Entry(NamedTuple):
+    """A visit that the archive has kept."""
+
+    item: Any
+    score: float
+    length: int
+
+
+class Archive(Stateful):
+    """Keeps the shortest visit to each cell, and the one with the highest return, and chooses among them.
+
+    It never holds more than `limit` entries. When it is full, it drops the quarter that is least likely to
+    be chosen, but never its first entry. Adding and choosing take logarithmic time.
+
+    Attributes:
+        store: The arrays that compiled code works on.
+        items: What each entry holds. With `like`, they are rows shaped as those of that array.
+    """
+
+    def __init__(self, limit: int = 100_000, seed: int = 0, like: np.ndarray | None = None) -> None:
+        if not isinstance(limit, int | np.integer) or not 16 <= limit <= 50_000_000:
+            raise InputError(f"limit must be a whole number from 16 to 50,000,000, but is {limit!r}.")
+        self.limit, self.store = int(limit), selection.make_store(int(limit), seed)
+        like = np.empty(0, object) if like is None else like
+        self.items = np.zeros((limit, *like.shape[1:]), like.dtype)
+        self._totals = self.store.totals[0]
+
+    def __len__(self) -> int:
+        """The number of entries."""
+        return int(self._totals["size"])
+
+    @property
+    def cells(self) -> int:
+        """The number of cells held."""
+        return int(self._totals["cells"])
+
+    @property
+    def found(self) -> int:
+        """The number of cells ever added. One that was dropped counts again when it is found again."""
+        return int(self._totals["found"])
+
+    @property
+    def entries(self) -> np.ndarray:
+        return self.store.entries[: len(self)]
+
+    def add(self, cell: Any, score: float, length: int, item: Any = None, region: Any = 0) -> bool:
+        """Count a visit, and keep `item` if it is the best way to its cell. Returns whether it was kept.
+
+        Args:
+            cell: A whole number, text, or a tuple or array of numbers.
+            score: The episode's return so far.
+            length: The episode's steps so far.
+            item: What you need to come back, such as the actions or a copy of the env's state.
+            region: Like `cell`, for a group of cells. Seldom visited regions are preferred.
+        """
+        if not math.isfinite(score):
+            raise InputError(f"score must be finite, but is {score}.")
+        self.make_room(2)
+        kept = selection.offer_one(self.store, _key(cell), _key(region), float(score), int(length))
+        for index in kept:
+            if index >= 0:
+                self.items[index] = item
+        return max(kept) >= 0
+
+    def choose(self) -> Entry:
+        """An entry to explore from. Those that are seldom chosen and seldom visited are preferred."""
+        if not len(self):
+            raise InputError("The archive is empty. Add the state after the reset first.")
+        index = selection.draw_one(self.store)
+        entry = self.store.entries[index]
+        return Entry(self.items[index], float(entry["score"]), int(entry["length"]))
+
+    def make_room(self, count: int) -> None:
+        """Make sure that `count` more entries fit. Dropping entries renumbers the others."""
+        size = len(self)
+        if size + count <= self.limit:
+            return
+        weights = selection.reweigh(self.store)
+        weights[0] = np.inf
+        kept = np.sort(np.argsort(-weights)[: min(int(KEPT_WHEN_FULL * self.limit), self.limit - count)])
+        for array in (self.store.keys, self.store.entries, self.items):
+            array[: len(kept)] = array[kept]
+            array[len(kept) : size] = np.zeros((), array.dtype)
+        self._totals["size"] = len(kept)
+        self._totals["cells"] = np.count_nonzero(self.entries["kind"] == SHORTEST)
+        self._index()
+
+    def forget_counts(self) -> None:
+        """Make every entry as likely to be chosen as a new one."""
+        for name, value in {"visits": 0, "chosen": 0, "tried": 0, "useless": 0, "open": True}.items():
+            self.entries[name] = value
+        self.store.regions["visits"] = self.store.regions["tried"] = 0
+        selection.reweigh(self.store)
+
+    def state_dict(self) -> dict[str, Any]:
+        items = self.items[: len(self)]
+        state = {name: getattr(self.store, name) for name in _WHOLE_ARRAYS}
+        state |= {"keys": self.store.keys[: len(self)], "entries": self.entries}
+        state |= {"weights": self.store.trees[self._leaves()], "items": listed(items)}
+        return snapshot(state, "Archive")
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        if len(state["keys"]) > self.limit:
+            raise InputError(
+                f"This state has {len(state['keys']):,} entries, over the limit of {self.limit:,}."
+            )
+        self.entries[:] = np.zeros((), selection.ENTRY)
+        for name in (*_WHOLE_ARRAYS, "keys", "entries"):
+            fill(getattr(self.store, name), state[name])
+        self.items[: len(self)] = unlisted(state["items"])
+        self._index()
+        trees, width = self.store.trees, self.store.trees.shape[1] // 2
+        trees[self._leaves()] = state["weights"]  # stale ones too, so that the same entries are drawn
+        while width := width // 2:
+            trees[:, width : 2 * width] = trees[:, 2 * width : 4 * width].reshape(2, -1, 2).sum(2)
+
+    def _leaves(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.entries["kind"], self.store.trees.shape[1] // 2 + np.arange(len(self))
+
+    def _index(self) -> None:
+        self.store.slots[:] = make_slots(self.store.keys, len(self))
+        selection.reweigh(self.store)
+
+
+def listed(items: np.ndarray) -> Any:
+    """Items in a form that can be saved: an array of objects becomes a list."""
+    return items.tolist() if items.dtype == object else items
+
+
+def unlisted(items: Any) -> np.ndarray:
+    return np.fromiter(items, object, len(items)) if isinstance(items, list) else np.asarray(items)
+
+
+def _key(cell: Any) -> int:
+    if isinstance(cell, int | np.integer) and -(2**63) <= cell < 2**63:
+        return int(cell)
+    if isinstance(cell, str | bytes):
+        data = (cell.encode() if isinstance(cell, str) else cell) + b"."
+    else:
+        try:
+            numbers = np.asarray(cell, np.float64) + 0.0  # so that -0.0 is 0.0
+        except (TypeError, ValueError):
+            numbers = np.array(np.nan)
+        if not numbers.size or np.isnan(numbers).any():
+            raise InputError(
+                f"A cell must be a whole number, text, or a flat tuple of numbers, not {cell!r}."
+            )
+        data = numbers.tobytes()
+    return int(hash_rows(np.frombuffer(data + len(data).to_bytes(8), np.uint8)[None])[0])

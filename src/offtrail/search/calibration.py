@@ -1,0 +1,125 @@
+"""A search's first steps: checking that the env can be restored, and playing samples for the cells."""
+
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from offtrail.cells.base import Cells, Sample
+from offtrail.core.errors import InputError
+from offtrail.envs.restoring.repeatability import not_repeatable
+from offtrail.envs.restoring.restorers import Reached, Restorer
+from offtrail.envs.task import Task
+
+FIRST = np.arange(1)
+SAMPLE_STEPS, OTHER_SEED_STEPS, CHECK_STEPS, COMPARED_STEPS = 80, 12, 40, 12
+FEWEST_SAMPLES, MOST_SAMPLES, OTHER_SEEDS, ENOUGH_STEPS = 5, 24, 5, 300
+
+
+class Played(NamedTuple):
+    sample: Sample
+    reached: list[Reached]
+    ended: bool
+
+
+class Calibration:
+    """Plays short random episodes in the first env of a restorer."""
+
+    def __init__(self, task: Task, restorer: Restorer, seed: int, rng: np.random.Generator) -> None:
+        self._task, self._restorer, self._seed, self._rng = task, restorer, seed, rng
+        self._first = self._play(seed, SAMPLE_STEPS, 0.0)
+
+    def check_replay(self) -> None:
+        """Raise `NotRepeatable` unless the first episode comes out the same again."""
+        actions = self._first.sample.actions[:CHECK_STEPS]
+        reset = self._restorer.replay(FIRST, self._seed, [actions[:0]])
+        difference = "the first observation differed"
+        if np.array_equal(reset.rows[0], self._first.sample.rows[0]):
+            difference = self._follow(len(actions))
+        if difference:
+            raise not_repeatable(difference, self._restorer.find_cause(self._seed, actions))
+
+    def copying_fault(self) -> str:
+        """Why the env's copies of its state cannot be used, or "" if they seem to work."""
+        actions = self._first.sample.actions[:CHECK_STEPS]
+        path = actions[: len(actions) // 2]
+        self._restorer.replay(FIRST, self._seed, [path])
+        try:
+            state = self._restorer.copy(FIRST)
+        except InputError as error:
+            return str(error)
+        return compare_copy(self._restorer, self._seed, path, state, self._rng)
+
+    def steps_per_cell(self, cells: Cells) -> float:
+        """Of the steps that change the observation, how many it takes to change the cell."""
+        steps = [step for _ in range(3) for step in self._play(self._seed, SAMPLE_STEPS, 0.85).reached]
+        keys = np.concatenate([cells.keys(step.rows, step.info) for step in steps])
+        moves = sum(not np.array_equal(a.rows, b.rows) for a, b in pairwise(steps))
+        return float(np.clip(moves / max(1, np.count_nonzero(np.diff(keys))), 1, 8).round(1))
+
+    def samples(self) -> list[Sample]:
+        """Episodes under the search's seed, some with repeated actions, and short ones under others."""
+        samples = [self._first.sample]
+        while len(samples) < FEWEST_SAMPLES or (
+            sum(len(sample.actions) for sample in samples) < ENOUGH_STEPS and len(samples) < MOST_SAMPLES
+        ):
+            samples.append(self._play(self._seed, SAMPLE_STEPS, (0.0, 0.85, 0.7)[len(samples) % 3]).sample)
+        others = self._rng.integers(2**30, size=OTHER_SEEDS).tolist()
+        return samples + [self._play(seed, OTHER_SEED_STEPS, 0.0).sample for seed in others]
+
+    def _follow(self, stop: int) -> str:
+        """Take the first episode's actions again, and describe the first difference, if there is one."""
+        (rows, actions, *_), reached, ended = self._first
+        for t in range(stop):
+            step = self._restorer.step(FIRST, actions[t : t + 1])
+            same = {
+                "observation": np.array_equal(step.rows[0], rows[t + 1]),
+                "reward": step.rewards[0] == reached[t + 1].rewards[0],
+                "ending": (step.terminateds[0] or step.truncateds[0]) == (ended and t + 1 == len(actions)),
+            }
+            for name in (name for name in same if not same[name]):
+                return f"the {name} of step {t + 1} differed"
+        return ""
+
+    def _play(self, seed: int, steps: int, repeat: float) -> Played:
+        restorer, codec = self._restorer, self._restorer.action_codec
+        reached, actions = [restorer.replay(FIRST, seed, [np.zeros((0, codec.width))])], []
+        ended = died = False
+        while len(actions) < steps and not (ended or died):
+            masks = None if restorer.masks is None else restorer.masks[:1]
+            held = actions and self._rng.random() < repeat
+            held = held and (masks is None or codec.allows(actions[-1], masks)[0])
+            actions.append(actions[-1] if held else codec.sample(1, self._rng, masks))
+            reached.append(step := restorer.step(FIRST, actions[-1]))
+            ended, died = step.terminateds[0] or step.truncateds[0], self._task.died(*step[1:])[0]
+        info = {"ram": np.concatenate([step.info["ram"] for step in reached])} if "ram" in step.info else {}
+        sample = Sample(np.concatenate([step.rows for step in reached]), np.concatenate(actions), seed, info)
+        return Played(sample, reached, bool(ended))
+
+
+def compare_copy(
+    restorer: Restorer, seed: int, path: np.ndarray, state: np.ndarray, rng: np.random.Generator
+) -> str:
+    """Take the same steps after a replay and after loading its copy. Describes a difference, or gives ""."""
+    replayed = restorer.replay(FIRST, seed, [path])
+    actions: list[np.ndarray] = []
+    outcomes: list[tuple[Any, ...]] = []
+
+    def take(action: np.ndarray) -> tuple[Any, ...]:
+        step = restorer.step(FIRST, action)
+        return step.rows.tobytes(), step.rewards[0], step.terminateds[0] or step.truncateds[0]
+
+    ended = replayed.terminateds[0]
+    while len(actions) < COMPARED_STEPS and not ended:
+        masks = None if restorer.masks is None else restorer.masks[:1]
+        actions.append(restorer.action_codec.sample(1, rng, masks))
+        outcomes.append(take(actions[-1]))
+        ended = outcomes[-1][-1]
+    restorer.replay(FIRST, seed + 1, [path[:0]])
+    for _ in range(2):  # the second time shows whether the env wrote into the copy
+        restorer.set(FIRST, state)
+        if not actions or any(
+            take(action) != outcome for action, outcome in zip(actions, outcomes, strict=True)
+        ):
+            return "Its state_dict leaves something out: after load_state_dict it differs from a replay."
+    return ""

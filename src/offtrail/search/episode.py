@@ -1,0 +1,272 @@
+"""The search of one episode: everything that `reset(seed=seed)` can lead to."""
+
+import pickle
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from offtrail.cells.base import NOWHERE, Cells, arrays_of, of_env
+from offtrail.core.errors import InputError
+from offtrail.core.state import Stateful, state_keys
+from offtrail.envs.restoring.repeatability import not_repeatable
+from offtrail.envs.restoring.restorers import Reached, Restorer
+from offtrail.envs.task import Episode, Task
+from offtrail.kernels.hashing import hash_rows
+from offtrail.search import explorers, selection
+from offtrail.search.archive import Archive, listed, unlisted
+from offtrail.search.calibration import FIRST, compare_copy
+from offtrail.search.paths import ROOT, Path, PathTree
+from offtrail.search.settings import SearchSettings
+
+Policy = Callable[[np.ndarray, np.ndarray | None], np.ndarray]
+"""From packed observations [n, width], and action masks [n, features] or None, to packed actions."""
+
+PATIENCE = 12  # in cells crossed
+PATIENCE_PER_REPLAYED_STEP = 0.6
+SHORTENING_SHARE = 0.25  # of the steps after a prize is found, the most that go to shortening its path
+POLICY_SHARE, POLICY_NOISE = 0.5, 0.1  # the runs that follow a policy, and their steps that do not
+UNBOUNDED_ACTION = 2.0  # how far random actions reach where a Box has no bound
+_START = NOWHERE + 1  # the key of a first state that is in no cell
+
+
+class EpisodeSearch(Stateful):
+    """Each explorer returns to a drawn entry and explores from it, in a run that ends when it finds nothing.
+
+    Attributes:
+        best: The best path that has ended or has a positive return; None while there is none.
+        rewarded: Whether any step has paid a positive reward.
+        paths_improved: How often `best` has changed.
+    """
+
+    saved = state_keys(
+        *("archive", "tree", "rewarded", "paths_improved"),
+        **{name: f"_{name}" for name in ("rng", "explorers", "rules", "actions", "scripts", "known", "rows")},
+        **{name: f"_{name}" for name in ("best_node", "shortening_steps", "can_shorten")},
+    )
+
+    def __init__(
+        self, task: Task, restorer: Restorer, cells: Cells, settings: SearchSettings, seed: int, rng_seed: int
+    ) -> None:
+        self._task, self._restorer, self._cells, self.seed = task, restorer, cells, seed
+        self._rng, self._copies = np.random.default_rng(rng_seed), restorer.copies
+        count, codec = restorer.num_envs, restorer.action_codec
+        self._everyone, self._no_masks = np.arange(count), np.zeros((count, 0), bool)
+        self._explorers, self._rules = np.zeros(count, explorers.EXPLORER), self._make_rules(settings)
+        self._bounds = _action_bounds(codec)
+        self._actions = np.zeros((count, codec.width), np.float32)
+        self._scripts = np.zeros((count, 0, codec.width), np.float32)
+        self._known: list[np.ndarray] = []
+        self._rows = np.zeros((count, restorer.observation_codec.width), np.uint8)  # kept for a policy
+        self._running = self._everyone[:0]
+        self.tree = PathTree(codec.width)
+        self.best: Path | None = None
+        self.rewarded, self.paths_improved = False, 0
+        self._best_node, self._shortening_steps, self._can_shorten = np.array([ROOT]), 0.0, False
+
+        start = restorer.replay(self._everyone, seed, [self._actions[:0]] * count)
+        state = self._states(FIRST, start.rows[:1])
+        fitting = int(settings.max_megabytes * 1e6) // _bytes_of(state)
+        if (limit := min(settings.max_cells, fitting)) < max(16, 4 * count):
+            raise InputError(
+                f"The archive would hold only {limit} entries, too few for {count} explorers. "
+                "Raise search.max_cells or search.max_megabytes, or lower search.explorers."
+            )
+        self.archive = Archive(limit, rng_seed, state)
+        key, region = (int(values[0]) for values in cells.locate(start.rows, start.info))
+        selection.offer_one(self.archive.store, _START if key == NOWHERE else key, region, 0.0, 0)
+        self._keep(np.zeros((1, 2), np.int64), self._everyone, start)
+
+    def try_first(self, paths: Sequence[np.ndarray]) -> None:
+        """Take these packed actions from the reset before anything else, and explore on from their ends."""
+        self._known += [np.asarray(actions, np.float32) for actions in paths if len(actions)]
+
+    def step(self, policy: Policy | None) -> None:
+        """Start new runs where they are due, and take one step in every run."""
+        count = len(self._explorers)
+        self.archive.make_room(2 * count)
+        if self.tree.size + count > len(self.tree.nodes):
+            self.tree.compact(self.archive.entries["node"], self._explorers["node"], self._best_node)
+        # Envs that replay in other processes start together, so that they do not wait for each other.
+        if len(self._running) <= (count // 2 if self._restorer.parallel and not self._copies else count - 1):
+            self._rules["guided"] = POLICY_SHARE * (policy is not None)
+            self._start_runs(np.flatnonzero(~self._explorers["running"]))
+        which, store, masks = self._running, self.archive.store, self._restorer.masks
+        arguments = store, self._explorers, self._rules, which
+        legal = self._no_masks if masks is None else masks
+        explorers.act(*arguments, self._bounds, legal, self._scripts, self._actions)
+        if policy is not None:
+            self._follow(policy)
+        step = self._restorer.step(which, self._actions[which])
+        if policy is not None:
+            self._rows[which] = step.rows
+        deaths = np.asarray(self._task.died(*step[1:]), bool)
+        outcome = *self._cells.locate(step.rows, step.info), step.rewards, step.terminateds | step.truncateds
+        tree = self.tree
+        kept, notable, finished = explorers.record(
+            *arguments, self._actions, (*outcome, deaths), tree.nodes, tree.actions, tree.size
+        )
+        tree.size += len(which)
+        self._shortening_steps += SHORTENING_SHARE * len(which) * self._can_shorten
+        if len(kept):
+            self._keep(kept, which, step)
+        for position in notable.tolist():
+            self._consider(which[position], position, step)
+        if finished:
+            self._running = np.flatnonzero(self._explorers["running"])
+
+    def deepest(self) -> Path:
+        """The longest of the shortest paths in the archive."""
+        return self._path(int(self.archive.entries["node"][self._deepest()]))
+
+    def copying_fault(self) -> str:
+        """Compare the deepest entry's state with a replay of it. Describes a difference, or gives ""."""
+        restorer, index = self._restorer, self._deepest()
+        interrupted = restorer.copy(FIRST)
+        state = self.archive.items[index : index + 1]
+        fault = compare_copy(restorer, self.seed, self.deepest().actions, state, self._rng)
+        restorer.set(FIRST, interrupted)
+        return fault
+
+    def state_dict(self) -> dict[str, Any]:
+        states = listed(self._restorer.copy(self._everyone)) if self._copies else None
+        return super().state_dict() | {"best": self.best and dict(vars(self.best)), "envs": states}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Envs that cannot copy their state replay their open runs."""
+        super().load_state_dict(state)
+        self.best = state["best"] and Path(**state["best"])
+        self._running = which = np.flatnonzero(self._explorers["running"])
+        if self._copies:
+            self._restorer.set(self._everyone, unlisted(state["envs"]))
+        elif len(which):
+            paths = [self.tree.path(node)[0] for node in self._explorers["node"][which].tolist()]
+            self._restorer.replay(which, self.seed, paths)
+
+    def _deepest(self) -> int:
+        entries = self.archive.entries
+        return int(np.argmax(entries["length"] * (entries["kind"] == selection.SHORTEST)))
+
+    def _make_rules(self, settings: SearchSettings) -> np.ndarray:
+        rules, sizes = np.zeros(1, explorers.RULES), self._restorer.action_codec.sizes
+        rules["steps_per_cell"], rules["discrete"] = self._cells.steps_per_cell, bool(sizes)
+        rules["tracked"] = sizes[0] if len(sizes) == 1 and sizes[0] <= explorers.MOST_TRACKED_ACTIONS else 0
+        rules["patience"] = settings.patience or PATIENCE * self._cells.steps_per_cell
+        rules["patience_per_step"] = 0 if self._copies or settings.patience else PATIENCE_PER_REPLAYED_STEP
+        rules["shortcuts"], rules["best"] = 1, np.finfo(float).tiny
+        return rules
+
+    def _start_runs(self, which: np.ndarray) -> None:
+        indices = explorers.begin(self.archive.store, self._explorers, self._rules, which, -1)
+        for j, i in enumerate(which.tolist()):
+            if self._copies and not self._known and self._shortening_steps <= 0:
+                break
+            indices[j] = self._give_script(i, int(indices[j]))
+        states = self.archive.items[indices]
+        if self._copies:
+            self._restorer.set(which, states)
+        else:
+            self._replay(which, indices, states)
+        self._running = self._everyone
+
+    def _give_script(self, i: int, index: int) -> int:
+        """Have explorer i try a known path or a shortcut if one is due. Returns the entry where it starts."""
+        if self._known:
+            return self._begin_script(i, 0, self._known.pop(0)[::-1], NOWHERE)
+        explorer, arrived = self._explorers[i], self._rules["shortcuts"][0]
+        if self._shortening_steps > 0 and self.best is not None:
+            goal, target = (int(self._best_node[0]), len(self.best), self.best.score), NOWHERE
+            chance = self._rng.choice([1.0, 0.3, 3 / len(self.best)])
+            self._shortening_steps -= len(self.best)
+        elif not self._copies and self._rng.random() < max(arrived, 0.2):
+            goal, target = (explorer["node"], explorer["length"], explorer["score"]), explorer["key"]
+            chance = 1.0
+        else:
+            return index
+        start, nodes = explorers.shortcut(self.archive.store, self.tree.nodes, *goal, chance)
+        return index if start < 0 else self._begin_script(i, start, self.tree.actions[nodes], target)
+
+    def _begin_script(self, i: int, index: int, backwards: np.ndarray, target: int) -> int:
+        explorers.begin(self.archive.store, self._explorers, self._rules, self._everyone[i : i + 1], index)
+        if (missing := len(backwards) - self._scripts.shape[1]) > 0:
+            self._scripts = np.pad(self._scripts, ((0, 0), (0, missing), (0, 0)))
+        self._scripts[i, : len(backwards)] = backwards
+        self._explorers["script"][i], self._explorers["target"][i] = len(backwards), target
+        return index
+
+    def _replay(self, which: np.ndarray, indices: np.ndarray, expected: np.ndarray) -> None:
+        entries = self.archive.entries[indices]
+        paths = [self.tree.path(node)[0] for node in entries["node"].tolist()]
+        reached = self._restorer.replay(which, self.seed, paths)
+        self._shortening_steps += SHORTENING_SHARE * entries["length"].sum() * self._can_shorten
+        same = (hash_rows(reached.rows) == expected) & (reached.rewards == entries["score"])
+        for j in np.flatnonzero(~same | reached.terminateds):
+            cause = self._restorer.find_cause(self.seed, paths[j])
+            raise not_repeatable(f"a path of {len(paths[j])} steps came out differently", cause)
+
+    def _follow(self, policy: Policy) -> None:
+        """Let the policy act in its runs. A run's first step is always a random one."""
+        runs = self._explorers
+        asked = runs["running"] & runs["guided"] & (runs["script"] == 0) & (runs["age"] > 0)
+        if len(which := np.flatnonzero(asked & (self._rng.random(len(runs)) >= POLICY_NOISE))):
+            masks = self._restorer.masks
+            actions = policy(self._rows[which], None if masks is None else masks[which])
+            self._actions[which] = np.reshape(actions, (len(which), -1))
+
+    def _states(self, which: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """What an entry holds: a copy of the state, or a hash of the observation to check replays with."""
+        return self._restorer.copy(which) if self._copies else hash_rows(rows)
+
+    def _keep(self, kept: np.ndarray, which: np.ndarray, step: Reached) -> None:
+        """Store the states of the visits that `kept` lists. A later row replaces an earlier one."""
+        indices, positions = kept.T
+        distinct = np.flatnonzero(np.bincount(positions))
+        states = self._states(which[distinct], step.rows[distinct])
+        self.archive.items[indices] = states[distinct.searchsorted(positions)]
+        entries, places = self.archive.store.entries, self._cells.places(step.rows, step.info)
+        entries["x"][indices], entries["y"][indices] = places[positions].T
+
+    def _consider(self, i: int, position: int, step: Reached) -> None:
+        """Make explorer i's path the best one, if it is."""
+        node, length, score = (self._explorers[name][i].item() for name in ("node", "length", "score"))
+        terminated, reward = bool(step.terminateds[position]), float(step.rewards[position])
+        ended, success = terminated or bool(step.truncateds[position]), None
+        self.rewarded |= reward > 0
+        if ended:
+            info = of_env(arrays_of(step.info), position)
+            success = self._task.success(Episode(score, length, terminated, reward, info))
+            if self._task.success_return is not None:
+                success = score >= self._task.success_return
+        if self.best is None or _outranks((bool(success), score, -length), self.best.rank):
+            self.best, self._best_node[0] = self._path(node, success, ended), node
+            self._rules["best"] = max(score, self._rules["best"][0])
+            self._can_shorten = bool(success or (success is None and terminated and reward > 0))
+            self.paths_improved += 1
+
+    def _path(self, node: int, success: bool | None = None, ended: bool = False) -> Path:
+        actions, rewards = self.tree.path(node)
+        success = None if success is None else bool(success)
+        return Path(self.seed, actions.astype(self._restorer.action_codec.dtype), rewards, success, ended)
+
+
+def _outranks(rank: tuple[bool, float, int], other: tuple[bool, float, int]) -> bool:
+    tied = abs(rank[1] - other[1]) <= selection.TOLERANCE * abs(other[1])
+    return (rank[0], other[1] if tied else rank[1], rank[2]) > other
+
+
+def _action_bounds(codec: Any) -> np.ndarray:
+    """The range [2, width] of random actions: a Box's bounds, or 0 and each entry's number of choices."""
+    if not codec.continuous:
+        if max(codec.sizes) > 2**24:
+            raise InputError(f"A search takes up to {2**24:,} choices of action, not {max(codec.sizes):,}.")
+        return np.array([[0] * codec.width, codec.sizes], float)
+    low, high = (
+        np.where(abs(side) < 1e30, side, np.nan).ravel() for side in (codec.space.low, codec.space.high)
+    )
+    low = np.where(np.isnan(low), np.nan_to_num(high, nan=UNBOUNDED_ACTION) - 2 * UNBOUNDED_ACTION, low)
+    return np.array([low, np.where(np.isnan(high), low + 2 * UNBOUNDED_ACTION, high)], float)
+
+
+def _bytes_of(states: np.ndarray) -> int:
+    """About how much memory one state takes. Python's objects need more than their pickles."""
+    return len(pickle.dumps(states[0])) + 2000 if states.dtype == object else states[:1].nbytes

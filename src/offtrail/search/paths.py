@@ -1,0 +1,106 @@
+"""The actions that lead to each cell, kept as a tree whose branches share their beginnings."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from offtrail.core.state import Stateful, fill, snapshot
+from offtrail.kernels.compiling import compiled
+
+ROOT = 0
+NODE = np.dtype([("parent", "i8"), ("key", "i8"), ("reward", "f8")])
+
+
+@dataclass(frozen=True, eq=False)
+class Path:
+    """An episode, or its beginning, that `reset(seed=seed)` and the actions repeat.
+
+    Attributes:
+        actions: Packed actions [steps, width].
+        rewards: The reward of each step.
+        success: Whether it solved the task; None if the task does not define that, or if it has not ended.
+        ended: Whether the episode terminated or was truncated at its last step.
+    """
+
+    seed: int
+    actions: np.ndarray
+    rewards: np.ndarray
+    success: bool | None = None
+    ended: bool = False
+
+    def __len__(self) -> int:
+        return len(self.actions)
+
+    @property
+    def score(self) -> float:
+        """The sum of its rewards, added in order."""
+        return float(self.rewards.cumsum()[-1]) if len(self) else 0.0
+
+    @property
+    def rank(self) -> tuple[bool, float, int]:
+        """Larger is better: success first, then the return, then brevity."""
+        return bool(self.success), self.score, -len(self)
+
+
+class PathTree(Stateful):
+    """Each node is one step: its parent, its action, its reward and the cell that it reached.
+
+    Actions are float32, which holds discrete ones exactly. A parent always comes before its children.
+    """
+
+    def __init__(self, width: int, capacity: int = 2**14) -> None:
+        self.nodes, self.actions = np.zeros(capacity, NODE), np.zeros((capacity, width), np.float32)
+        self.size = 1
+
+    def path(self, node: int) -> tuple[np.ndarray, np.ndarray]:
+        """The actions and rewards from the reset to `node`."""
+        lineage = _lineage(self.nodes, node)
+        return self.actions[lineage], self.nodes["reward"][lineage]
+
+    def compact(self, *references: np.ndarray) -> None:
+        """Drop the nodes that lead to none in `references`, renumber those in place, and leave room."""
+        kept = _ancestors(self.nodes[: self.size], np.concatenate(references))
+        numbers = kept.cumsum() - 1
+        nodes, actions = self.nodes[: self.size][kept], self.actions[: self.size][kept]
+        nodes["parent"] = numbers[nodes["parent"]]
+        for reference in references:
+            reference[:] = numbers[reference]
+        self._hold(nodes, actions)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"nodes": snapshot(self.nodes[: self.size]), "actions": self.actions[: self.size].copy()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._hold(state["nodes"], state["actions"])
+
+    def _hold(self, nodes: Any, actions: np.ndarray) -> None:
+        self.size = len(actions)
+        capacity = 2 * self.size + 2**14
+        self.nodes, self.actions = (
+            np.zeros(capacity, NODE),
+            np.zeros((capacity, actions.shape[1]), np.float32),
+        )
+        fill(self.nodes, nodes)
+        fill(self.actions, actions)
+
+
+@compiled
+def _lineage(nodes: np.ndarray, last: int) -> np.ndarray:
+    length, node = 0, last
+    while node != ROOT:
+        length, node = length + 1, nodes[node]["parent"]
+    lineage, node = np.empty(length, np.int64), last
+    for i in range(length - 1, -1, -1):
+        lineage[i], node = node, nodes[node]["parent"]
+    return lineage
+
+
+@compiled
+def _ancestors(nodes: np.ndarray, leaves: np.ndarray) -> np.ndarray:
+    kept = np.zeros(len(nodes), np.bool_)
+    kept[ROOT] = True
+    for node in leaves:
+        while not kept[node]:
+            kept[node], node = True, nodes[node]["parent"]
+    return kept

@@ -1,0 +1,143 @@
+import gymnasium as gym
+import numpy as np
+import pytest
+import search_envs as worlds
+from search_envs import Corridor, replayed, search_of, solve
+
+from offtrail import InputError
+from offtrail.envs.restoring import NotRepeatable
+
+
+@pytest.mark.parametrize(
+    ("env", "steps", "restoring"),
+    [
+        ("TrapDeepSea20-v0", 6000, "replay"),
+        ("TrapSnakeUnits-v0", 15_000, "replay"),
+        ("TrapRoomsLure-v0", 12_000, "replay"),
+        ("TrapRoomsNoise-v0", 12_000, "replay"),
+        ("MiniGrid-KeyCorridorS4R3-v0", 100_000, "copy"),
+        ("MiniGrid-Dynamic-Obstacles-8x8-v0", 20_000, "copy"),
+        ("Maze-B-v0", 100_000, "copy"),
+        (worlds.Copyable, 2000, "copy"),
+        (worlds.Forgetful, 5000, "replay"),
+        (worlds.Masked, 2000, "copy"),
+        (worlds.TwoLevers, 5000, "replay"),
+        (lambda: gym.make_vec("offtrail.envs.traps:TrapDeepSea10-v0", 1), 2000, "replay"),
+    ],
+)
+def test_it_finds_a_path_that_a_fresh_env_repeats(env, steps, restoring):
+    search = search_of(env)
+    path = solve(search, steps)
+    assert search.restoring == restoring
+    assert replayed(env, path) == (path.rewards.tolist(), True)
+    assert path.score > 0.1
+    assert 0 < search.steps_to_first_reward <= search.steps
+
+
+@pytest.mark.parametrize("env", [Corridor, worlds.Copyable, worlds.Forgetful])
+def test_every_step_is_counted(env):
+    Corridor.steps, search = 0, search_of(env)
+    search.advance(800)
+    search.begin()
+    search.advance(200)
+    assert search.steps == Corridor.steps
+
+
+def test_it_shortens_the_path_and_then_runs_dry():
+    search = search_of("TrapRooms-v0")
+    first = solve(search, 12_000)
+    assert not search.dry
+    search.advance(30_000, until=lambda: search.dry)
+    assert search.dry
+    assert 58 <= len(search.best) <= 66 < len(first)
+    assert search.archive.cells in range(285, 6 * 49)
+
+
+def test_a_reward_near_the_start_does_not_use_up_the_episode():
+    assert solve(search_of(worlds.Fountain), 6000).score >= 5
+
+
+def test_a_known_path_is_tried_first_under_the_next_seed():
+    search = search_of("TrapDeepSea20-v0")
+    first = solve(search, 6000)
+    search.begin(known=[first])
+    assert not search.solved
+    solve(search, 100)
+    assert [path.success for path in search.paths] == [True, True]
+    assert search.paths[0].seed != search.paths[1].seed
+
+
+def test_a_policy_explores():
+    class Long(Corridor):
+        action_space, length, limit = gym.spaces.Discrete(500), 20, 200
+
+    search = search_of(Long, keywords={"policy": lambda rows, masks: np.ones((len(rows), 1), int)})
+    solve(search, 2000)
+    alone = search_of(Long)
+    alone.advance(2000)
+    assert not alone.solved
+
+
+@pytest.mark.parametrize(
+    ("env", "cause"),
+    [
+        (worlds.GlobalNumpy, "first observation differed. It draws from the global np.random"),
+        (worlds.GlobalRandom, "reward of step 1 differed. It draws from the global random module"),
+        (worlds.Unseeded, "reset ignores the seed"),
+        (worlds.OwnGenerator, "self.rng"),
+        (worlds.Ageing, "came out differently. It may keep something from earlier episodes"),
+    ],
+)
+def test_an_env_that_does_not_repeat_is_refused_with_the_cause(env, cause):
+    search = search_of(env)
+    with pytest.raises(NotRepeatable, match=cause):
+        search.advance(20_000)
+    assert env is worlds.Ageing or search.steps < 200
+
+
+def test_copying_is_refused_when_it_is_demanded_and_wrong():
+    with pytest.raises(InputError, match="state_dict leaves something out"):
+        search_of(worlds.Forgetful, restore="copy").advance(2000)
+    with pytest.raises(InputError, match="needs state_dict"):
+        search_of(Corridor, restore="copy").begin()
+
+
+def test_a_copy_includes_gymnasiums_time_limit():
+    search = search_of(lambda: gym.wrappers.TimeLimit(worlds.Copyable(), 15))
+    search.advance(1500)
+    assert (search.restoring, search.solved, len(search.best)) == ("copy", False, 15)
+
+
+@pytest.mark.parametrize("env", ["MiniGrid-MultiRoom-N6-v0", worlds.Masked, "TrapSnake-v0"])
+def test_a_loaded_search_goes_on_as_the_saved_one(env):
+    search, loaded = search_of(env), search_of(env, 0)
+    search.advance(900)
+    loaded.load_state_dict(search.state_dict())
+    assert (loaded.steps == search.steps) == (search.restoring == "copy")
+    for each in (search, loaded):
+        each.advance(1200)
+    assert search.archive.entries.tobytes() == loaded.archive.entries.tobytes()
+
+
+def test_a_small_archive_stays_within_its_limit_and_its_paths_stay_right():
+    env, sizes = "MiniGrid-ObstructedMaze-2Dlhb-v1", []
+    search = search_of(env, max_cells=400)
+    search.advance(60_000, until=lambda: sizes.append(len(search.archive)))
+    assert max(sizes) <= 400 < search.archive.found
+    path = search.best or search.deepest()
+    assert replayed(env, path) == (path.rewards.tolist(), path.ended)
+
+
+def test_worker_processes_find_the_same_as_one():
+    found = []
+    for threads in (1, 2):
+        search = search_of(worlds.Masked, explorers=4, keywords={"threads": threads})
+        found.append(solve(search, 2000).actions)
+        search.close()
+    assert np.array_equal(*found)
+
+
+def test_the_users_function_gives_the_cells():
+    search = search_of(Corridor, keywords={"cell": lambda observation, info: observation[0] // 5})
+    search.advance(1500)
+    assert search.archive.cells == 5

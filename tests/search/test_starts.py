@@ -1,0 +1,50 @@
+import gymnasium as gym
+import numpy as np
+import pytest
+from search_envs import Copyable, search_of, solve
+
+from offtrail.envs import find_task
+from offtrail.envs.restoring import Starts
+
+
+@pytest.mark.parametrize("env", ["TrapSnake-v0", "MiniGrid-DoorKey-16x16-v0"])
+def test_an_env_starts_a_seeds_episode_and_then_new_ones(env):
+    task = find_task(env)
+    expected = task.make(1, 0).reset(seed=7)[0][0]
+    envs = task.make(3, 0)
+    envs.reset(seed=100)
+    starts, following = Starts(task, envs), set()
+    for _ in range(6):
+        observations, _, mask = starts.begin([1], [7])
+        assert np.array_equal(observations[1], expected)
+        assert mask.tolist() == [False, True, False]
+        following.add(envs.reset(options={"reset_mask": mask})[0][1].tobytes())
+    assert len(following) >= 4
+
+
+@pytest.mark.parametrize("env", ["MiniGrid-DoorKey-8x8-v0", "Maze-B-v0"])
+def test_an_env_goes_on_from_a_state_along_a_path(env):
+    task, path = find_task(env), solve(search_of(env), 100_000)
+    envs = task.make(2, 0)
+    envs.reset(seed=1)
+    starts = Starts(task, envs)
+    states = starts.along(path)
+    assert len(states) == len(path)
+    starts.place([0], [states[-5]], steps_left=5)
+    starts.place([1], [states[-6]], steps_left=5)
+    for t in range(5):
+        _, rewards, _, truncateds, _ = envs.step(path.actions[[t - 5, t - 6], 0])
+    assert (rewards[0] > 0, rewards[1], truncateds[1]) == (True, 0, True)
+
+
+def test_a_users_env_goes_on_with_its_time_limit_moved():
+    def make():
+        return gym.wrappers.TimeLimit(Copyable(), 55)
+
+    task, path = find_task(make), solve(search_of(make), 3000)
+    envs = task.make(2, 0)
+    envs.reset(seed=1)
+    starts = Starts(task, envs)
+    observations, _, _ = starts.place([1], starts.along(path)[-1:], steps_left=2)
+    assert observations[1, 0] == 24
+    assert [envs.step(np.array([0, 0]))[3].tolist() for _ in range(2)] == [[False, False], [False, True]]
