@@ -9,8 +9,10 @@ import numpy as np
 from offtrail.agents.settings import OnPolicySettings
 from offtrail.cells.ram import game_of
 from offtrail.core.errors import InputError
+from offtrail.core.seeds import derive_seed
 from offtrail.core.settings import build
 from offtrail.envs.collector import Collector
+from offtrail.envs.restoring import Starts
 from offtrail.envs.suites.maze import MazeTask
 from offtrail.envs.suites.minigrid import MiniGridTask
 from offtrail.envs.task import Task
@@ -18,6 +20,10 @@ from offtrail.experiments.config import Config
 from offtrail.experiments.config.tables import Table, merge, read_table
 from offtrail.loops.strategies.dares import Dares
 from offtrail.loops.strategies.imitation_settings import ImitationSettings
+from offtrail.loops.strategies.paths.backward import BackwardCurriculum
+from offtrail.loops.strategies.paths.cloning import Cloning
+from offtrail.loops.strategies.paths.finder import PathFinder
+from offtrail.loops.strategies.paths.settings import PathSettings
 from offtrail.loops.strategies.rapid import Rapid
 from offtrail.loops.strategies.sil import LateImitation, SelfImitation
 from offtrail.loops.strategies.sub_goals import SubGoals
@@ -50,7 +56,28 @@ def build_strategies(config: Config, task: Task, collector: Collector) -> list[S
             strategies.append(
                 LateImitation(build(ImitationSettings, late), goals, learner.imitate_after, dares)
             )
+    if (search := config.sections.get("search")) and search.enabled:
+        strategies += _searching(config, task, collector, search)
     return strategies
+
+
+def _searching(config: Config, task: Task, collector: Collector, settings: PathSettings) -> list[Strategy]:
+    """A search that was asked for and cannot run is an error. An automatic one is left out."""
+    run = config.run
+    try:
+        if run.poter or run.agent == "q":
+            raise InputError("--search works with ppo, a2c, dqn and sac, and without --poter.")
+        if not config.task.reward_weight:
+            raise InputError("--search follows the task's rewards, so it needs task.reward_weight above 0.")
+        starts = Starts(task, collector.envs)
+    except InputError:
+        if settings.enabled is True:
+            raise
+        return []
+    curriculum = BackwardCurriculum(task, starts, settings, derive_seed(run.seed, "starts"))
+    finder = PathFinder(task, settings, curriculum, derive_seed(run.seed, "search"), run.threads)
+    clones = settings.clone_updates and isinstance(config.learner, OnPolicySettings)
+    return [finder, curriculum, *([Cloning(curriculum, settings.clone_updates)] if clones else [])]
 
 
 def defaults(chosen: Config, task: Task) -> Table:

@@ -97,6 +97,10 @@ class Loop(Stateful):
     def files(self) -> Files:
         return {name: write for each in self.strategies for name, write in each.files().items()}
 
+    def close(self) -> None:
+        for strategy in self.strategies:
+            strategy.close()
+
     def state_dict(self) -> dict[str, Any]:
         strategies = {strategy.name: strategy.state_dict() for strategy in self.strategies}
         return super().state_dict() | {"collector": self.collector.state_dict(), "strategies": strategies}

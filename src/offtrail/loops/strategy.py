@@ -79,6 +79,9 @@ class Strategy(Stateful):
     def end_episodes(self) -> None:
         """The envs were reset on resuming, because their state could not be saved."""
 
+    def close(self) -> None:
+        """Release any envs of its own. The run is over."""
+
     def metrics(self) -> Mapping[str, Any]:
         """Present values for a row of `metrics.jsonl`."""
         return {}

@@ -52,6 +52,9 @@ class Dares(Strategy):
         )
         return force_least_tried(self._counts, self._times, collector.maker.observations, masks, actions)
 
+    def summary(self) -> dict[str, bool]:
+        return {"dares": self._counts.size > 0}
+
     def learn(self, rollout: Rollout) -> None:
         if not self._counts.size and ends_in_penalty(rollout.steps) and rarely_rewarded(self.loop.collector):
             agent = self.loop.agent

@@ -24,6 +24,7 @@ class Imitation(Strategy):
     """
 
     name = "imitation"
+    noted: tuple[str, ...] = ()  # the notes of a rollout that are stored with its steps
     saved = state_keys("store")
 
     def __init__(self, settings: ImitationSettings, goals: SubGoals | None = None) -> None:
@@ -48,6 +49,7 @@ class Imitation(Strategy):
         """Store a rollout's steps, and consider the episodes that it ends."""
         steps, ends = rollout.steps, rollout.steps.ends
         columns = {"actions": steps.actions, "hidden_states": rollout.hidden_states, "rewards": steps.rewards}
+        columns |= {name: rollout.notes[name] for name in self.noted}
         if rollout.masks is not None:
             columns["illegal"] = ~rollout.masks
         if self.goals is not None:
@@ -82,6 +84,18 @@ class Imitation(Strategy):
         stages, rewards = curriculum.relabel(columns["stages"][episode[:1]], columns["cells"][episode, None])
         columns["stages"][episode] = stages[:-1, 0]
         return columns["rewards"][episode] + rewards[:, 0]
+
+    def _clone(self, slots: np.ndarray, updates: int, weight: float, entropy: float) -> float:
+        """Gradient steps on the negative log-likelihood of the actions in `slots`. Returns its mean."""
+        losses = []
+        for _ in range(updates):
+            log_probs, entropies, _ = self._evaluate_actions(
+                self.agent.rng.choice(slots, self.settings.batch_size)
+            )
+            loss = -weight * (log_probs + entropy * entropies).mean()
+            self.agent.optimiser.minimise(loss)
+            losses.append(loss.detach())
+        return torch.stack(losses).mean().item()
 
     def _evaluate_actions(self, slots: np.ndarray) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
         """The log-probabilities of the stored actions, the entropies and the task's values."""

@@ -34,19 +34,15 @@ class Rapid(Imitation):
         self._episodes = 0
 
     def imitate(self, scale: float) -> dict[str, float]:
-        settings, losses = self.settings, []
-        for _ in range(settings.updates * self._episodes if len(self.slots) else 0):
-            log_probs, entropy, _ = self._evaluate_actions(
-                self.agent.rng.choice(self.slots, settings.batch_size)
-            )
-            loss = -settings.weight * (log_probs + settings.entropy * entropy).mean()
-            self.agent.optimiser.minimise(loss)
-            losses.append(loss.item())
-        self._episodes = 0
-        if not losses:
+        settings, episodes, self._episodes = self.settings, self._episodes, 0
+        if not episodes:
             return {}
-        figures = {"imitation/steps": len(self.slots), "imitation/score": float(self.scores.mean())}
-        return figures | {"loss/imitation": float(np.mean(losses))}
+        loss = self._clone(self.slots, settings.updates * episodes, settings.weight, settings.entropy)
+        return {
+            "imitation/steps": len(self.slots),
+            "imitation/score": float(self.scores.mean()),
+            "loss/imitation": loss,
+        }
 
     def _consider(self, episode: np.ndarray) -> None:
         keys = hash_rows(self.store.observations(episode)[:, : self.loop.env_codec.width])

@@ -147,6 +147,9 @@ class LateImitation(SelfImitation):
     def _is_due(self) -> bool:
         return rarely_rewarded(self.loop.collector)
 
+    def summary(self) -> dict[str, bool]:
+        return {"imitation": self.started}
+
     def state_dict(self) -> dict[str, Any]:
         return super().state_dict() if self.started else {}
 

@@ -1,0 +1,187 @@
+"""The backward curriculum (Salimans and Chen 2018): episodes start near a path's end, then ever earlier."""
+
+from collections import deque
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from offtrail.core.state import state_keys
+from offtrail.core.transitions import Step
+from offtrail.envs.episodes import Outcome
+from offtrail.envs.restoring import Starts
+from offtrail.envs.task import Task
+from offtrail.loops.strategies.paths.settings import PathSettings
+from offtrail.loops.strategy import Host, Notes, Strategy
+from offtrail.search.paths import Path
+
+GROWTH, SHRINKAGE = 1.3, 0.95  # of the steps left to the policy, after a match and after a miss
+LAG = 50  # an episode is cut once it has taken this many steps more than twice the path's
+TOLERANCE = 0.25  # without a notion of success, a match may fall short by this share of the best path's lead
+RECENT = 32
+MOST_STATES = 128  # copied along each path
+NO_TIME_LIMIT = 2**31
+
+EPISODE = np.dtype([("path", "i8"), ("start", "i8"), ("step", "i8"), ("skipped_return", "f8")])
+
+
+class BackwardCurriculum(Strategy):
+    """Starts some envs part-way along paths, by a copied state or by forcing the path's actions.
+
+    Such episodes are learned from, and count towards no return or success rate. An episode *matches* if it
+    succeeds or, where nothing defines success, if its return is near the best path's.
+
+    Attributes:
+        paths: Those to learn from.
+    """
+
+    name = "backward"
+    saved = state_keys(episodes="_episodes", reaches="_reaches", matches="_matches", bar="_bar", rng="_rng")
+
+    def __init__(self, task: Task, starts: Starts, settings: PathSettings, seed: int) -> None:
+        self._task, self._settings, self._rng = task, settings, np.random.default_rng(seed)
+        self._starts = starts
+        self.paths: list[Path] = []
+        self._reaches: list[float] = []  # for each path, the steps at its end that the policy is given
+        self._states: dict[int, list[Any]] = {}
+        self._matches: deque[bool] = deque(maxlen=RECENT)  # of episodes from true starts
+        self._bar = np.inf
+
+    def attach(self, loop: Host) -> None:
+        super().attach(loop)
+        self._episodes = np.zeros(loop.collector.num_envs, EPISODE)
+        self.end_episodes()
+
+    @property
+    def match_rate(self) -> float:
+        """The share of recent episodes from true starts that match."""
+        return sum(self._matches) / RECENT
+
+    def offer(self, path: Path) -> bool:
+        """Learn from a path if it succeeds, or else if it beats every recent episode. Returns whether."""
+        if path.success is None:
+            returns = [each["score"] for each in self.loop.collector.recent]
+            if not returns or (path.score <= max(returns) and path.score < self._bar):
+                return False
+            bar = path.score - TOLERANCE * (path.score - np.median(returns))
+            if not self.paths or bar > self._bar:
+                self._raise_bar(float(bar))
+        elif not path.success:
+            return False
+        self._keep(
+            [i for i, old in enumerate(self.paths) if old.seed != path.seed][1 - self._settings.max_paths :]
+        )
+        self.paths.append(path)
+        self._reaches.append(0.0)  # its first episode replays it whole
+        if self._starts.copies:
+            self.loop.collector.steps += len(path)  # to copy its states
+        return True
+
+    def override(self, actions: np.ndarray) -> np.ndarray | None:
+        if not self.paths:
+            return None
+        episodes = self._episodes
+        replaying = (episodes["path"] >= 0) & (episodes["step"] < episodes["start"])
+        for env in np.flatnonzero(replaying):
+            actions[env] = self.paths[episodes["path"][env]].actions[episodes["step"][env]]
+        return replaying
+
+    def observe(self, step: Step) -> Notes:
+        matches = np.zeros(len(step.valid), bool)
+        if self.paths:
+            self._episodes["step"] += 1
+            for outcome in self.loop.collector.finished:
+                env = outcome["env"]
+                matches[env] = self._is_match(outcome)
+                if outcome["counted"]:
+                    self._matches.append(bool(matches[env]))
+                else:
+                    self._finish(env, matches[env])
+        return {"matches": matches}
+
+    def choose_starts(self, step: Step) -> np.ndarray | None:
+        if not self.paths:
+            return None
+        episodes, count = self._episodes, len(self._episodes)
+        lengths = np.array([len(path) for path in self.paths])[episodes["path"]]
+        lagging = (episodes["path"] >= 0) & (episodes["step"] + episodes["start"] > 2 * lengths + LAG)
+        for env in np.flatnonzero(lagging):
+            self._finish(env, False)
+        wanted = self._settings.start_share * count * (1 - self.match_rate)
+        due = (episodes["path"] < 0) & (np.arange(1, count + 1) <= wanted)
+        if not due.any() and 0 < wanted < 1 and step.ends[0]:  # too few envs to set one aside
+            due[0] = self._rng.random() < wanted
+        for env in np.flatnonzero(due):
+            self._start(int(env))
+        if (freed := lagging & ~due).any():
+            self.loop.collector.restart(freed)
+        return (due | lagging) & ~step.ends
+
+    def end_episodes(self) -> None:
+        self._episodes[:] = -1, 0, 0, 0.0
+
+    def metrics(self) -> Mapping[str, Any]:
+        if not self.paths:
+            return {}
+        shares = [reach / len(path) for reach, path in zip(self._reaches, self.paths, strict=True)]
+        return {"search/paths": len(self.paths), "search/reach": float(np.mean(shares))}
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"paths": [dict(vars(path)) for path in self.paths]}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        self.paths, self._states = [Path(**path) for path in state["paths"]], {}
+
+    def _is_match(self, outcome: Outcome) -> bool:
+        if self.paths[0].success:
+            if self._task.success_return is None:
+                return bool(outcome["success"])
+            bar = self._task.success_return
+        else:
+            bar = self._bar
+        return bool(outcome["score"] + self._episodes["skipped_return"][outcome["env"]] >= bar)
+
+    def _start(self, env: int) -> None:
+        new = [i for i, reach in enumerate(self._reaches) if not reach]
+        index = new[0] if new else int(self._rng.integers(len(self.paths)))
+        path, reach = self.paths[index], self._reaches[index]
+        if new:
+            others = [reach for reach in self._reaches if reach]
+            self._reaches[index] = min(len(path), float(np.median(others)) / 2 if others else 1.0)
+        start = len(path) - int(np.ceil(reach * self._rng.uniform(0.5, 1)))
+        if self._starts.copies and (reach or not self._settings.clone_updates):
+            stride = -(-len(path) // MOST_STATES)
+            if path.seed not in self._states:
+                self._states[path.seed] = self._starts.along(path, stride)
+            start = min(start, len(path) - 1) // stride * stride
+            started = self._starts.place([env], [self._states[path.seed][start // stride]], NO_TIME_LIMIT)
+            self._episodes[env] = index, start, start, path.rewards[:start].sum()
+        else:
+            started = self._starts.begin([env], [path.seed])
+            self._episodes[env] = index, start, 0, 0.0
+        self.loop.collector.adopt(*started, counted=False)
+
+    def _finish(self, env: int, matched: bool) -> None:
+        """Move the path's start earlier after a match, and later after a miss."""
+        index, start = self._episodes["path"][env], self._episodes["start"][env]
+        self._episodes[env] = -1, 0, 0, 0.0
+        if index >= 0:
+            length, reach = len(self.paths[index]), self._reaches[index]
+            reach = max(reach, GROWTH * (length - start) + 1) if matched else SHRINKAGE * reach
+            self._reaches[index] = float(np.clip(reach, 1, length))
+
+    def _raise_bar(self, bar: float) -> None:
+        self._bar = bar
+        self._matches.clear()
+        self._keep([i for i, path in enumerate(self.paths) if path.score >= bar])
+
+    def _keep(self, indices: list[int]) -> None:
+        """Drop the other paths. An episode along one of those goes on under the policy."""
+        numbers = np.full(len(self.paths) + 1, -1)
+        numbers[indices] = np.arange(len(indices))
+        self._episodes["path"] = numbers[self._episodes["path"]]
+        self.paths, self._reaches = [self.paths[i] for i in indices], [self._reaches[i] for i in indices]
+        self._states = {
+            path.seed: self._states[path.seed] for path in self.paths if path.seed in self._states
+        }
