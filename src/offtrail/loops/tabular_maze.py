@@ -18,6 +18,7 @@ from offtrail.envs.maze import MazeVectorEnv
 from offtrail.envs.maze.vector import World, move, step_one
 from offtrail.kernels.hashing import hash_rows
 from offtrail.kernels.uncounted import kernel
+from offtrail.loops.strategies.coverage import CoverageLog
 from offtrail.loops.strategies.sub_goals import SubGoals
 from offtrail.loops.strategies.visits import VisitMap
 from offtrail.loops.strategy import Strategy
@@ -84,7 +85,8 @@ class CompiledMaze:
     def can_train(self, strategies: Sequence[Strategy]) -> bool:
         """Whether there is one env, and no other strategy that has to act on single steps."""
         return self._collector.num_envs == 1 and all(
-            isinstance(each, SubGoals | VisitMap) for each in strategies
+            isinstance(each, SubGoals | VisitMap) or (isinstance(each, CoverageLog) and not each.reads_info)
+            for each in strategies
         )
 
     def train(self, most: int) -> Rollout:
@@ -111,7 +113,7 @@ class CompiledMaze:
             _rows(trace["state"]), trace["action"][..., None], *outcome, _rows(trace["reached"]), valid
         )
         positions = np.stack(np.divmod(trace["reached"], self._constants.width)[::-1], -1)
-        return Rollout(steps, ~valid, notes={"positions": positions})
+        return Rollout(steps, ~valid, notes={"positions": positions, "task_rewards": steps.rewards})
 
     def greedy_succeeds(self, target: float) -> bool:
         """Whether the share `target` of 20 greedy episodes reaches the goal. Nothing changes."""

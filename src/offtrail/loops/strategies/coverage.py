@@ -1,0 +1,89 @@
+"""Logging how far a run has explored."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from offtrail.cells.base import CellFunction, Cells, FunctionCells, InfoCells, arrays_of
+from offtrail.cells.coverage import Coverage
+from offtrail.core.errors import choose
+from offtrail.core.imports import FROM_PYTHON, import_object
+from offtrail.core.state import state_keys
+from offtrail.core.transitions import Step
+from offtrail.loops.strategy import Files, Host, Notes, Strategy
+from offtrail.replay.rollout import Rollout
+
+KINDS = ("auto", "observation", "info")
+
+
+class CoverageLog(Strategy):
+    """Reports `coverage` and `steps_to_first_reward`, and changes nothing in training.
+
+    It must follow any strategy that sets the loop's `env_codec`.
+
+    Args:
+        cell: One of `KINDS`, or a function of the observation and info, itself or as `module:function`.
+
+    Attributes:
+        recording: False in a run that began without it, whose figures would miss the earlier steps.
+    """
+
+    name = "coverage"
+    saved = state_keys("recording", "coverage")
+
+    def __init__(self, cell: str | CellFunction = "auto") -> None:
+        if isinstance(cell, str):
+            named = ":" in cell or cell.startswith(FROM_PYTHON)
+            cell = import_object(cell, "log.cell") if named else choose("log.cell", cell, KINDS)
+        self._cell = cell
+        self.reads_info = self._cell not in ("auto", "observation")
+        self.recording = True
+
+    def attach(self, loop: Host) -> None:
+        super().attach(loop)
+        codec, cell = loop.env_codec, self._cell
+        if callable(cell):
+            self.coverage = Coverage(codec, FunctionCells(codec, cell))
+        else:
+            self.coverage = Coverage(codec, {"observation": Cells(), "info": InfoCells()}.get(cell))
+
+    def observe(self, step: Step) -> Notes:
+        notes = {"task_rewards": step.rewards}  # a rollout's own are clipped and weighted
+        if self.reads_info:
+            rows = step.next_observations[:, : self.loop.env_codec.width]
+            notes["covered"] = self.coverage.cells.keys(rows, arrays_of(self.loop.collector.info, step.ends))
+        return notes
+
+    def learn(self, rollout: Rollout) -> None:
+        if not self.recording:
+            return
+        before, actions, _, terminateds, truncateds, after, valid = rollout.steps
+        if before.shape[-1] > (width := self.loop.env_codec.width):
+            before, after = before[..., :width], after[..., :width]
+        steps = Step(before, actions, rollout.notes["task_rewards"], terminateds, truncateds, after, valid)
+        self.coverage.add(steps, rollout.notes.get("covered"), self.loop.collector.steps)
+
+    def metrics(self) -> Mapping[str, Any]:
+        self.coverage.flush()  # only here, at fixed steps, so that the time of a checkpoint changes nothing
+        return self._figures() if self.recording else {}
+
+    def summary(self) -> Mapping[str, Any]:
+        facts = {"noisy_entries": self.coverage.noisy_entries, "rewarded_share": self.loop.collector.paid}
+        return self._figures() | facts if self.recording else {}
+
+    def files(self) -> Files:
+        arrays: dict[str, Any] = self.coverage.sample()
+        return {"coverage.npz": lambda file: np.savez(file, **arrays)} if arrays["observations"].size else {}
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() if self.recording else {"recording": False}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.recording = state["recording"]
+        if self.recording:
+            super().load_state_dict(state)
+
+    def _figures(self) -> dict[str, Any]:
+        coverage = self.coverage
+        return {"coverage": coverage.counted, "steps_to_first_reward": coverage.steps_to_first_reward}
