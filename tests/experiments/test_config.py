@@ -1,3 +1,5 @@
+import tomllib
+
 import pytest
 import tomli_w
 from hypothesis import given
@@ -119,3 +121,26 @@ def test_the_user_beats_the_preset_which_beats_the_recipe():
     config = resolve(env | {"preset": "rlexplore-minigrid", "task": {"num_envs": 3}})
     assert (config.task.num_envs, config.learner.rollout) == (3, 32)
     assert resolve(config.to_table()) == config
+
+
+@pytest.mark.parametrize(
+    ("given", "searches"),
+    [
+        ({}, "auto"),
+        ({"search": {"max_cells": 99}}, "auto"),
+        ({"search": False}, False),
+        ({"search": True}, True),
+        ({"bonus": "none"}, False),
+        ({"preset": "sample-efficient"}, False),
+        ({"sil": True}, False),
+        ({"bonus": "rnd", "search": {"max_cells": 99}}, True),
+    ],
+    ids=str,
+)
+def test_automatic_defaults_apply_only_to_a_run_that_names_no_method(monkeypatch, given, searches):
+    recipes = {"all": {"automatic": {"by_agent": {"ppo": {"search": "auto"}}}}, "vector": {}}
+    monkeypatch.setattr("offtrail.experiments.config.resolve._recipes", lambda: recipes)
+    config = resolve({"env": "CartPole-v1"} | given)
+    assert config.searches == searches
+    table = tomllib.loads(tomli_w.dumps(config.to_table()))
+    assert (resolve(table), bool(table["search"])) == (config, bool(searches))

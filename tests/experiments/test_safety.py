@@ -116,8 +116,16 @@ def test_no_route_imports_what_a_strangers_folder_names(folder, capsys, monkeypa
 def test_the_users_own_module_needs_no_trust_beside_a_runs_config(folder, tmp_path):
     arguments = ["toy_envs:ToyCorridor-v0", "--config", folder / "config.toml", "--out", tmp_path / "new"]
     assert call("train", *arguments, "--bonus", "e3b") == 0
-    reward = RunFolder(tmp_path / "new").read_config()["reward"]
-    assert reward == offtrail.rewards.resolve_options("e3b", {})
+    assert RunFolder(tmp_path / "new").read_config()["reward"] == offtrail.rewards.resolve_options("e3b", {})
+
+
+def test_a_new_bonus_drops_the_aids_that_a_run_got_unasked(folder):
+    aided = {"ppo": {"dares": 8, "imitate_after": 5}, "search": {"enabled": "auto"}}
+    (folder / "config.toml").write_text(tomli_w.dumps(merge(RunFolder(folder).read_config(), aided)))
+    table = RunFolder(
+        tiny_run(GRID, folder / "new", config=folder / "config.toml", bonus="none").path
+    ).read_config()
+    assert (table["ppo"]["dares"], table["ppo"]["imitate_after"], table["search"]) == (0, "none", False)
 
 
 def test_a_written_config_keeps_the_options_that_a_new_bonus_takes(tmp_path):

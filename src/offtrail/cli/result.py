@@ -4,14 +4,17 @@ from collections.abc import Mapping
 from typing import Any
 
 from offtrail.experiments.config import Config
-from offtrail.experiments.folder import RunFolder
+from offtrail.experiments.folder import Run, RunFolder
 from offtrail.experiments.progress import describe, format_return
-from offtrail.experiments.training import Run, command
+from offtrail.experiments.training import command
 
 
 def print_result(run: Run) -> None:
     config = Config.from_table(RunFolder(run.path).read_config())
     print(f"Finished {run.steps:,} steps in {run.cpu_seconds:,.0f} CPU seconds.")
+    print(f"Used {', '.join(_methods_used(config, run.summary))}.")
+    if refusal := run.summary.get("search_refusal"):
+        print(f"Search was not possible. {refusal}")
     if target := run.summary.get("target"):
         ((metric, value),) = target.items()
         rate = metric == "success_rate"
@@ -27,6 +30,20 @@ def print_result(run: Run) -> None:
     print(f"On {episodes} episodes: {describe(run.summary)}")
     print_cut_episodes(run.summary, f"{command('eval', run.path, config)} --max-length N")
     print(f"Next: {command('eval', run.path, config)} --video agent.gif")
+
+
+def _methods_used(config: Config, summary: Mapping[str, Any]) -> list[str]:
+    run, search = config.run, summary.get("search")
+    used = {
+        run.agent: True,
+        "no bonus" if run.bonus == "none" else f"the bonus {run.bonus}": True,
+        f"the weights of {run.init}": run.init,
+        "PotER": run.poter,
+        "forced actions": summary.get("dares"),
+        "self-imitation": run.sil or summary.get("imitation"),
+    }
+    searched = [f"{search['steps']:,} steps of search (restoring by {search['restoring']})"] if search else []
+    return [name for name, on in used.items() if on] + searched
 
 
 def print_cut_episodes(result: Mapping[str, Any], remedy: str) -> None:

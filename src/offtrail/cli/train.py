@@ -24,6 +24,10 @@ def train(
     ] = None,
     poter: Annotated[bool, Option("--poter", help="Set sub-goals with PotER.")] = False,
     sil: Annotated[bool, Option("--sil", help="Add self-imitation to ppo or a2c.")] = False,
+    search: Annotated[
+        bool | None,
+        Option("--search/--no-search", help="Find paths by search and learn from them, or never do."),
+    ] = None,
     steps: Annotated[
         str | None, Option(metavar="N", help="Env steps over all envs, such as 2M or 2e6.")
     ] = None,
@@ -53,22 +57,22 @@ def train(
 
     from offtrail.cli.result import print_result
     from offtrail.experiments.config.resolve import resolve
-    from offtrail.experiments.config.schema import applying_sections
+    from offtrail.experiments.config.schema import overlay
     from offtrail.experiments.config.sources import import_rule, read_settings
-    from offtrail.experiments.config.tables import merge, parse_overrides
+    from offtrail.experiments.config.tables import parse_overrides
     from offtrail.experiments.training import start
 
     flags: dict[str, object] = {"env": env, "bonus": bonus, "agent": agent, "preset": preset, "init": init}
-    flags |= {"poter": poter or None, "sil": sil or None, "steps": steps, "seed": seed}
+    flags |= {"poter": poter or None, "sil": sil or None, "search": search, "steps": steps, "seed": seed}
     flags |= {"until_success": until_success, "until_return": until_return}
     flags |= {"threads": threads, "device": device}
     changes = parse_overrides([*(overrides or ()), *(more or ())])
-    given = merge(changes, {key: value for key, value in flags.items() if value is not None})
+    given = overlay(changes, {key: value for key, value in flags.items() if value is not None})
     in_file = read_settings(config, given)
     with import_rule(config, in_file, given, trust):
-        resolved = resolve(merge(in_file, given))
+        resolved = resolve(overlay(in_file, given))
         for name, value in changes.items():
-            if isinstance(value, dict) and name not in applying_sections(resolved.run):
+            if isinstance(value, dict) and not resolved.uses(name) and value != {"enabled": False}:
                 needs = NEEDS.get(name, f"--agent {name}")
                 raise InputError(f"The {name} settings have no effect without {needs}.")
         run = start(resolved, out, np.array([0.0, began]), progress=True)

@@ -17,7 +17,7 @@ from offtrail.experiments.config import Config
 
 LONGEST_EPISODE = 30_000  # a greedy agent may never end an episode
 ASSUMED_LENGTH = 2500  # if no training episode has ended
-COMPILED_ENVS = 256
+COMPILED_ENVS = 1024
 Z = 1.959964  # the normal quantile of a 95% interval
 
 

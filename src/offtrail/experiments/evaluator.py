@@ -54,7 +54,7 @@ class Evaluator(Stateful):
 
     def result(self) -> dict[str, Any]:
         """The figures of episodes that played no part in any check."""
-        with self._envs("result") as (envs, budget, seed):
+        with self._envs("result", self._config.log.eval_episodes) as (envs, budget, seed):
             outcomes = self._play(envs, budget, seed, self._config.log.eval_episodes)
         return describe_outcomes(outcomes) | {"evaluation_episodes": len(outcomes)}
 
@@ -72,19 +72,26 @@ class Evaluator(Stateful):
 
     def _check(self, check: Check) -> bool:
         outcomes: list[Outcome] = []
-        needed: int | None = self._config.log.eval_episodes
-        with self._envs("check") as (envs, budget, seed):
+        # A batch takes as long as its slowest episode. With cheap envs, one wide batch is the quickest.
+        first = self._config.log.eval_episodes * (3 if self._task.compiled else 1)
+        needed: int | None = first
+        with self._envs("check", first) as (envs, budget, seed):
             while needed and self._steps < BUDGETS_PER_CHECK * budget.steps:
                 count = max(needed, budget.envs)
-                give_up = partial(check.is_hopeless, outcomes, count)
-                outcomes += self._play(envs, budget, derive_seed(seed, len(outcomes)), count, give_up)
+                decided = partial(check.is_decided, outcomes, count)
+                played = self._play(envs, budget, derive_seed(seed, len(outcomes)), count, decided)
+                if check.is_certain(outcomes, count, played):
+                    return True
+                if check.is_hopeless(outcomes, count, played):
+                    return False
+                outcomes += played
                 needed = check.episodes_needed(outcomes)
         return needed == 0
 
     @contextmanager
-    def _envs(self, purpose: str) -> Iterator[tuple[VectorEnv, Budget, int]]:
+    def _envs(self, purpose: str, episodes: int) -> Iterator[tuple[VectorEnv, Budget, int]]:
         config, task, collector = self._config, self._task, self._loop.collector
-        budget = Budget.of(config, task, config.log.eval_episodes, collector.steps, collector.recent)
+        budget = Budget.of(config, task, episodes, collector.steps, collector.recent)
         seed = derive_seed(config.run.seed, purpose, collector.steps)
         goals = guidance.live_goals(self._loop)
         self._steps = 0
@@ -97,7 +104,7 @@ class Evaluator(Stateful):
         budget: Budget,
         seed: int,
         episodes: int,
-        give_up: Callable[[list[Outcome]], bool] = lambda outcomes: False,
+        is_decided: Callable[[list[Outcome]], bool] = lambda outcomes: False,
     ) -> list[Outcome]:
         judged = 0
 
@@ -106,7 +113,7 @@ class Evaluator(Stateful):
             self._steps += envs.num_envs
             self._on_step(len(outcomes), episodes)
             changed, judged = len(outcomes) > judged, len(outcomes)
-            return changed and give_up(outcomes)
+            return changed and is_decided(outcomes)
 
         limit = budget.episode_limit(self._task, envs.num_envs)
         agent, task = self._loop.agent, self._task

@@ -5,18 +5,35 @@ import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import tomli_w
 
-from offtrail.core.errors import InputError
+from offtrail.core.errors import InputError, shell_quote
 from offtrail.core.files import refuse_link, write_text
 from offtrail.core.imports import FROM_PYTHON
 from offtrail.core.migration import FORMAT
 from offtrail.experiments.config.tables import Table, read_table, read_text
 
 _CHANGE = "# Changed "  # starts each comment of config.toml that records what `resume` changed
+
+
+@dataclass(frozen=True)
+class Run:
+    """A run's folder and its `summary.json`, whose entries are attributes too, as in `run.success_rate`."""
+
+    path: Path
+    summary: dict[str, Any]
+
+    def __getattr__(self, name: str) -> Any:
+        if name in self.__dict__.get("summary", ()):
+            return self.summary[name]
+        raise AttributeError(name)
+
+    def __fspath__(self) -> str:
+        return str(self.path)
 
 
 class RunFolder:
@@ -103,6 +120,14 @@ class RunFolder:
 
     def write_summary(self, summary: Mapping[str, Any]) -> None:
         write_text(self.summary, json.dumps({"format": FORMAT, **summary}, indent=2) + "\n")
+
+
+def refuse_existing(folder: RunFolder) -> None:
+    if folder.holds_run():
+        raise InputError(
+            f"{folder.path} already holds a run. To go on with it: offtrail resume "
+            f"{shell_quote(folder.path)}. To start another, give a new --out folder."
+        )
 
 
 def new_folder(label: str, seed: int) -> Path:

@@ -73,6 +73,17 @@ class Check:
             return None
         return math.ceil(len(values) * min(self._threshold / max(evidence, 1e-9) - 1, 3))
 
+    def is_decided(self, earlier: Sequence[Outcome], planned: int, played: Sequence[Outcome]) -> bool:
+        return self.is_hopeless(earlier, planned, played) or self.is_certain(earlier, planned, played)
+
+    def is_certain(self, earlier: Sequence[Outcome], planned: int, played: Sequence[Outcome]) -> bool:
+        """Whether a success rate passes even if the rest of the `planned` episodes fail."""
+        failures = [{"success": False}] * (planned - len(played))
+        return (
+            self._target.metric == "success_rate"
+            and self.episodes_needed([*earlier, *played, *failures]) == 0
+        )
+
     def is_hopeless(self, earlier: Sequence[Outcome], planned: int, played: Sequence[Outcome]) -> bool:
         """Whether the mean would miss the target even if the rest of the `planned` episodes went well."""
         values, goal, total = (

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
@@ -20,28 +20,12 @@ from offtrail.experiments.building import build_loop, build_task
 from offtrail.experiments.checkpoint import check_spaces_fit, read_checkpoint, restoring, write_checkpoint
 from offtrail.experiments.config import Config
 from offtrail.experiments.config.resolve import resolve
+from offtrail.experiments.config.schema import overlay
 from offtrail.experiments.config.sources import import_rule, named_modules, read_settings, saved_config
-from offtrail.experiments.config.tables import merge
 from offtrail.experiments.finetuning import find_source
-from offtrail.experiments.folder import RunFolder, new_folder
+from offtrail.experiments.folder import Run, RunFolder, new_folder, refuse_existing
 from offtrail.experiments.runner import Callback, Runner
 from offtrail.loops.base import Loop
-
-
-@dataclass(frozen=True)
-class Run:
-    """A run's folder and its `summary.json`, whose entries are attributes too, as in `run.success_rate`."""
-
-    path: Path
-    summary: dict[str, Any]
-
-    def __getattr__(self, name: str) -> Any:
-        if name in self.__dict__.get("summary", ()):
-            return self.summary[name]
-        raise AttributeError(name)
-
-    def __fspath__(self) -> str:
-        return str(self.path)
 
 
 def train(
@@ -77,7 +61,7 @@ def train(
     if env is not None:
         settings["env"] = env_name(env)
     in_file = read_settings(config, settings)
-    given = merge(in_file, settings)
+    given = overlay(in_file, settings)
     with import_rule(config, in_file, settings, trust):
         task = find_task(env, Config.from_table(given).task.options) if callable(env) else None
         return start(
@@ -100,13 +84,13 @@ def start(
     Everything is built, and so checked, before the folder is touched.
     """
     if out is not None:
-        _refuse_existing(RunFolder(out))
+        refuse_existing(RunFolder(out))
     task = build_task(config, task)
     with computing(config.run.threads), task.closing(_make_envs(config, task)) as envs:
         loop = _first_loop(config, task, envs, bonus)
         folder = RunFolder(_new_folder(config) if out is None else out)
-        with folder.writing():
-            _refuse_existing(folder)
+        with closing(loop), folder.writing():
+            refuse_existing(folder)
             folder.write_config(config.to_table())
             return _run(Runner(folder, config, task, loop, began), folder, config, progress, callback)
 
@@ -141,29 +125,32 @@ def resume(
     earlier = Config.from_table(found.read_config())
     changes = {"steps": steps, "device": device, "bonus": None if bonus is None else _name_bonus(bonus)}
     config = saved_config(found, env, functions, {k: v for k, v in changes.items() if v is not None})
-    with restricted_imports(not trust, named_modules({"env": env})):
-        task = build_task(config, env)
-        with computing(config.run.threads), task.closing(_make_envs(config, task)) as envs, found.writing():
-            state = _last_state(found)
-            if state is None:
-                runner = Runner(found, config, task, _first_loop(config, task, envs, bonus), began)
-            else:
-                config = _extended(config, earlier, state, found) if steps is not None else config
-                loop = _loop_for(state, found.checkpoint, config, task, envs, bonus)
-                runner = Runner(found, config, task, loop, began)
-                with restoring(found.checkpoint):
-                    if config.run.env != earlier.run.env and not config.run.poter:
-                        state["loop"]["collector"].pop("envs", None)
-                    runner.load_state_dict(state)
-            del state  # a mapped file stays on the disk for as long as this refers to it
-            if runner.stopped_by and found.is_finished():  # its result stands
-                if config.run.env == earlier.run.env:
-                    write_checkpoint(found.checkpoint, runner.state_dict())
-                return Run(found.path, found.read_summary())
-            if config.run.env != earlier.run.env:
-                runner.steps_to_success = runner.seconds_to_success = None
-            found.write_config(config.to_table(), _describe_changes(earlier, config, runner.steps))
-            return _run(runner, found, config, progress, callback)
+    with ExitStack() as stack:
+        stack.enter_context(restricted_imports(not trust, named_modules({"env": env})))
+        stack.enter_context(computing(config.run.threads))
+        task, same_env = build_task(config, env), config.run.env == earlier.run.env
+        envs = stack.enter_context(task.closing(_make_envs(config, task)))
+        stack.enter_context(found.writing())
+        if (state := _last_state(found)) is None:
+            loop = _first_loop(config, task, envs, bonus)
+        else:
+            config = config if steps is None else _extended(config, earlier, state, found)
+            loop = _loop_for(state, found.checkpoint, config, task, envs, bonus)
+        runner = Runner(found, config, task, stack.enter_context(closing(loop)), began)
+        if state is not None:
+            with restoring(found.checkpoint):
+                if not same_env and not config.run.poter:
+                    state["loop"]["collector"].pop("envs", None)
+                runner.load_state_dict(state)
+        del state  # a mapped file stays on the disk for as long as this refers to it
+        if runner.stopped_by and found.is_finished():  # its result stands
+            if same_env:
+                write_checkpoint(found.checkpoint, runner.state_dict())
+            return Run(found.path, found.read_summary())
+        if not same_env:
+            runner.steps_to_success = runner.seconds_to_success = None
+        found.write_config(config.to_table(), _describe_changes(earlier, config, runner.steps))
+        return _run(runner, found, config, progress, callback)
 
 
 def command(verb: str, path: Path, config: Config) -> str:
@@ -179,7 +166,10 @@ def command(verb: str, path: Path, config: Config) -> str:
 def _run(runner: Runner, folder: RunFolder, config: Config, progress: bool, callback: Callback | None) -> Run:
     if progress:
         run = config.run
-        print(f"Training {run.agent} with bonus {run.bonus} on {run.env} in {folder.path}", flush=True)
+        search = {False: "", True: " and search", "auto": ", and search if learning stalls,"}[config.searches]
+        print(
+            f"Training {run.agent} with bonus {run.bonus}{search} on {run.env} in {folder.path}", flush=True
+        )
     try:
         runner.run(progress, callback)
     except BaseException as error:
@@ -240,7 +230,7 @@ def _extended(config: Config, earlier: Config, state: Mapping[str, Any], folder:
         done, solved = state["loop"]["collector"]["steps"], state["record"]["steps_to_success"] is not None
     if config.run.steps < min(done, earlier.run.steps):
         raise InputError(f"The run already has {done:,} steps. Give a larger total.")
-    if not solved or config.run.env != earlier.run.env:
+    if not solved:
         return config
     return dataclasses.replace(
         config, run=dataclasses.replace(config.run, until_success=None, until_return=None)
@@ -262,15 +252,8 @@ def _name_bonus(bonus: Any) -> str:
     return "none" if bonus is None else object_label(bonus)
 
 
-def _refuse_existing(folder: RunFolder) -> None:
-    if folder.holds_run():
-        raise InputError(
-            f"{folder.path} already holds a run. To go on with it: offtrail resume "
-            f"{shell_quote(folder.path)}. To start another, give a new --out folder."
-        )
-
-
 def _new_folder(config: Config) -> Path:
     run = config.run
     words = [Path(run.env).name, run.agent, run.bonus, *("poter",) * run.poter, *("sil",) * run.sil]
+    words += ["search"] if config.searches is True else []
     return new_folder("-".join(words), run.seed)

@@ -14,8 +14,8 @@ from offtrail.core.observations import ObservationCodec
 from offtrail.envs.registry import find_task
 from offtrail.envs.task import Task
 from offtrail.experiments import finetuning
-from offtrail.experiments.config.schema import Config, run_settings
-from offtrail.experiments.config.tables import Table, merge, read_table
+from offtrail.experiments.config.schema import Config, overlay, run_settings
+from offtrail.experiments.config.tables import Table, read_table
 
 PATIENCE = 10  # a run that stops at a target may take this many times the usual steps
 _DATA = Path(__file__).parents[1]
@@ -53,6 +53,8 @@ def resolve(given: Mapping[str, Any], task: Task | None = None) -> Config:
         from offtrail.experiments import strategies
 
         defaults.append(strategies.defaults(chosen, task))
+    if isinstance(given.get("search"), Mapping):  # giving its settings asks for it, unless it is automatic
+        defaults.insert(0, {"search": True})
     automatic = not ("bonus" in given or chosen.run.preset or chosen.run.poter or chosen.run.sil)
     config = Config.from_table(_flatten([*defaults, *layers], kind, automatic))
 
@@ -100,7 +102,7 @@ def _flatten(layers: list[Mapping[str, Any]], kind: str = "", automatic: bool = 
     for name, default in (("agent", "ppo"), ("bonus", "none")):  # the agent may choose the bonus
         named = [table[name] for table in applying() if name in table]
         choices[f"by_{name}"] = str(named[-1]).strip().lower() if named else default
-    return merge(*applying())
+    return overlay(*applying())
 
 
 def _applying(layer: Any, choices: Mapping[str, str], automatic: bool) -> Iterator[Table]:

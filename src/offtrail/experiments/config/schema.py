@@ -12,6 +12,7 @@ from offtrail.core.settings import build, setting
 from offtrail.envs.task import MOST_ENVS
 from offtrail.experiments.config.tables import Table, merge
 from offtrail.loops.strategies.imitation_settings import ImitationSettings
+from offtrail.loops.strategies.paths.settings import PathSettings
 from offtrail.poter.settings import CurriculumSettings
 
 
@@ -75,6 +76,7 @@ SECTIONS: dict[str, type] = {
     **{name: kind.settings for name, kind in AGENTS.items()},
     "curriculum": CurriculumSettings,
     "imitation": ImitationSettings,
+    "search": PathSettings,
     "log": LogSettings,
 }
 
@@ -105,6 +107,11 @@ class Config:
         return self.sections[self.run.agent]
 
     @property
+    def searches(self) -> bool | str:
+        """False, True, or "auto" for a run that searches only if learning stalls."""
+        return self.sections["search"].enabled if "search" in self.sections else False
+
+    @property
     def depends_on_budget(self) -> bool:
         """Whether a schedule follows the total of steps."""
         learner = vars(self.learner)
@@ -114,6 +121,7 @@ class Config:
     @classmethod
     def from_table(cls, table: Mapping[str, Any]) -> "Config":
         """Check every table, and keep those that apply."""
+        table = overlay(table)
         run = run_settings(table)
         tables = {name: table.get(name, {}) for name in (*SECTIONS, "reward")}
         for name, values in tables.items():
@@ -122,19 +130,35 @@ class Config:
         sections: dict[str, Any] = {
             name: build(settings, tables[name], name) for name, settings in SECTIONS.items()
         }
-        applying = applying_sections(run)
-        reward = dict(tables["reward"]) if "reward" in applying else {}
+        optional = {"curriculum": run.poter, "imitation": run.sil, "search": sections["search"].enabled}
+        applying = {"task", "log", run.agent, *(name for name, used in optional.items() if used)}
+        reward = dict(tables["reward"]) if run.bonus != "none" else {}
         return cls(run, reward, {name: values for name, values in sections.items() if name in applying})
+
+    def uses(self, section: str) -> bool:
+        return self.run.bonus != "none" if section == "reward" else section in self.sections
 
     def to_table(self) -> Table:
         """The inverse of `from_table`, fit for TOML. A function is recorded by its name."""
-        table = {key: value for key, value in vars(self.run).items() if value is not None}
+        table = {key: value for key, value in vars(self.run).items() if value is not None} | {"search": False}
         for name, section in self.sections.items():
             table[name] = {
                 key: "none" if value is None else _plain(value) for key, value in vars(section).items()
             }
         table["task"]["options"] = merge(self.task.options)  # the env would get a name in place of a function
         return table | ({"reward": _plain(self.reward)} if self.reward else {})
+
+
+def overlay(*tables: Mapping[str, Any]) -> Table:
+    """`merge` for whole configs, in which `search = X` is short for `search.enabled = X`."""
+    return merge(
+        *(
+            table
+            if isinstance(table.get("search", {}), Mapping)
+            else {**table, "search": {"enabled": table["search"]}}
+            for table in tables
+        )
+    )
 
 
 def _plain(value: Any) -> Any:
@@ -145,6 +169,10 @@ def _plain(value: Any) -> Any:
 
 def run_settings(table: Mapping[str, Any]) -> RunSettings:
     """The top-level settings of a table."""
+    if table.get("kind") == "search":
+        raise InputError(
+            "This is the folder of a search, which has no policy. To learn one: offtrail train ENV --search"
+        )
     names = [field.name for field in dataclasses.fields(RunSettings)]
     for key in table:
         if key not in (*names, *SECTIONS, "reward"):
@@ -152,11 +180,6 @@ def run_settings(table: Mapping[str, Any]) -> RunSettings:
     run = build(RunSettings, {key: value for key, value in table.items() if key in names})
     bonus = run.bonus if ":" in run.bonus or run.bonus.startswith(FROM_PYTHON) else run.bonus.lower()
     return dataclasses.replace(run, agent=choose("agent", run.agent, AGENTS), bonus=bonus.strip())
-
-
-def applying_sections(run: RunSettings) -> set[str]:
-    optional = {"reward": run.bonus != "none", "curriculum": run.poter, "imitation": run.sil}
-    return {"task", "log", run.agent, *(name for name, used in optional.items() if used)}
 
 
 def _unknown_key(key: str, value: Any, names: list[str]) -> InputError:

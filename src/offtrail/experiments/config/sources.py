@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+import itertools
 import re
 import warnings
 from collections.abc import Iterator, Mapping
@@ -28,19 +29,15 @@ def read_settings(path: str | Path | None, overrides: Mapping[str, Any]) -> Tabl
     if changes := read_changes(path):
         text = f"{path} cannot repeat its run exactly, because that run was changed {'; '.join(changes)}."
         warnings.warn(text, Notice, stacklevel=2)
-    task, env = table.get("task"), overrides.get("env")
-    options = task.get("options") if isinstance(task, dict) else None
-    if isinstance(options, dict) and isinstance(saved := options.get("saved"), dict):
-        old = str(table.get("env"))
-        if old in saved and env is not None and (str(env) != old or Path(old).is_file()):
-            del options["saved"]  # the stored text of a maze file
     if overrides.keys() & _TARGETS:
         table = {key: value for key, value in table.items() if key not in _TARGETS}
-    old, new = table.get("bonus"), overrides.get("bonus", table.get("bonus"))
-    if isinstance(old, str) and str(new).lower() != old.lower() and isinstance(table.get("reward"), dict):
-        reward = table.pop("reward")
-        if isinstance(new, str) and not is_from_run(path):
-            table["reward"] = {key: value for key, value in reward.items() if _takes(new, key, value)}
+    if "env" in overrides:
+        _drop_stored_maze(table, str(overrides["env"]))
+    if (
+        "bonus" in table
+        and str(overrides.get("bonus", table["bonus"])).lower() != str(table["bonus"]).lower()
+    ):
+        _drop_for_new_bonus(table, overrides["bonus"], is_from_run(path))
     return table
 
 
@@ -94,6 +91,30 @@ def import_rule(
 def named_modules(table: Mapping[str, Any]) -> set[str]:
     """The modules that settings name as `module:name`."""
     return {module for text in _texts(table) for module in re.findall(r"([\w.-]+)\s*:\s*\w", text)}
+
+
+def _section(table: Table, name: str) -> Table:
+    """A section, or an empty one in place of a mistake that the schema will report."""
+    return section if isinstance(section := table.get(name), dict) else {}
+
+
+def _drop_stored_maze(table: Table, env: str) -> None:
+    """A maze file that is named again is read again, if it still exists."""
+    options, old = _section(_section(table, "task"), "options"), str(table.get("env"))
+    if old in _section(options, "saved") and (env != old or Path(old).is_file()):
+        del options["saved"]
+
+
+def _drop_for_new_bonus(table: Table, bonus: Any, from_run: bool) -> None:
+    """A run's config holds defaults that nobody asked for: its bonus's options, and the automatic aids."""
+    reward = _section(table, "reward")
+    for key in [key for key in reward if from_run or not _takes(str(bonus), key, reward[key])]:
+        del reward[key]
+    if from_run:
+        for agent, key in itertools.product(("ppo", "a2c"), ("dares", "imitate_after")):
+            _section(table, agent).pop(key, None)
+        if _section(table, "search").get("enabled") == "auto":
+            del table["search"]
 
 
 def _texts(value: Any) -> Iterator[str]:

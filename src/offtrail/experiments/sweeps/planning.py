@@ -8,7 +8,7 @@ from typing import Any
 from offtrail.core.errors import InputError
 from offtrail.core.imports import import_user_module
 from offtrail.experiments.config.resolve import resolve
-from offtrail.experiments.config.schema import Config, applying_sections, run_settings
+from offtrail.experiments.config.schema import Config, run_settings
 from offtrail.experiments.config.sources import import_rule, is_from_run, named_modules, read_settings
 from offtrail.experiments.config.tables import Table, flatten
 from offtrail.experiments.finetuning import find_source
@@ -74,9 +74,14 @@ def _resolve(choices: list[tuple[Table, list[Any]]], idle: set[str]) -> list[Job
             if shown:
                 error.add_note(f"In the runs with {_words(shown)}. Nothing was started.")
             raise
-        sections = applying_sections(config.run)
-        idle -= sections
-        label = _words({key: shown[key] for key in shown if "." not in key or key.split(".")[0] in sections})
+        idle = {section for section in idle if not config.uses(section)}
+        label = _words(
+            {
+                key: shown[key]
+                for key in shown
+                if "." not in key or key == "search.enabled" or config.uses(key.split(".")[0])
+            }
+        )
         digest = fingerprint(settings)
         for seed in (checked[repr(seed)] for seed in listed):
             jobs.setdefault((digest, seed), Job(settings, seed, digest, f"{label} seed={seed}".strip()))
