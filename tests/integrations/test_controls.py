@@ -2,15 +2,19 @@
 
 import pickle
 
+import gymnasium as gym
 import numpy as np
 import pytest
 import torch
 from gymnasium.vector import AutoresetMode
+from hypothesis import given
+from hypothesis import strategies as st
 from wrapped import COUNTING, Spy, counting_envs, play, same
 
 from offtrail import InputError
+from offtrail.integrations.exploration import Exploration
 from offtrail.integrations.gymnasium import IntrinsicReward
-from offtrail.rewards import make
+from offtrail.rewards import Count, make
 
 
 def wrapped(bonus="e3b+rnd", seed=0, lengths=(3, 5), **options):
@@ -76,6 +80,60 @@ def test_a_state_loaded_into_fresh_envs_of_any_number_starts_new_episodes(tmp_pa
     play(fresh, 4)
     assert [row[-1] for row in fresh.bonus.of(1)[:4]] == [True, False, True, False]
     assert fresh.bonus.global_step == 4 + 4 * len(lengths)
+
+
+@pytest.mark.parametrize("update_every", [1, 7, 1024])
+@pytest.mark.parametrize("tensors", [False, True])
+def test_coverage_and_the_first_reward_are_up_to_date_and_saved(tensors, update_every, tmp_path):
+    def make():
+        envs = gym.vector.SyncVectorEnv([lambda: Chain(9), lambda: Chain(4)])
+        if tensors:
+            pytest.importorskip("array_api_compat")
+            envs = gym.wrappers.vector.NumpyToTorch(envs)
+        envs = IntrinsicReward(envs, Count(envs), update_every=update_every)
+        envs.reset()
+        return envs
+
+    envs, other = make(), make()
+    assert (envs.coverage, envs.steps_to_first_reward) == (0, None)
+    play(envs, 3)
+    assert (envs.coverage, envs.steps_to_first_reward) == (4, None)
+    play(envs, 3)
+    envs.freeze()
+    play(envs, 2)
+    assert (envs.coverage, envs.steps_to_first_reward) == (7, 8)
+    envs.save_bonus(tmp_path / "bonus.pt")
+    other.load_bonus(tmp_path / "bonus.pt")
+    play(other, 8)
+    assert (other.coverage, other.steps_to_first_reward) == (9, 8)
+
+
+@given(
+    st.lists(st.lists(st.tuples(st.sampled_from([-1, 0, 0, 0, 1]), st.booleans()), min_size=1), max_size=4)
+)
+def test_the_first_reward_is_found_without_reading_the_device(batches):
+    exploration = Exploration(COUNTING)
+    for batch in batches:
+        exploration.count_on_device(*map(torch.tensor, zip(*batch, strict=True)))
+    real = [reward for batch in batches for reward, valid in batch if valid]
+    assert exploration.steps_to_first_reward == (real.index(1) + 1 if 1 in real else None)
+
+
+class Chain(gym.Env):
+    """Moves one state on at each step, and gives a reward at its end."""
+
+    observation_space, action_space = gym.spaces.Discrete(10), gym.spaces.Discrete(2)
+
+    def __init__(self, length):
+        self.length = length
+
+    def reset(self, *, seed=None, options=None):
+        self.x = 0
+        return 0, {}
+
+    def step(self, action):
+        self.x += 1
+        return self.x, float(self.x == self.length), self.x == self.length, False, {}
 
 
 class Touch:

@@ -1,4 +1,4 @@
-"""The calls that every wrapper offers: freezing, saving and loading its bonus."""
+"""The calls that every wrapper offers: freezing, saving and loading its bonus, and its coverage."""
 
 import os
 from pathlib import Path
@@ -31,6 +31,17 @@ class Controls:
     def frozen(self) -> bool:
         """Whether the wrapper is frozen."""
         return self._stream.frozen
+
+    @property
+    def coverage(self) -> int | None:
+        """The distinct cells reached so far, as in the trainer's logs. None for tensors on a GPU."""
+        exploration = self._stream.explored()
+        return exploration.cells.count() if exploration.on_host else None
+
+    @property
+    def steps_to_first_reward(self) -> int | None:
+        """The number of the first step, summed over envs, with a positive task reward. None until then."""
+        return self._stream.explored().steps_to_first_reward
 
     def freeze(self) -> None:
         """For evaluation: give the task's rewards alone, and change nothing in the bonus."""

@@ -137,7 +137,7 @@ class _LastInfo(dict[str, Any]):
 
 
 class LogBonus(callbacks.BaseCallback):
-    """Writes the means of the bonus, its weight and its losses to SB3's logger, which no env can reach."""
+    """Writes the bonus, its weight, its losses and the coverage to SB3's logger, which no env can reach."""
 
     def _init_callback(self) -> None:
         self._wrapper = _find(self.training_env)
@@ -146,6 +146,10 @@ class LogBonus(callbacks.BaseCallback):
         if not self._wrapper.frozen:
             for name, value in self._wrapper.bonus.metrics.items():
                 self.logger.record_mean(name, value)
+            exploration = self._wrapper._stream.exploration  # as of the last update, which costs nothing
+            self.logger.record("exploration/coverage", exploration.cells.counted)
+            if (first := exploration.steps_to_first_reward) is not None:
+                self.logger.record("exploration/steps_to_first_reward", first)
         return True
 
 

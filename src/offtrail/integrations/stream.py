@@ -16,6 +16,7 @@ from offtrail.core.observations import ObservationCodec
 from offtrail.core.spaces import Spaces
 from offtrail.core.state import snapshot
 from offtrail.core.transitions import Step
+from offtrail.integrations.exploration import Exploration
 from offtrail.integrations.steps import ArraySteps, TensorSteps, tensor_device
 from offtrail.rewards import BaseReward
 
@@ -34,6 +35,7 @@ class BonusStream:
 
     Attributes:
         frozen: If true, steps earn 0 and the reward is left alone.
+        exploration: As of the last update. `explored()` brings it up to date.
     """
 
     def __init__(
@@ -59,6 +61,7 @@ class BonusStream:
         self._steps: Any = None  # ArraySteps or TensorSteps, as the first reset shows
         self._read_as = bonus.spaces
         self._pending: list[Step] = []  # not yet trained on
+        self.exploration, self._counted = Exploration(self._spaces()), 0  # it has seen so many of those
         # The envs whose episodes ended without the reward seeing it: False for none, True for all, or a mask.
         self._interrupted: Any = True
 
@@ -104,8 +107,16 @@ class BonusStream:
         self._pending.append(step)
         if len(self._pending) >= self._period:
             stacked, self._pending = steps.stack(self._pending), []
+            counted, self._counted = self._counted, 0
             bonus.update(steps.samples(stacked))
+            self.exploration.add(Step(*map_leaves(lambda leaf: leaf[counted:], stacked)))
         return values
+
+    def explored(self) -> Exploration:
+        if self._counted < len(self._pending):
+            self.exploration.add(self._steps.stack(self._pending[self._counted :]))
+            self._counted = len(self._pending)
+        return self.exploration
 
     def zeros(self) -> Any:
         """A bonus of 0 for each env, as an array or a tensor."""
@@ -120,6 +131,7 @@ class BonusStream:
             "bonus": self.bonus.state_dict(),
             "num_envs": self._num_envs,
             "pending": pending,
+            "exploration": self.explored().state_dict(),
             "observations": snapshot(self._steps and self._steps.observations),
             "interrupted": snapshot(self._interrupted),
         }
@@ -130,6 +142,9 @@ class BonusStream:
         self.bonus.load_state_dict(state["bonus"])
         self._follow_bonus()
         self._pending = pending if state["num_envs"] == self._num_envs else []
+        self.exploration, self._counted = Exploration(self._spaces()), len(self._pending)
+        if state["exploration"]:
+            self.exploration.load_state_dict(state["exploration"])
         self._interrupted = True
         _last_streams[self.bonus] = id(self)
         if self._steps is not None:
@@ -153,13 +168,14 @@ class BonusStream:
     def _follow_bonus(self) -> None:
         if self._read_as is not self.bonus.spaces:
             self._read_as, self._pending = self.bonus.spaces, []
+            self.exploration, self._counted = Exploration(self._spaces()), 0
             if self._steps is not None:
                 self._steps.read_as(self._spaces())
 
     def _drop_foreign_steps(self) -> None:
         """Steps that were saved from a NumPy env do not stack with a tensor env's, nor the reverse."""
         if self._pending and _holds_tensors(self._pending[0]) != isinstance(self._steps, TensorSteps):
-            self._pending = []
+            self._pending, self._counted = [], 0
 
 
 def check_is_reward(bonus: Any) -> None:

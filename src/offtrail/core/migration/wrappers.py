@@ -16,6 +16,7 @@ def upgrade(state: dict[str, Any]) -> dict[str, Any]:
         "bonus": state["bonus"],
         "num_envs": len(state["cut"]),
         "pending": pending or None,
+        "exploration": None,
         "observations": state["observations"].numpy(),
         "interrupted": state["cut"].numpy(),
     }

@@ -1,0 +1,59 @@
+"""The numbers that tell whether a wrapped env is being explored, as the trainer logs them."""
+
+from typing import Any
+
+import torch
+
+from offtrail.cells.coverage import Coverage
+from offtrail.core.actions import ActionCodec
+from offtrail.core.observations import ObservationCodec
+from offtrail.core.spaces import Spaces
+from offtrail.core.state import Stateful, state_keys
+from offtrail.core.transitions import Step
+
+
+class Exploration(Stateful):
+    """Cells are counted on the host, so steps that are on a GPU give only the first reward."""
+
+    saved = state_keys("cells", "on_host", device_counts="_device_counts")
+
+    def __init__(self, spaces: Spaces) -> None:
+        self._observations, self._actions = ObservationCodec.of(spaces), ActionCodec(spaces.action_space)
+        self.cells = Coverage(self._observations)
+        self.on_host = True
+        self._device_counts = torch.zeros(
+            2, dtype=torch.int64
+        )  # all steps, and those before the first reward
+
+    @property
+    def steps_to_first_reward(self) -> int | None:
+        if self.on_host:
+            return self.cells.steps_to_first_reward
+        total, before = self._device_counts.tolist()
+        return before + 1 if before < total else None
+
+    def add(self, steps: Step) -> None:
+        """Take in steps [time, env]: packed arrays, or tensors in the env's spaces."""
+        given: Any = steps
+        if not isinstance(given.valid, torch.Tensor):
+            self.cells.add(steps)
+        elif given.valid.is_cpu:
+            self.cells.add(self._pack(given))
+        else:
+            self.count_on_device(given.rewards.ravel(), given.valid.ravel())
+
+    def count_on_device(self, rewards: torch.Tensor, valid: torch.Tensor) -> None:
+        total, before = self._device_counts.to(valid.device)
+        unrewarded = (before == total) & (((rewards > 0) & valid).cumsum(0) == 0)
+        self._device_counts = torch.stack([total + valid.sum(), before + (unrewarded & valid).sum()])
+        self.on_host = False
+
+    def _pack(self, steps: Any) -> Step:
+        lead = tuple(steps.valid.shape)
+        return Step(
+            self._observations.pack(steps.observations, lead),
+            self._actions.pack(steps.actions, lead),
+            *(field.numpy() for field in (steps.rewards, steps.terminateds, steps.truncateds)),
+            self._observations.pack(steps.next_observations, lead),
+            steps.valid.numpy(),
+        )
