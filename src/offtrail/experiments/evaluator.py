@@ -73,7 +73,7 @@ class Evaluator(Stateful):
     def _check(self, check: Check) -> bool:
         outcomes: list[Outcome] = []
         # A batch takes as long as its slowest episode. With cheap envs, one wide batch is the quickest.
-        first = self._config.log.eval_episodes * (3 if self._task.compiled else 1)
+        first = self._config.log.eval_episodes * (2 if self._task.compiled else 1)
         needed: int | None = first
         with self._envs("check", first) as (envs, budget, seed):
             while needed and self._steps < BUDGETS_PER_CHECK * budget.steps:
