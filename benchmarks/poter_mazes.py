@@ -26,7 +26,7 @@ from offtrail.envs.maze import MAZE_IDS, parse_maze
 from offtrail.experiments.building import build_loop, build_task
 from offtrail.experiments.config.resolve import resolve
 from offtrail.experiments.config.tables import merge
-from offtrail.experiments.evaluator import Evaluator
+from offtrail.experiments.evaluation.evaluator import Evaluator
 
 METHODS = {
     "Q": {},

@@ -21,7 +21,7 @@ from offtrail.agents.base import Agent
 from offtrail.core.spaces import Spaces
 from offtrail.envs import find_task
 from offtrail.envs.episodes import summarise
-from offtrail.experiments.episodes import play
+from offtrail.experiments.evaluation.episodes import play
 
 SMALL = {"features": 128, "lr": 1e-3, "clip": 0.2, "minibatch": 128}
 # name: (evaluation episodes, settings)

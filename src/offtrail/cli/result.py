@@ -29,6 +29,8 @@ def print_result(run: Run) -> None:
     episodes = f"{run.evaluation_episodes} fresh" if run.evaluation_episodes else "the last training"
     print(f"On {episodes} episodes: {describe(run.summary)}")
     print_cut_episodes(run.summary, f"{command('eval', run.path, config)} --max-length N")
+    for sentence in run.summary.get("diagnosis", ()):
+        print(sentence.replace("offtrail resume FOLDER", command("resume", run.path, config)))
     print(f"Next: {command('eval', run.path, config)} --video agent.gif")
 
 

@@ -15,7 +15,7 @@ from offtrail.experiments import guidance
 from offtrail.experiments.building import build_task
 from offtrail.experiments.checkpoint import check_spaces_fit, read_checkpoint
 from offtrail.experiments.config.sources import named_modules, saved_config
-from offtrail.experiments.episodes import Budget, describe_outcomes, play
+from offtrail.experiments.evaluation.episodes import Budget, describe_outcomes, play
 from offtrail.experiments.folder import RunFolder
 from offtrail.experiments.policy import load_agent
 from offtrail.experiments.progress import ProgressBar

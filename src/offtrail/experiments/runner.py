@@ -17,7 +17,8 @@ from offtrail.envs.task import Task
 from offtrail.experiments.accounts import clocks, versions
 from offtrail.experiments.checkpoint import write_checkpoint
 from offtrail.experiments.config import Config
-from offtrail.experiments.evaluator import Evaluator
+from offtrail.experiments.diagnosis import diagnose
+from offtrail.experiments.evaluation.evaluator import Evaluator
 from offtrail.experiments.folder import RunFolder
 from offtrail.experiments.logs import Logs
 from offtrail.experiments.progress import ProgressBar
@@ -183,7 +184,7 @@ class Runner(Stateful):
 
     def _summarise(self, status: str, facts: Mapping[str, Any] | None = None) -> None:
         target = self._evaluator.target
-        self._folder.write_summary(
+        summary = (
             {"status": status, "error": None, "stopped_by": None}
             | self._training_figures()
             | {"evaluation_episodes": 0, "return_interval": None, "success_interval": None, "cut_episodes": 0}
@@ -193,3 +194,7 @@ class Runner(Stateful):
             | self._loop.summary()
             | {"observations": self._loop.agent.observation_codec.readings, "versions": self._versions}
         )
+        if status == "finished":
+            with suppress(InputError):  # a damaged row must not cost the result
+                summary["diagnosis"] = diagnose(self._config, summary, self._folder.read_metrics())
+        self._folder.write_summary(summary)

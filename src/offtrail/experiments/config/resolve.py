@@ -65,6 +65,8 @@ def resolve(given: Mapping[str, Any], task: Task | None = None) -> Config:
         raise InputError("A run stops early only on evaluation episodes: set log.eval_episodes above 0.")
     if run.bonus != "none" and not run.bonus.startswith(FROM_PYTHON):
         reward = rewards.resolve_options(run.bonus, reward)
+    if config.searches == "auto" and (run.agent == "q" or not config.task.reward_weight):
+        del config.sections["search"]
     config = dataclasses.replace(config, run=run, reward=reward)
     if source is not None:
         finetuning.check_network_fits(config, source)

@@ -13,8 +13,8 @@ from offtrail.envs.episodes import Outcome
 from offtrail.envs.task import Task
 from offtrail.experiments import guidance
 from offtrail.experiments.config import Config
-from offtrail.experiments.episodes import Budget, describe_outcomes, play
-from offtrail.experiments.targets import Check, Target
+from offtrail.experiments.evaluation.episodes import Budget, describe_outcomes, play
+from offtrail.experiments.evaluation.targets import Check, Target
 from offtrail.loops.base import Loop
 
 BUDGETS_PER_CHECK = 4

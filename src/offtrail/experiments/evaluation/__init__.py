@@ -1,0 +1,1 @@
+"""Playing evaluation episodes, testing a run's target, and describing its result."""
