@@ -15,9 +15,10 @@ from offtrail.kernels.hash_table import KeyTable
 from offtrail.kernels.hashing import distinct, hash_rows
 
 EXACT_UP_TO = 2**17
-BATCH_STEPS = 1024  # smaller batches wait, as each costs a fixed time
-BATCH_BYTES = 2**24  # ... unless they are this large already
+BATCH_STEPS = 8192  # smaller batches wait, as each costs a fixed time
+BATCH_BYTES = 2**22  # ... unless they are this large already
 FIT_LENGTH, FIT_STEPS = 32, 512  # cells are fitted to about so many steps, of at least this length in time
+FIT_BYTES = 2**24
 REMEMBERED = 2**16
 
 
@@ -113,17 +114,17 @@ class Coverage(Stateful):
             self.flush()
         self._waiting.append((steps, keys))
         self._waiting_steps += steps.valid.size
-        enough = BATCH_STEPS if self.cells.fitted else max(BATCH_STEPS, FIT_LENGTH * steps.valid.shape[1])
-        if self._waiting_steps >= enough or self._waiting_steps * self._codec.width >= BATCH_BYTES:
+        enough = BATCH_STEPS if self.cells.fitted else max(2 * FIT_STEPS, FIT_LENGTH * steps.valid.shape[1])
+        room = BATCH_BYTES if self.cells.fitted else FIT_BYTES
+        if self._waiting_steps >= enough or self._waiting_steps * self._codec.width >= room:
             self.flush()
 
     def flush(self) -> None:
         """Count the steps that are waiting. Cells that are not fitted yet are fitted to them."""
         if not self._waiting:
             return
-        batches, keys = zip(*self._waiting, strict=True)
+        ((steps, keys),) = self._joined()
         self._waiting, self._waiting_steps = [], 0
-        steps = batches[0] if len(batches) == 1 else Step(*map(np.concatenate, zip(*batches, strict=True)))
         valid, starts = steps.valid, self._starts(steps)
         if not valid.any():
             return
@@ -133,11 +134,11 @@ class Coverage(Stateful):
         reached = rows.reshape(-1, rows.shape[-1]) if valid.all() else rows[valid]
         numbers = self.steps - len(reached) + 1 + np.arange(len(reached))
         self._visits.offer(reached, numbers)
-        if keys[0] is None:
+        if keys is None:
             self._locate(steps.observations[starts], numbers[starts[valid]] - 1)
             self._locate(reached, numbers)
         else:
-            self._count(np.concatenate(keys)[valid], reached, numbers)
+            self._count(keys[valid], reached, numbers)
 
     def sample(self) -> dict[str, np.ndarray]:
         """The arrays of coverage.npz: a sample of all visits, and one of the first visits to cells.
@@ -154,13 +155,21 @@ class Coverage(Stateful):
         return arrays | {"names": np.array(self._entries.names, str)}
 
     def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | {"waiting": snapshot(self._waiting)}
+        return super().state_dict() | {"waiting": snapshot(self._joined())}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
         self._waiting = [(Step(*map(np.array, steps)), snapshot(keys)) for steps, keys in state["waiting"]]
         self._waiting_steps = sum(steps.valid.size for steps, _ in self._waiting)
         self._remembered = KeyTable()
+
+    def _joined(self) -> list[tuple[Step, np.ndarray | None]]:
+        """The waiting steps as at most one batch."""
+        if len(self._waiting) < 2:
+            return self._waiting
+        batches, keys = zip(*self._waiting, strict=True)
+        steps = Step(*map(np.concatenate, zip(*batches, strict=True)))
+        return [(steps, None if keys[0] is None else np.concatenate(keys))]
 
     def _starts(self, steps: Step) -> np.ndarray:
         """Where [time, env] a step is the first of its episode."""

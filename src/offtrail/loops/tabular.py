@@ -6,19 +6,18 @@ import numpy as np
 
 from offtrail.agents import tabular_kernels as kernels
 from offtrail.agents.tabular import QLearning
-from offtrail.core.transitions import Step
-from offtrail.loops.base import Loop
+from offtrail.loops.base import Loop, Taken
 from offtrail.loops.strategies.sub_goals import SubGoals
 from offtrail.loops.tabular_maze import CompiledMaze
 from offtrail.poter.curriculum import Change
 from offtrail.replay.rollout import Rollout
 
 STEPS_PER_ADVANCE = 500
-STEPS_PER_BONUS_UPDATE = 128
+STEPS_PER_ROLLOUT = 128
 
 
 class TabularLoop(Loop):
-    """Its rollouts are single vector steps.
+    """The table learns while a rollout is collected, and the bonus afterwards.
 
     Attributes:
         compiled: Whether a `CompiledMaze` takes the steps and learns from them, many at a time.
@@ -35,7 +34,6 @@ class TabularLoop(Loop):
         self.agent.prepare(collector.num_envs, goals is not None)
         self.agent.check_repeatable(collector.maker.observations)
         self._transitions = np.zeros(collector.num_envs, kernels.TRANSITION)
-        self._unlearned: list[Step] = []  # by the bonus
         self._stop = 0
         self._maze = CompiledMaze.of(collector, self.agent, self._poter, self.reward_weight)
         self.compiled = (
@@ -50,46 +48,41 @@ class TabularLoop(Loop):
         self._log({"q/rows": self.agent.status["rows"]})
 
     def collect(self) -> Rollout:
-        collector = self.collector
+        collector, most = self.collector, self._stop - self.collector.steps
         if self.compiled and self._maze is not None:
-            return self._maze.train(self._stop - collector.steps)
-        self.agent.check_repeatable(collector.maker.observations)
-        random = self._poter is not None and self._poter.exploring
-        actions = self.agent.explore(collector.maker.observations, collector.masks, random)
-        rollout = self._stack([self._step(actions)])
-        self._score(rollout, train=False)
+            rollout = self._maze.train(most)
+            if self._poter is not None:
+                ended = bool(rollout.steps.ends[-1, 0])
+                self._follow_goals(self._poter.curriculum.decide(ended), [self._maze.start_key] * ended)
+            return rollout
+        length = -(-min(most, STEPS_PER_ROLLOUT) // collector.num_envs)
+        taken, bonuses = zip(*(self._step_and_update() for _ in range(length)), strict=True)
+        rollout = self._stack(taken)
+        rollout.bonus = np.array(bonuses)
         return rollout
 
     def learn(self, rollout: Rollout) -> None:
-        if self.compiled and self._maze is not None:
-            ended = bool(rollout.steps.ends[-1, 0])
-            if self._poter is not None:
-                self._follow_goals(self._poter.curriculum.decide(ended), [self._maze.start_key] * ended)
-            return
-        step, maker = Step(*(field[0] for field in rollout.steps)), self.collector.maker
-        self._update_table(step, rollout)
-        if self._poter is not None:
-            starts = (step.ends | ~step.valid) & ~maker.filler
-            self._follow_goals(self._poter.progress.change, self.agent.read(maker.observations[starts])[0])
         if self.bonus is not None:
-            self._unlearned.append(step)
-            due = len(self._unlearned) * len(step.valid) >= STEPS_PER_BONUS_UPDATE
-            if due or self.collector.steps >= self._stop:
-                self.bonus.update(self._for_bonus(Step.stack(self._unlearned)))
-                self._unlearned = []
+            self.bonus.update(self._for_bonus(rollout.steps))
 
     def may_be_solved(self, training_success: float, target: float) -> bool:
         """Beside deadly tiles, the random actions of training hide how good the greedy policy is."""
         return training_success > 0 if self._maze is None else self._maze.greedy_succeeds(target)
 
-    def _update_table(self, step: Step, rollout: Rollout) -> None:
-        agent, new = self.agent, self._transitions
+    def _step_and_update(self) -> tuple[Taken, np.ndarray]:
+        """Take a vector step and update the table from it. Returns the step and its bonus."""
+        agent, maker, new = self.agent, self.collector.maker, self._transitions
+        agent.check_repeatable(maker.observations)
+        random = self._poter is not None and self._poter.exploring
+        taken = self._step(agent.explore(maker.observations, self.collector.masks, random))
+        step, rollout = taken.step, self._stack([taken])
+        self._score(rollout, train=False)
         new["state"], new["stage"] = agent.read(step.observations)
         new["next_state"], new["next_stage"] = agent.read(step.next_observations)
         new["action"] = np.ravel_multi_index(tuple(step.actions.T), agent.action_codec.sizes)
         new["valid"], new["terminated"], new["ended"] = step.valid, step.terminateds, step.ends
-        new["task_reward"] = step.rewards
-        new["reward"] = step.rewards + rollout.bonus[0] + rollout.added_rewards[0]
+        new["task_reward"] = rollout.steps.rewards[0]
+        new["reward"] = new["task_reward"] + rollout.bonus[0] + rollout.added_rewards[0]
         if self._poter is not None:
             progress = self._poter.progress
             new["next_stage"], new["cell"], new["since"] = (
@@ -97,7 +90,11 @@ class TabularLoop(Loop):
                 progress.cells,
                 progress.since,
             )
-        agent.update(new, None if rollout.next_masks is None else rollout.next_masks[0])
+        agent.update(new, taken.next_masks)
+        if self._poter is not None:
+            starts = (step.ends | ~step.valid) & ~maker.filler
+            self._follow_goals(self._poter.progress.change, agent.read(maker.observations[starts])[0])
+        return taken, rollout.bonus[0]
 
     def _follow_goals(self, change: Change | None, starts: Any) -> None:
         """Take in a change of the goals. Retire them if the task's values lead from one of the `starts`."""

@@ -67,6 +67,7 @@ class CompiledMaze:
             goal_reward=float(self._curriculum.settings.goal_reward),
         )
         self.start_key = self._constants.keys[self._world.start]
+        self._positions = np.indices(maze.grid_shape).reshape(2, -1).T[:, ::-1].copy()  # (x, y) of each state
         self._scratch = np.zeros(1, q.TRANSITION)
 
     @classmethod
@@ -97,22 +98,24 @@ class CompiledMaze:
         random_actions = self._curriculum.settings.random_actions
         trace = trace[: _train(*shared, random_actions, agent.stream, self._scratch, trace)]
 
-        ends = trace[trace["terminated"] | trace["truncated"]]
+        ends = trace["terminated"] | trace["truncated"]
         collector.finished = [
             {"env": 0, "score": score, "length": length, "success": score > 0, "paid": score > 0}
             | {"extras": {}, "counted": True}
-            for length, score in zip(ends["length"].tolist(), ends["reward"].tolist(), strict=True)
+            for length, score in zip(
+                trace["length"][ends].tolist(), trace["reward"][ends].tolist(), strict=True
+            )
         ]
         collector.steps += len(trace)
-        collector.episodes += len(ends)
+        collector.episodes += len(collector.finished)
         collector.recent = (collector.recent + collector.finished)[-RECENT_EPISODES:]
 
         trace, valid = trace[:, None], np.ones((len(trace), 1), bool)
-        outcome = trace["reward"], trace["terminated"], trace["truncated"]
+        outcome = (trace[name].copy() for name in ("reward", "terminated", "truncated"))
         steps = Step(
             _rows(trace["state"]), trace["action"][..., None], *outcome, _rows(trace["reached"]), valid
         )
-        positions = np.stack(np.divmod(trace["reached"], self._constants.width)[::-1], -1)
+        positions = self._positions[trace["reached"]]
         return Rollout(steps, ~valid, notes={"positions": positions, "task_rewards": steps.rewards})
 
     def greedy_succeeds(self, target: float) -> bool:
