@@ -11,13 +11,14 @@ from reward_data import EVERY, GRIDS, VECTORS, build, changed, walk
 from typer.testing import CliRunner
 
 from offtrail.cli.check import check
-from offtrail.rewards import RND, BaseReward, Count, check_reward, make, resolve_options
+from offtrail.rewards import ICM, RND, BaseReward, Count, check_reward, make, resolve_options
 from offtrail.rewards.checker import run_checks
+from offtrail.rewards.checking.checks import learning
 
 
 @pytest.mark.parametrize("name", EVERY)
 def test_our_methods_pass(name):
-    assert len(check_reward(name)) == 10
+    assert len(check_reward(name)) == 10 + (name not in ("count", "re3"))
 
 
 def test_a_built_reward_passes_and_is_left_unused():
@@ -168,9 +169,44 @@ def test_a_broken_reward_is_caught(fault):
         check_reward(BROKEN[fault])
 
 
+class Detached(ICM):
+    def loss(self, batch):
+        losses = super().loss(batch)
+        return losses | {"forward": losses["forward"].detach()}
+
+
+class Idle(Handwritten):
+    """Its optimiser holds another network than the one that it trains."""
+
+    def __init__(self, envs):
+        super().__init__(envs)
+        self.network = torch.nn.Linear(4, 1)
+        self.optimiser = torch.optim.SGD([torch.zeros(1, requires_grad=True)], 0.1)
+
+    def update(self, samples):
+        self.network(samples["observations"]).square().mean().backward()
+        self.optimiser.step()
+
+
+@pytest.mark.parametrize(
+    ("reward", "options", "message"),
+    [
+        (RND, {"lr": 0}, "leaves the weights of RND.error"),
+        (RND, {"lr": 1e-8}, "No loss of RND falls"),
+        ("count*e3b", {"update_proportion": 0}, "leaves the weights of E3B"),
+        (Detached, {}, "leaves the weights of Detached.forward_model as"),
+        (Idle, {}, "leaves the weights of Idle.network"),
+    ],
+)
+def test_a_network_that_does_not_learn_is_caught(reward, options, message, monkeypatch):
+    monkeypatch.setattr("offtrail.rewards.checker.CHECKS", [learning])
+    with pytest.raises(AssertionError, match=f"- learning: .*{message}"):
+        check_reward(reward, **options)
+
+
 def test_a_reward_can_say_that_it_seeks_no_novelty():
-    verdicts = list(run_checks(type("Calm", (Homesick,), {"seeks_novelty": False})))
-    assert [verdict.error for verdict in verdicts] == [None] * 9
+    outcomes = list(run_checks(type("Calm", (Homesick,), {"seeks_novelty": False})))
+    assert [outcome.error for outcome in outcomes] == [None] * 9
 
 
 def test_the_command_checks_a_users_module_on_an_env(tmp_path, monkeypatch):
@@ -183,7 +219,7 @@ def test_the_command_checks_a_users_module_on_an_env(tmp_path, monkeypatch):
     app = typer.Typer()
     app.command()(check)
     passed = CliRunner().invoke(app, ["noveld", "--env", "CartPole-v1"])
-    assert (passed.exit_code, passed.output.count("ok  ")) == (0, 10)
+    assert (passed.exit_code, passed.output.count("ok  ")) == (0, 11)
     failed = CliRunner().invoke(app, ["flat_reward:Flat"])
     assert failed.exit_code == 1
     assert "FAIL  novelty" in failed.output

@@ -39,17 +39,22 @@ def test_the_checks_pass(name):
 
 @pytest.mark.parametrize("name", EVERY)
 @pytest.mark.parametrize("spaces", [GRIDS, PICTURES], ids=["grids", "pictures"])
-def test_more_steps_and_envs_bring_no_more_waits(name, spaces):
-    def count(steps, envs):
-        reward = build(name, spaces, device="cuda")
-        samples = mapped(walk(spaces, steps, envs), lambda field: torch.tensor(field, device="cuda"))
+def test_watch_never_waits_and_compute_at_most_once(name, spaces):
+    reward = build(name, spaces, device="cuda")
+    samples = mapped(walk(spaces, 16, 6), lambda field: torch.tensor(field, device="cuda"))
 
-        def feed():
-            for step in zip(*vars(samples).values(), strict=True):
-                reward.watch(*step)
-            reward.compute()
+    def watch():
+        for step in zip(*vars(samples).values(), strict=True):
+            reward.watch(*step)
 
-        feed()
-        return waits(feed)
+    for _ in range(2):
+        assert waits(watch) == 0
+        assert waits(reward.compute) <= 1
+    assert waits(lambda: reward.compute(samples, check=False)) == 0
 
-    assert 0 < count(32, 12) <= count(8, 3)
+
+def test_dropout_leaves_the_gpus_generator_alone():
+    reward = build("rnd", device="cuda", encoder_model=lambda space: torch.nn.Dropout(0.5))
+    state = torch.cuda.get_rng_state()
+    reward.compute(walk())
+    assert torch.equal(state, torch.cuda.get_rng_state())

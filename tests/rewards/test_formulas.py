@@ -248,9 +248,10 @@ def test_normalisers(kind, gamma):
 
 def test_huge_first_errors_do_not_silence_the_z_score_later():
     normaliser, rng = Normaliser("zscore", None), np.random.default_rng(0)
-    normaliser.update(rng.normal(100, 30, 500), None)
+    batch = build("count")._stream.read(walk(steps=100, envs=5))
+    normaliser.update(rng.normal(100, 30, 500), batch)
     for _ in range(100):
-        normaliser.update(raw := rng.normal(0.1, 0.03, 500), None)
+        normaliser.update(raw := rng.normal(0.1, 0.03, 500), batch)
     assert normaliser(raw).std() == pytest.approx(1, rel=0.15)
 
 

@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 from reward_data import EVERY, GRIDS, RAW, VECTORS, build, walk
 
 from offtrail import InputError
-from offtrail.rewards import Fabric, make, resolve_options, user_modules
+from offtrail.core.imports import restricted_imports
+from offtrail.rewards import Fabric, make, resolve_options
 from offtrail.rewards.checking.checks import same_state
 from offtrail.rewards.mixing.expressions import parse
 
@@ -87,8 +88,9 @@ def test_resolved_options_pass_through_toml_and_give_the_same_reward(expression)
         ("1e999*e3b", {}, "finite weight"),
         ("(" * 5000, {}, "at most 200"),
         ("rnd+none", {}, "cannot be part of a mix"),
-        ("no_such_module:Reward", {}, "Cannot import"),
+        ("no_such_module:Reward", {}, "needs the module 'no_such_module'"),
         ("offtrail.rewards:RDN", {}, "Did you mean 'RND'"),
+        ("offtrail.rewards:make", {}, "not a subclass"),
         ("e3b", {"rigde": 1}, "Did you mean 'ridge'"),
         ("e3b+rnd", {"rnd": {"ridge": 1}}, "option for rnd"),
         ("e3b", {"icm": {"lr": 1}}, "Valid values: e3b"),
@@ -105,8 +107,11 @@ def test_a_mistake_names_its_cause(expression, options, message):
         resolve_options(expression, options)
 
 
-def test_user_modules_are_listed_without_importing_them():
-    assert user_modules("rnd + a.b:C * (2 * d:E + a.b:F)") == ["a.b", "d"]
+def test_a_users_module_is_imported_only_where_it_is_trusted():
+    with restricted_imports(), pytest.raises(InputError, match="--trust"):
+        make("rnd + reward_data:Mine", VECTORS)
+    with restricted_imports(), pytest.raises(InputError, match="--trust"):
+        make("count", VECTORS, observe="reward_data:mine")
 
 
 VALUES = {"a": 2.0, "b": 3.0, "c": 7.0}

@@ -9,14 +9,8 @@ from reward_data import RAW, VECTORS, build, walk
 
 from offtrail import InputError, Spaces
 from offtrail.core.arrays import map_leaves
-from offtrail.rewards.reading import record
 
 NESTED = Spaces(Dict(place=Box(-2, 2, (3,)), item=Discrete(4)), Discrete(3))
-
-
-@pytest.fixture(autouse=True)
-def _every_tensor_is_on_a_gpu(monkeypatch):
-    monkeypatch.setattr(record, "_on_gpu", torch.is_tensor)
 
 
 def steps_of(samples):
@@ -29,7 +23,7 @@ def steps_of(samples):
 def test_they_earn_what_steps_from_the_host_do(spaces, between):
     bonuses = []
     for on_gpu in (False, True):
-        reward = build("e3b", spaces, **RAW)
+        reward = build("e3b", spaces, **RAW).to("cpu", tensor_path=on_gpu)
         for t, step in enumerate(steps_of(walk(spaces))):
             as_arrays = not on_gpu or (t, between) == (5, "an array")
             reward.watch(**map_leaves(torch.Tensor.numpy, step) if as_arrays else step)
@@ -40,11 +34,11 @@ def test_they_earn_what_steps_from_the_host_do(spaces, between):
                 reward.end_episodes([True, False, True])
         bonuses.append(reward.compute())
     assert bonuses[0].shape == (12, 3)
-    assert torch.equal(*bonuses)
+    torch.testing.assert_close(*bonuses)
 
 
 def test_a_wrong_shape_is_refused_at_once_and_loses_nothing():
-    reward, steps = build("count"), steps_of(walk())
+    reward, steps = build("count").to("cpu", tensor_path=True), steps_of(walk())
     reward.watch(**steps[0])
     reward.watch(**steps[1])
     with pytest.raises(InputError, match="rewards should have the shape"):
@@ -53,7 +47,7 @@ def test_a_wrong_shape_is_refused_at_once_and_loses_nothing():
 
 
 def test_a_wrong_value_is_named_by_compute():
-    reward, steps = build("count"), steps_of(walk())
+    reward, steps = build("count").to("cpu", tensor_path=True), steps_of(walk())
     steps[4]["rewards"][1] = torch.nan
     for step in steps:
         reward.watch(**step)

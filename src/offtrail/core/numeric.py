@@ -24,9 +24,9 @@ def is_tensor(value: Any) -> bool:
     return isinstance(value, sys.modules["torch"].Tensor)
 
 
-def namespace(*values: Any) -> Any:
-    """`torch` if any of the values is a tensor, else `numpy`."""
-    return sys.modules["torch"] if any(map(is_tensor, values)) else np
+def namespace(values: Any) -> Any:
+    """`torch` for a tensor, else `numpy`."""
+    return sys.modules["torch"] if is_tensor(values) else np
 
 
 def device_of(value: Any) -> Any:
@@ -97,6 +97,22 @@ def exp(values: Any) -> Any:
 def total(values: Array) -> Scalar:
     """The sum of all entries: a Python number on the host, else float64, also for a count."""
     return values.sum(dtype=sys.modules["torch"].float64) if is_tensor(values) else values.sum().item()
+
+
+def add_at(array: Array, places: Array, amount: float) -> None:
+    """Add to the array at each of `places`, once for each time that it is named."""
+    if is_tensor(array):
+        array.index_add_(0, places, array.new_full(places.shape, amount))
+    else:
+        np.add.at(array, places, amount)
+
+
+def padded(array: Array, size: int, axis: int = 0) -> Array:
+    """A copy that is `size` long on `axis`, with zeros at the end."""
+    shape = (*array.shape[:axis], size, *array.shape[axis + 1 :])
+    longer = namespace(array).zeros(shape, dtype=array.dtype, device=array.device)
+    longer[(slice(None),) * axis + (slice(array.shape[axis]),)] = array
+    return longer
 
 
 class Portable(Stateful):

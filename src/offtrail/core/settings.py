@@ -1,10 +1,14 @@
 """Settings are dataclass fields, each declared once with its type, default, range and help text."""
 
 import dataclasses
+import functools
+import inspect
 import math
+import os
 import types
 import typing
 from collections.abc import Callable, Mapping
+from copy import copy
 from typing import Any, Literal, TypeVar
 
 from offtrail.core.errors import InputError, choose, unknown
@@ -19,9 +23,21 @@ def setting(
     least: float | None = 0,
     most: float | None = None,
     positive: bool = False,
+    below: float | None = None,
+    check: Callable[[Any, str], Any] | None = None,
 ) -> Any:
-    """A dataclass field. Numbers must lie in [least, most], and above 0 if `positive`."""
-    metadata = {"help": help, "least": least, "most": most, "positive": positive}
+    """A dataclass field. Numbers must lie in [least, most], under `below`, and above 0 if `positive`.
+
+    `check(value, name)` gives the setting or raises. It takes the place of the check of its type.
+    """
+    metadata = {
+        "help": help,
+        "least": least,
+        "most": most,
+        "positive": positive,
+        "below": below,
+        "check": check,
+    }
     if isinstance(default, dict):
         return dataclasses.field(default_factory=default.copy, metadata=metadata)
     return dataclasses.field(default=default, metadata=metadata)
@@ -36,17 +52,49 @@ def build(cls: type[T], values: Mapping[str, Any], section: str = "") -> T:
     for key, value in values.items():
         if key not in fields:
             raise unknown("setting", prefix + key, [prefix + name for name in fields])
-        checked[key] = convert(value, hints[key], prefix + key)
+        check = fields[key].metadata.get("check")
+        checked[key] = check(value, prefix + key) if check else convert(value, hints[key], prefix + key)
         _check_range(checked[key], fields[key].metadata, prefix + key)
     return cls(**checked)
 
 
+@functools.cache
+def class_settings(cls: type) -> type:
+    """The dataclass of the settings that a plain class and its bases declare as attributes.
+
+    A subclass changes a default by assigning a plain value.
+    """
+    found: dict[str, tuple[Any, Any, Any]] = {}
+    for base in reversed(cls.__mro__):
+        for name, value in vars(base).items():
+            if isinstance(value, dataclasses.Field):
+                hint = inspect.get_annotations(base, eval_str=True).get(name, type(value.default))
+                found[name] = hint, value.default, value.metadata
+            elif name in found:
+                found[name] = found[name][0], getattr(base, name), found[name][2]
+    fields = [
+        (name, hint, dataclasses.field(default=default, metadata=metadata))
+        if default.__hash__
+        else (
+            name,
+            hint,
+            dataclasses.field(default_factory=functools.partial(copy, default), metadata=metadata),
+        )
+        for name, (hint, default, metadata) in found.items()
+    ]
+    return dataclasses.make_dataclass("Settings", fields)
+
+
 def convert(value: Any, hint: Any, name: str) -> Any:
     """`value` as the type `hint`. TOML has no null, so the word "none" stands for it."""
+    if isinstance(value, os.PathLike):
+        value = os.fspath(value)
+    elif getattr(value, "shape", None) == ():  # one of NumPy's numbers
+        value = value.item()
     options = typing.get_args(hint) if typing.get_origin(hint) in (types.UnionType, typing.Union) else (hint,)
     if type(None) in options and (value is None or (isinstance(value, str) and value.lower() == "none")):
         return None
-    for option in options:
+    for option in sorted(options, key=lambda option: typing.get_origin(option) is not Literal):
         origin = typing.get_origin(option) or option
         if origin is Literal and isinstance(value, str):
             if len(options) == 1 or value.lower() in typing.get_args(option):
@@ -96,6 +144,8 @@ def _check_range(value: Any, limits: Mapping[str, Any], name: str) -> None:
         raise InputError(f"{name} must be above 0, but is {value}.")
     if limits["least"] is not None and value < limits["least"]:
         raise InputError(f"{name} must be at least {limits['least']}, but is {value}.")
+    if limits["below"] is not None and value >= limits["below"]:
+        raise InputError(f"{name} must be below {limits['below']}, but is {value}.")
     if limits["most"] is not None and value > limits["most"]:
         raise InputError(f"{name} must be at most {limits['most']:,}, but is {value:,}.")
     if math.isinf(value) and limits["least"] is not None:

@@ -35,6 +35,9 @@ class Moments(Portable):
         if not samples.shape[0]:
             return
         samples = cast(samples, "float64")
+        if mask is None and samples.shape[0] == 1:
+            self.merge(1, samples[0], 0.0)
+            return
         if mask is None:
             count = divisor = samples.shape[0]
         else:

@@ -20,7 +20,7 @@ from offtrail.rewards.methods.pseudo_counts import PseudoCounts
 from offtrail.rewards.methods.re3 import RE3
 from offtrail.rewards.methods.ride import RIDE
 from offtrail.rewards.methods.rnd import RND
-from offtrail.rewards.registry import METHODS, make, resolve_options, user_modules
+from offtrail.rewards.registry import METHODS, make, resolve_options
 
 __all__ = [
     "CFN",
@@ -47,5 +47,4 @@ __all__ = [
     "make",
     "resolve_options",
     "setting",
-    "user_modules",
 ]

@@ -1,4 +1,4 @@
-"""Trying a reward, the user's or ours, against what every reward must do."""
+"""Running the checks on a built-in reward or on a user's."""
 
 import copy
 import inspect
@@ -12,16 +12,15 @@ from offtrail.core.errors import InputError
 from offtrail.core.spaces import Spaces
 from offtrail.nets.init import seeded
 from offtrail.rewards.base import BaseReward
-from offtrail.rewards.checking.checks import CHECKS, novelty
+from offtrail.rewards.checking.checks import CHECKS, applies
 from offtrail.rewards.checking.probes import Probes
-from offtrail.rewards.fabric import Fabric
 from offtrail.rewards.registry import make
 from offtrail.rewards.scaling.normaliser import Normaliser
 
 Subject = str | BaseReward | Callable[..., BaseReward]
 
 
-class Verdict(NamedTuple):
+class Outcome(NamedTuple):
     name: str
     title: str
     error: Exception | None
@@ -43,13 +42,13 @@ def check_reward(
     Raises:
         AssertionError: Names each check that failed, and how to mend it.
     """
-    verdicts = list(run_checks(reward, envs, samples=samples, seed=seed, **options))
-    if failed := [verdict for verdict in verdicts if verdict.error is not None]:
-        lines = [f"- {verdict.name}: {explain(verdict.error)}" for verdict in failed]
+    outcomes = list(run_checks(reward, envs, samples=samples, seed=seed, **options))
+    if failed := [outcome for outcome in outcomes if outcome.error is not None]:
+        lines = [f"- {outcome.name}: {explain(outcome.error)}" for outcome in failed]
         raise AssertionError(
-            "\n".join([f"{len(failed)} of {len(verdicts)} checks failed:", *lines])
+            "\n".join([f"{len(failed)} of {len(outcomes)} checks failed:", *lines])
         ) from failed[0].error
-    return [verdict.name for verdict in verdicts]
+    return [outcome.name for outcome in outcomes]
 
 
 def explain(error: Exception | None) -> str:
@@ -58,8 +57,8 @@ def explain(error: Exception | None) -> str:
 
 def run_checks(
     subject: Subject, envs: Any = None, *, samples: Any = None, seed: int = 0, **options: Any
-) -> Iterator[Verdict]:
-    """`check_reward`, one verdict at a time."""
+) -> Iterator[Outcome]:
+    """`check_reward`, one outcome at a time."""
     if envs is None:
         default = Spaces(gym.spaces.Box(-1, 1, (4,), np.float32), gym.spaces.Discrete(3))
         envs = subject.spaces if isinstance(subject, BaseReward) else default
@@ -68,19 +67,19 @@ def run_checks(
         reward = _new(subject, envs, reward_seed, options)
         if not isinstance(reward, BaseReward):
             raise InputError(f"There is no reward to check: {subject!r} gives {reward!r}, not a BaseReward.")
-        for part in _parts(reward):  # the checks are of the raw bonus
+        for part in reward._parts():  # the checks are of the raw bonus
             part.beta, part.kappa, part._normaliser = 1.0, 0.0, Normaliser("none", None)
         return reward
 
-    seeks_novelty = all(part.seeks_novelty for part in _parts(build(0)))
+    example = build(0)
     for check in CHECKS:
-        if check is not novelty or seeks_novelty:
+        if applies(check, example):
             probes, error = Probes(Spaces.of(envs), samples, seed), None
             try:
                 check(build, probes)
             except Exception as caught:  # whatever the user's code raises is that check's failure
                 error = caught
-            yield Verdict(check.__name__, check.__doc__ or "", error)
+            yield Outcome(check.__name__, check.__doc__ or "", error)
 
 
 def _new(subject: Subject, envs: Any, seed: int, options: dict[str, Any]) -> Any:
@@ -94,10 +93,3 @@ def _new(subject: Subject, envs: Any, seed: int, options: dict[str, Any]) -> Any
         return subject(
             envs, **options, **({"seed": seed} if "seed" in inspect.signature(subject).parameters else {})
         )
-
-
-def _parts(reward: BaseReward) -> list[BaseReward]:
-    return [
-        reward,
-        *(part for term in (reward.terms if isinstance(reward, Fabric) else ()) for part in _parts(term)),
-    ]

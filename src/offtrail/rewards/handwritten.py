@@ -1,20 +1,20 @@
-"""Subclasses that override `compute` or `update` themselves get the same checks and one form of input."""
+"""The adapter for subclasses that write `compute`, `update` or `score` themselves."""
 
-import functools
 import inspect
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Mapping
+from typing import Any
 
-import numpy as np
 import torch
 
 from offtrail.core.arrays import map_leaves
 from offtrail.core.errors import InputError
-from offtrail.nets.devices import to_tensor
+from offtrail.core.numeric import placed
 from offtrail.rewards.batch import Batch
+from offtrail.rewards.isolation import able_to_train, isolated
+from offtrail.rewards.metrics import read, unread
+from offtrail.rewards.reading.tensors import unpack_actions, unpack_observations
 
-if TYPE_CHECKING:
-    from offtrail.rewards.base import BaseReward
+ADAPTED = ("compute", "update", "score")
 
 
 class Samples(dict[str, Any]):
@@ -26,73 +26,97 @@ class Samples(dict[str, Any]):
         return self[name]
 
 
-def as_samples(reward: "BaseReward", batch: Batch) -> Samples:
-    packed, reader = batch.packed, reward.reader
-    fields = packed._asdict() | {
-        "observations": reader.observations.unpack(packed.observations),
-        "actions": reader.actions.unpack(packed.actions),
-        "rewards": packed.rewards.astype(np.float32),
-        "next_observations": reader.observations.unpack(packed.next_observations),
-    }
-    return Samples(map_leaves(lambda leaf: to_tensor(np.array(leaf, order="C"), reward.device), fields))
+class Adapter:
+    """Stands in front of a reward's handwritten methods, as attributes of the instance.
 
+    They get checked `Samples`, and their results get the form that every reward's have. The class is left
+    as it was written, so `super()` reaches its bases directly.
 
-def wrap_compute(method: Callable[..., Any]) -> Callable[..., torch.Tensor]:
-    takes_sync = "sync" in (names := inspect.signature(method).parameters) or "kwargs" in names
+    Attributes:
+        batch: What `compute` is working on, for `scale`.
+    """
 
-    @functools.wraps(method)
-    def compute(self: "BaseReward", samples: Any = None, sync: bool = True) -> torch.Tensor:
-        options = {"sync": sync} if takes_sync else {}
-        if self._computing is not None:  # reached through super()
-            return method(self, samples, **options)
-        batch = self._computing = self._accept(samples)
+    def __init__(self, reward: Any, names: Iterable[str]) -> None:
+        self._reward = reward
+        self.batch: Batch | None = None
+        vars(reward).update({name: getattr(self, name) for name in names})
+        takes = inspect.signature(type(reward).compute).parameters
+        self._takes_sync = "sync" in takes or any(each.kind is each.VAR_KEYWORD for each in takes.values())
+
+    def compute(self, samples: Any = None, sync: bool = True, check: bool = True) -> torch.Tensor:
+        reward, stream = self._reward, self._reward._stream
+        batch = self.batch = isolated(stream.accept)(samples, check)
+        marked, updates = stream.marked, reward._updates
+        reward._metrics.pop(f"bonus/{reward.name}", None)
         try:
-            if not self._has_formula:
-                self._episodes.mark(batch)
-            self.metrics.pop(f"bonus/{self.name}", None)
-            updates = self._updates
-            result = method(self, as_samples(self, batch), **options)
-            if sync and not takes_sync and self._updates == updates:  # it leaves training to its caller
-                self.update(batch)
+            result = self.call("compute", self.samples(batch), **{"sync": sync} if self._takes_sync else {})
+            if sync and not self._takes_sync and reward._updates == updates:  # left to its caller
+                reward.update(batch)
         finally:
-            self._computing = None
-        shape = batch.packed.valid.shape
+            self.batch = None
+        if stream.marked == marked:
+            isolated(stream.mark)(batch)
+        reward._last = bonus = self._bonus(result, batch, "compute")
+        if f"bonus/{reward.name}" not in reward._metrics:
+            reward._log_raw(bonus, batch)
+        reward._log(bonus, batch)
+        return bonus
+
+    def update(self, samples: Any) -> Mapping[str, float]:
+        reward = self._reward
+        if not (isinstance(samples, Samples) and reward._stream.observed):
+            samples = self.samples(isolated(reward._stream.read)(samples))
+        losses = self.call("update", samples)
+        if not isinstance(losses, Mapping):
+            losses = {} if losses is None else {"total": losses}
+        losses = {name: torch.as_tensor(loss).detach() for name, loss in unread(losses).items()}
+        return reward._log_losses(losses if reward._stream.device else read(losses))
+
+    def score(self, samples: Any) -> torch.Tensor:
+        batch = isolated(self._reward._stream.read)(samples)
+        return self._bonus(self.call("score", self.samples(batch)), batch, "score")
+
+    def samples(self, batch: Batch) -> Samples:
+        """Copies on the reward's device, with floats in PyTorch's default dtype."""
+        packed, reader, floats = batch.packed, self._reward.reader, torch.get_default_dtype()
+
+        def own(leaf: Any) -> torch.Tensor:
+            tensor = placed(leaf, self._reward.device)
+            dtype = floats if tensor.is_floating_point() else tensor.dtype
+            return tensor.to(dtype, copy=True, memory_format=torch.contiguous_format)
+
+        def observations(rows: Any) -> Any:
+            return (
+                unpack_observations(reader.observations, rows)
+                if batch.on_device
+                else reader.observations.unpack(rows)
+            )
+
+        with torch.inference_mode(False):
+            unpacked = packed._replace(
+                observations=observations(packed.observations),
+                actions=unpack_actions(reader.actions, packed.actions)
+                if batch.on_device
+                else reader.actions.unpack(packed.actions),
+                next_observations=observations(packed.next_observations),
+            )
+            return Samples(map_leaves(own, unpacked._asdict()))
+
+    def call(self, name: str, samples: Samples, **options: Any) -> Any:
+        """The class's own method. It may train, so it has gradients whatever the caller's mode."""
+        stream = self._reward._stream
+        observed, stream.observed = stream.observed, True
+        try:
+            with able_to_train():
+                return getattr(type(self._reward), name)(self._reward, samples, **options)
+        finally:
+            stream.observed = observed
+
+    def _bonus(self, result: Any, batch: Batch, method: str) -> torch.Tensor:
+        shape, device = tuple(batch.packed.valid.shape), self._reward.device
         if tuple(getattr(result, "shape", ())) != shape:
             given = getattr(result, "shape", type(result).__name__)
             raise InputError(
-                f"{type(self).__name__}.compute must return the shape {shape}, but gave {given}."
+                f"{type(self._reward).__name__}.{method} must return the shape {shape}, but gave {given}."
             )
-        bonus = torch.as_tensor(result).detach().to(self.device, torch.float32)
-        self._last = bonus.where(torch.from_numpy(batch.packed.valid).to(self.device), 0)
-        mean = float(self._last.sum()) / max(len(batch), 1)
-        self.metrics.setdefault(f"bonus/{self.name}", mean)
-        self.metrics |= {"bonus/total": mean, "bonus/weight": self.weight}
-        return self._last
-
-    return compute
-
-
-def wrap_update(method: Callable[..., Any]) -> Callable[..., dict[str, float]]:
-    @functools.wraps(method)
-    def update(self: "BaseReward", samples: Any) -> dict[str, float]:
-        samples = samples if isinstance(samples, Samples) else as_samples(self, self._read(samples))
-        with torch.inference_mode(False), torch.enable_grad():
-            losses = method(self, samples)
-        if not isinstance(losses, dict):
-            losses = {} if losses is None else {"total": losses}
-        return self._log_losses({name: torch.as_tensor(loss).item() for name, loss in losses.items()})
-
-    return update
-
-
-def wrap_score(method: Callable[..., Any]) -> Callable[..., torch.Tensor]:
-    @functools.wraps(method)
-    def score(self: "BaseReward", samples: Any) -> torch.Tensor:
-        samples = as_samples(self, self._read(samples))
-        bonus = torch.as_tensor(method(self, samples)).detach().to(self.device, torch.float32)
-        return bonus.where(samples.valid, 0)
-
-    return score
-
-
-WRAPPERS = {"compute": wrap_compute, "update": wrap_update, "score": wrap_score}
+        return placed(result, device).detach().float().where(placed(batch.packed.valid, device), 0)

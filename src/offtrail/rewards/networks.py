@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 from offtrail.core.actions import ActionCodec, one_hot
+from offtrail.core.numeric import Array, arange, is_tensor
 from offtrail.nets.dense import mlp
 from offtrail.nets.devices import to_tensor
 from offtrail.nets.encoders import Encoder
@@ -33,11 +34,11 @@ def rows_at_once(width: int, device: torch.device) -> int:
     """How many observations of `width` bytes a network takes in one pass: on a CPU, what fits the cache."""
     if device.type == "cpu":
         return min(max(2**20 // width, 16), 1024)
-    return min(max(2**25 // width, 256), 2**15)
+    return min(max(2**28 // width, 256), 2**20)
 
 
 class StateEncoder(nn.Module):
-    """`States` -> [n, features]. Each distinct state is encoded once; a frozen encoder's, once a batch."""
+    """`States` -> [n, features]. On the host a distinct state is encoded once; if frozen, once a batch."""
 
     def __init__(self, inputs: Inputs, features: int, weight_init: str, frozen: bool) -> None:
         super().__init__()
@@ -45,7 +46,7 @@ class StateEncoder(nn.Module):
         self._inputs = inputs.forward  # not a submodule: the reward saves it, once
         self._width = inputs.codec.width
         self._shares = not any(map(callable, inputs.models))  # a user's module might write to its input
-        if "grid" in inputs.models:  # its cells are embedded linearly, so it needs a hidden layer here
+        if "grid" in inputs.models or "patches" in inputs.models:  # those need a hidden layer here
             last = nn.Linear(GRID_HIDDEN, features)
             self.net: nn.Module = nn.Sequential(
                 Encoder(inputs, GRID_HIDDEN, weight_init=weight_init),
@@ -65,7 +66,8 @@ class StateEncoder(nn.Module):
         return self._last[0]
 
     def forward(self, states: States) -> torch.Tensor:
-        return states.once(self._remembered if self.frozen and not states.table.tiny else self._run)
+        remembers = self.frozen and states.table.on_host and not states.table.tiny
+        return states.once(self._remembered if remembers else self._run)
 
     def train(self, mode: bool = True) -> Self:
         """A frozen encoder never trains, so that a user's dropout or batch norm stays still too."""
@@ -73,18 +75,21 @@ class StateEncoder(nn.Module):
 
     def pair(self, batch: Batch) -> tuple[torch.Tensor, torch.Tensor]:
         """The embeddings of the states acted in and of those reached, from one pass."""
-        index = np.concatenate([batch.observations.index, batch.next_observations.index])
-        before, after = self(States(batch.observations.table, index)).chunk(2)
+        before, after = self(batch.observations.join(batch.next_observations)).chunk(2)
         return before, after
 
     def whole(self, batch: Batch) -> torch.Tensor:
         """The embedding of every state in the batch's table, as memories take them."""
         table = batch.observations.table
-        return self(States(table, np.arange(len(table.keys)), unique=True))
+        return self(States(table, arange(len(table.rows), table.rows), unique=True))
+
+    def once(self, states: States) -> torch.Tensor:
+        """The embeddings of states that this batch will not be asked for again."""
+        return states.once(self._run)
 
     def _run(self, states: States) -> torch.Tensor:
         if self.training and len(states) == 1:  # a user's batch norm refuses to train on one row
-            return self._run(states[[0, 0]])[:1]
+            return self._run(states.join(states))[:1]
         if states.read_by != self._inputs or not self._shares:
             device = self.last.weight.device
             size = rows_at_once(self._width, device)
@@ -96,9 +101,8 @@ class StateEncoder(nn.Module):
     def _remembered(self, states: States) -> torch.Tensor:
         table, device = states.table, self.last.weight.device
         if self not in table.outputs:
-            count = len(table.keys)
-            with torch.inference_mode(False):
-                table.outputs[self] = torch.empty(count, self.features, device=device), np.zeros(count, bool)
+            count = len(table.rows)
+            table.outputs[self] = torch.empty(count, self.features, device=device), np.zeros(count, bool)
         vectors, known = table.outputs[self]
         missing = ~known[states.index]
         if len(new := states if missing.all() else states[missing]):
@@ -119,9 +123,12 @@ class Distillation(nn.Module):
         return states.once(lambda each: msq(self.predictor.forward(each) - self.target.forward(each)))
 
 
-def action_features(codec: ActionCodec, actions: np.ndarray, device: torch.device) -> torch.Tensor:
+def action_features(codec: ActionCodec, actions: Array, device: torch.device) -> torch.Tensor:
     """Packed actions as a network's input: a Box's entries, or one-hot choices."""
-    return to_tensor(actions if codec.continuous else one_hot(actions, codec.sizes), device)
+    if codec.continuous or not is_tensor(actions):
+        return to_tensor(actions if codec.continuous else one_hot(actions, codec.sizes), device)
+    codes = [actions[:, i, None] == arange(size, actions) for i, size in enumerate(codec.sizes)]
+    return torch.cat(codes, 1).float()
 
 
 class ForwardModel(nn.Module):
@@ -130,9 +137,10 @@ class ForwardModel(nn.Module):
     def __init__(self, features: int, codec: ActionCodec, weight_init: str) -> None:
         super().__init__()
         self.codec = codec
+        codec.check_size()
         self.net = head(features + codec.features, features, weight_init)
 
-    def forward(self, before: torch.Tensor, actions: np.ndarray) -> torch.Tensor:
+    def forward(self, before: torch.Tensor, actions: Array) -> torch.Tensor:
         return self.net(torch.cat([before, action_features(self.codec, actions, before.device)], 1))
 
 
@@ -142,9 +150,10 @@ class InverseModel(nn.Module):
     def __init__(self, features: int, codec: ActionCodec, weight_init: str) -> None:
         super().__init__()
         self.codec = codec
+        codec.check_size()
         self.net = head(2 * features, codec.features, weight_init)
 
-    def forward(self, before: torch.Tensor, after: torch.Tensor, actions: np.ndarray) -> torch.Tensor:
+    def forward(self, before: torch.Tensor, after: torch.Tensor, actions: Array) -> torch.Tensor:
         """The loss [n]: squared error or cross-entropy, averaged over the action's entries."""
         guess, truth = self.net(torch.cat([before, after], 1)), to_tensor(actions, before.device)
         if self.codec.continuous:

@@ -1,6 +1,5 @@
 """From a bonus's name or expression, and a table of options, to the reward."""
 
-import importlib
 import inspect
 from collections.abc import Mapping
 from typing import Any
@@ -8,10 +7,14 @@ from typing import Any
 import torch
 
 from offtrail.core.errors import InputError, choose, unknown
+from offtrail.core.imports import import_object
 from offtrail.core.seeds import derive_seed
+from offtrail.core.settings import build, class_settings
 from offtrail.nets.init import seeded
+from offtrail.rewards.arguments import defaults
 from offtrail.rewards.base import BaseReward
 from offtrail.rewards.fabric import Fabric, shared_scaling
+from offtrail.rewards.isolation import choose_seed
 from offtrail.rewards.methods.cfn import CFN
 from offtrail.rewards.methods.count import Count
 from offtrail.rewards.methods.deir import DEIR
@@ -27,7 +30,6 @@ from offtrail.rewards.methods.re3 import RE3
 from offtrail.rewards.methods.ride import RIDE
 from offtrail.rewards.methods.rnd import RND
 from offtrail.rewards.mixing.expressions import Node, names, parse
-from offtrail.rewards.options import checked, declared
 
 _CLASSES = (NovelD, Count, RND, ICM, Disagreement, PseudoCounts, NGU, RIDE, RE3, E3B, DEIR, ETD, CFN, DRND)
 METHODS: dict[str, type[BaseReward]] = {cls.__name__.lower(): cls for cls in _CLASSES}
@@ -45,13 +47,13 @@ def make(
     tree, settings = _resolve(expression, options)
     if tree is None:
         return None
-    root = torch.initial_seed() if seed is None else seed
+    root = choose_seed(seed)
     count = len(names(tree))
     seeds = iter([root] if count == 1 else [derive_seed(root, "term", i) for i in range(count)])
 
-    def build(node: Node) -> BaseReward:
+    def create(node: Node) -> BaseReward:
         if not isinstance(node, str):
-            return Fabric(*map(build, node.terms), weights=node.weights, mode=node.mode)
+            return Fabric(*map(create, node.terms), weights=node.weights, mode=node.mode)
         cls, own_seed = find(node), next(seeds)
         placement = {"seed": own_seed, "device": device}
         if cls.__init__ is BaseReward.__init__:
@@ -60,7 +62,7 @@ def make(
         with seeded(own_seed):
             return cls(envs, **{k: v for k, v in placement.items() if k in takes}, **settings[cls]).to(device)  # type: ignore[arg-type]
 
-    return build(tree)
+    return create(tree)
 
 
 def resolve_options(expression: str, options: Mapping[str, Any]) -> dict[str, Any]:
@@ -72,9 +74,9 @@ def resolve_options(expression: str, options: Mapping[str, Any]) -> dict[str, An
     flat: dict[str, Any] = {}
     tables: dict[str, dict[str, Any]] = {}
     for cls, own in settings.items():
-        defaults = _keywords(cls)
+        takes = _keywords(cls)
         for name, value in own.items():
-            if value is None and defaults[name] is None:
+            if value is None and takes[name] is None:
                 continue
             agreed = all(other[name] == value for other in settings.values() if name in other)
             table = flat if agreed else tables.setdefault(cls.__name__.lower(), {})
@@ -82,15 +84,10 @@ def resolve_options(expression: str, options: Mapping[str, Any]) -> dict[str, An
     return flat | tables
 
 
-def user_modules(expression: str) -> list[str]:
-    """The modules that `make` would import for `expression`. None is imported here."""
-    return list(dict.fromkeys(name.split(":")[0] for name in names(parse(expression)) if ":" in name))
-
-
 def _resolve(expression: str, options: Mapping[str, Any]) -> tuple[Node | None, Settings]:
     tree = parse(expression)
     if isinstance(tree, str) and tree.lower() == "none":
-        known = {name for cls in METHODS.values() for name in declared(cls)} | METHODS.keys()
+        known = {name for cls in METHODS.values() for name in defaults(cls)} | METHODS.keys()
         for name in options.keys() - known:  # others may stay, so that a sweep can include "none"
             raise unknown("reward option", name, sorted(known))
         return None, {}
@@ -121,7 +118,7 @@ def _settings(cls: type[BaseReward], takes: dict[str, Any], given: dict[str, Any
     for name in takes.keys() - values.keys():
         if takes[name] is inspect.Parameter.empty:
             raise InputError(f"{cls.__name__} needs the option {name!r}.")
-    shared = checked(cls, {name: values[name] for name in values if name in declared(cls)})
+    shared = vars(build(class_settings(cls), {name: values[name] for name in values.keys() & defaults(cls)}))
     return {name: shared.get(name, value) for name, value in values.items()}
 
 
@@ -143,8 +140,7 @@ def _keywords(cls: type[BaseReward]) -> dict[str, Any]:
             takes = {p.name: p.default for p in named} | takes
             if not any(p.kind is p.VAR_KEYWORD for p in parameters):
                 return takes
-    shared = {name: field.default for name, (_, field) in declared(cls).items()}
-    return {"seed": None, "device": "cpu"} | shared | takes
+    return {"seed": None, "device": "cpu"} | defaults(cls) | takes
 
 
 def find(name: str) -> type[BaseReward]:
@@ -152,15 +148,7 @@ def find(name: str) -> type[BaseReward]:
         if name.lower() == "none":
             raise InputError("'none' cannot be part of a mix. Leave that term out.")
         return METHODS[choose("bonus", name, [*METHODS, "none"])]
-    module_name, class_name = name.split(":")
-    try:
-        module = importlib.import_module(module_name)
-    except ModuleNotFoundError as error:
-        raise InputError(
-            f"Cannot import the bonus {name!r}: {error}. Write it as module:Class, without .py, and run "
-            "from the module's folder or put that on PYTHONPATH."
-        ) from error
-    rewards = {k: v for k, v in vars(module).items() if isinstance(v, type) and issubclass(v, BaseReward)}
-    if class_name not in rewards:
-        raise unknown(f"subclass of offtrail.rewards.BaseReward in {module_name}:", class_name, rewards)
-    return rewards[class_name]
+    found = import_object(name, "the bonus")
+    if not (isinstance(found, type) and issubclass(found, BaseReward)):
+        raise InputError(f"The bonus {name!r} is not a subclass of offtrail.rewards.BaseReward.")
+    return found

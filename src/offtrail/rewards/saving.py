@@ -1,121 +1,126 @@
-"""Saving a reward's attributes as tensors and plain data, so that a new method need not list them."""
+"""A reward's state: what its base classes keep under fixed keys, and the method's own attributes by name."""
 
-import copy
-from collections import deque
+import dataclasses
+import enum
+import functools
+import inspect
+import logging
+import os
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 import torch
 
+from offtrail.core.actions import ActionCodec
 from offtrail.core.errors import InputError
+from offtrail.core.migration import FORMAT, rewards
+from offtrail.core.observations import ObservationCodec
+from offtrail.core.state import decode, encode, restore, snapshot
 
-FORMAT = 1
-
-
-class _NotDataError(Exception):
-    """The value is no state, such as a space or a function."""
-
-
-def snapshot(attributes: Mapping[str, Any]) -> dict[str, Any]:
-    """A copy of those attributes that are data or have a `state_dict`, on the CPU."""
-    state = {}
-    for name, value in attributes.items():
-        with suppress(_NotDataError):
-            state[name] = _plain(value)
-    return state
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, np.generic):
-        return value.item()
-    if value is None or isinstance(value, bool | int | float | str | bytes):
-        return value
-    if isinstance(value, torch.Tensor):
-        return value.detach().to("cpu", copy=True)
-    if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
-        return torch.from_numpy(value.copy())
-    if isinstance(value, np.random.Generator):
-        return _plain(value.bit_generator.state)
-    if isinstance(value, torch.Generator):
-        return value.get_state()
-    if hasattr(value, "state_dict") and not isinstance(value, type):
-        return _plain(value.state_dict())
-    if isinstance(value, Mapping):
-        return {_plain(key): _plain(child) for key, child in value.items()}
-    if isinstance(value, list | tuple | set | deque):
-        return (tuple if isinstance(value, tuple) else list)(_plain(child) for child in value)
-    raise _NotDataError
-
-
-def restore(current: Any, saved: Any, device: torch.device) -> Any:
-    """What an attribute becomes: `current` loaded in place where it can be, else `saved` in its type."""
-    if isinstance(current, np.random.Generator):
-        current.bit_generator.state = saved
-    elif isinstance(current, torch.Generator):
-        current.set_state(saved.cpu())
-    elif hasattr(current, "load_state_dict"):
-        current.load_state_dict(saved if isinstance(current, torch.nn.Module) else copy.deepcopy(saved))
-    elif isinstance(current, torch.nn.Parameter):
-        current.data.copy_(saved)
-    elif isinstance(saved, torch.Tensor):
-        return saved.cpu().numpy().copy() if isinstance(current, np.ndarray) else saved.to(device, copy=True)
-    elif isinstance(current, dict):
-        loaded = {key: restore(current.get(key), child, device) for key, child in saved.items()}
-        current.clear()
-        dict.update(current, loaded)
-    elif isinstance(current, set | deque):
-        current.clear()
-        (current.update if isinstance(current, set) else current.extend)(copy.deepcopy(saved))
-    elif isinstance(current, list | tuple) and len(current) == len(saved):
-        return type(saved)(restore(*pair, device) for pair in zip(current, saved, strict=True))
-    else:
-        return copy.deepcopy(saved)
-    return current
-
-
-def moved(value: Any, device: torch.device) -> Any:
-    """`value` on `device`: tensors, modules, rewards, and lists of those."""
-    if isinstance(value, torch.nn.Parameter):
-        value.data = value.data.to(device)
-        return value
-    if isinstance(value, list):
-        return [moved(child, device) for child in value]
-    return value.to(device) if hasattr(value, "to") else value
+# What a constructor makes again, and so is no state.
+_FIXED = (
+    type, functools.partial, enum.Enum, range, slice, os.PathLike, logging.Logger, np.dtype, np.ufunc,
+    torch.device, torch.dtype, gym.Space, ObservationCodec, ActionCodec,
+)  # fmt: skip
 
 
 def save(reward: Any) -> dict[str, Any]:
     """The state of `reward`, under a header that says what it is the state of."""
-    state = snapshot({name: value for name, value in vars(reward).items() if name not in reward._unsaved})
-    widths = [reward.reader.observations.width, reward.reader.actions.features]
-    return {"format": FORMAT, "method": reward.name, "widths": widths, "state": state}
+    owner = type(reward).__name__
+    base = {key: snapshot(getattr(reward, name), f"{owner}.{name}") for key, name in reward._stored.items()}
+    try:
+        state = {name: snapshot(value, f"{owner}.{name}") for name, value in _attributes(reward).items()}
+    except InputError as error:
+        raise InputError(f"{error} If it is no state, name it in the class's `unsaved`.") from error
+    return encode(_header(reward) | {"readings": _readings(reward), "base": base, "state": state})
 
 
 def load(reward: Any, state: Any) -> None:
     """Put `state` into `reward`; if it does not fit, leave the reward as it was and raise."""
-    backup = save(reward)
-    for key in ("format", "method", "widths"):
-        found = state.get(key) if isinstance(state, Mapping) else None
-        if found != backup[key]:
-            raise InputError(
-                f"This is not the state of a {reward.name} reward on these spaces: its {key} should be "
-                f"{backup[key]!r}, but is {found!r}."
-            )
+    attributes, backup = dict(vars(reward)), decode(save(reward))
+    state = decode(state) if isinstance(state, Mapping) else {}
     try:
-        if missing := backup["state"].keys() - state["state"].keys():
+        if state.get("format") == 1:
+            state = rewards.from_format_1(state, reward.spaces)
+        elif state.get("format") == FORMAT and (missing := backup["state"].keys() - state["state"].keys()):
+            _check_header(reward, state)
             raise KeyError(min(missing))
         _load(reward, state)
     except (AttributeError, KeyError, RuntimeError, TypeError, ValueError) as error:
+        vars(reward).clear()
+        vars(reward).update(attributes)
         _load(reward, backup)
+        if isinstance(error, InputError):
+            raise
         raise InputError(
             f"The state does not fit this {reward.name} reward. Build it with the settings that it was "
             f"saved with. ({type(error).__name__}: {error})"
         ) from error
 
 
+def moved(value: Any, device: torch.device) -> Any:
+    """`value` on `device`: tensors, modules, rewards, and lists of those."""
+    if isinstance(value, torch.nn.Parameter) and device.type == "meta":
+        return torch.nn.Parameter(value.to(device), value.requires_grad)
+    if isinstance(value, torch.nn.Parameter):
+        value.data = value.data.to(device)
+        return value
+    if isinstance(value, list):
+        value[:] = [moved(child, device) for child in value]
+    return value.to(device) if hasattr(value, "to") and not isinstance(value, type) else value
+
+
+def _attributes(reward: Any) -> dict[str, Any]:
+    left_out = {*reward._not_state, *reward._stored.values()}
+    left_out.update(*(vars(cls).get("unsaved", ()) for cls in type(reward).__mro__))
+    return {name: value for name, value in vars(reward).items() if name not in left_out and not _fixed(value)}
+
+
+def _fixed(value: Any) -> bool:
+    if isinstance(value, _FIXED) or inspect.isroutine(value) or inspect.ismodule(value):
+        return True
+    if isinstance(value, Mapping | list | tuple):
+        return bool(value) and all(map(_fixed, value.values() if isinstance(value, Mapping) else value))
+    frozen = dataclasses.is_dataclass(value) and value.__dataclass_params__.frozen  # type: ignore[union-attr]
+    return not hasattr(value, "state_dict") and (
+        frozen or (hasattr(value, "reset") and hasattr(value, "action_space"))
+    )
+
+
+def _header(reward: Any) -> dict[str, Any]:
+    widths = [reward.reader.observations.width, reward.reader.actions.features]
+    return {"format": FORMAT, "method": reward.name, "widths": widths, "observe": reward._stream.observes}
+
+
+def _check_header(reward: Any, state: Mapping[str, Any]) -> None:
+    for key, expected in _header(reward).items():
+        if (found := state.get(key)) != expected:
+            raise InputError(
+                f"This is not the state of a {reward.name} reward on these spaces: its {key} should be "
+                f"{expected!r}, but is {found!r}."
+            )
+
+
+def _readings(reward: Any) -> list[dict[str, Any]]:
+    return reward._stream.source.observations.readings
+
+
+def _essential(readings: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Rewards have a setting of their own for what is normalised."""
+    return [reading | {"normalise": None} for reading in readings]
+
+
 def _load(reward: Any, state: Mapping[str, Any]) -> None:
+    ours = (state.get("format"), state.get("method")) == (FORMAT, reward.name)
+    if ours and _essential(state["readings"]) != _essential(_readings(reward)):
+        reward._read_as(state["readings"])
+    _check_header(reward, state)
+    for key, name in reward._stored.items():
+        setattr(reward, name, restore(getattr(reward, name), state["base"][key]))
     for name, saved in state["state"].items():
-        if name.startswith("__") or name in reward._unsaved or callable(getattr(type(reward), name, None)):
+        if name.startswith("__") or name in reward._not_state or callable(getattr(type(reward), name, None)):
             raise KeyError(name)
-        setattr(reward, name, restore(getattr(reward, name, None), saved, reward.device))
+        setattr(reward, name, restore(getattr(reward, name, None), saved))
+    reward._move()

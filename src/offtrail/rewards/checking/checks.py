@@ -3,18 +3,20 @@
 import io
 import random
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 
+from offtrail.core.state import snapshot
 from offtrail.core.transitions import Step
 from offtrail.nets.devices import to_array
-from offtrail.rewards import saving
 from offtrail.rewards.base import BaseReward
 from offtrail.rewards.checking.probes import Probes
-from offtrail.rewards.handwritten import as_samples
+from offtrail.rewards.learned import LearnedReward
 
+MOST_UPDATES = 150
 Build = Callable[[int], BaseReward]  # from a seed to a new reward that is neither normalised nor weighted
 
 
@@ -34,7 +36,7 @@ def same_state(a: Any, b: Any) -> bool:
         return a.keys() == b.keys() and all(same_state(a[key], b[key]) for key in a)
     if isinstance(a, list | tuple):
         return len(a) == len(b) and all(map(same_state, a, b))
-    return bool(np.array_equal(a, b, equal_nan=True) if isinstance(a, torch.Tensor) else a == b)
+    return bool(np.array_equal(a, b, equal_nan=True) if isinstance(a, torch.Tensor | np.ndarray) else a == b)
 
 
 def _run(reward: BaseReward, probes: Probes, packed: Step, size: int = 0, sync: bool = False) -> np.ndarray:
@@ -116,20 +118,18 @@ def fillers(build: Build, probes: Probes) -> None:
 def inputs(build: Build, probes: Probes) -> None:
     """leaves its input unchanged"""
     reward, samples = build(0), probes.samples(probes.typical())
-    batch = reward._read(samples)
-    given = [vars(samples), [batch.observations.table.rows, batch.actions, batch.rewards]]
-    if (method := getattr(type(reward).compute, "__wrapped__", None)) is not None:
-        reward._computing = batch  # as in the wrapper, whose copy of the samples would hide a change
-        reward._episodes.mark(batch)
-        given.append(as_samples(reward, batch))
-    before = saving.snapshot({"given": given})
-    if method is None:
-        reward.compute(batch)
+    if reward._overrides("compute"):  # the adapter's copy of the samples would hide a change
+        adapter: Any = reward._adapter
+        batch = adapter.batch = reward._stream.read(samples)
+        given = [vars(samples), own := adapter.samples(batch)]
+        compute = partial(adapter.call, "compute", own)
     else:
-        method(reward, given[-1])
-    _expect(
-        same_state(before, saving.snapshot({"given": given})), "The samples were written to. Copy them first."
-    )
+        batch = reward._stream.read(samples)
+        given = [vars(samples), [batch.observations.table.rows, batch.actions, batch.rewards]]
+        compute = partial(reward.compute, batch)
+    before = snapshot(given)
+    compute()
+    _expect(same_state(before, snapshot(given)), "The samples were written to. Copy them first.")
 
 
 def seeding(build: Build, probes: Probes) -> None:
@@ -137,9 +137,9 @@ def seeding(build: Build, probes: Probes) -> None:
     packed, runs = probes.random(12), []
     for _ in range(2):
         reward = build(0)
-        before = saving.snapshot({"all": [torch.get_rng_state(), np.random.get_state(), random.getstate()]})
+        before = snapshot([torch.get_rng_state(), np.random.get_state(), random.getstate()])
         runs.append(_run(reward, probes, packed, 4, sync=True))
-        after = saving.snapshot({"all": [torch.get_rng_state(), np.random.get_state(), random.getstate()]})
+        after = snapshot([torch.get_rng_state(), np.random.get_state(), random.getstate()])
         _expect(same_state(before, after), "It draws from a global generator. Use self.rng.")
     repeats = np.array_equal(runs[0], runs[1]) if reward.device.type == "cpu" else _close(*runs)
     _expect(repeats, "Two rewards with one seed differ. Draw from self.rng only.")
@@ -178,19 +178,94 @@ def replay(build: Build, probes: Probes) -> None:
 
 
 def novelty(build: Build, probes: Probes) -> None:
-    """pays more for new states than for worn ones"""
-    reward, worn = build(0), min(3, len(probes.states) // 2)
+    """pays more for new states than for familiar ones"""
+    reward, familiar = build(0), min(3, len(probes.states) // 2)
     for _ in range(24):
-        path = probes.rng.integers(worn, size=(17, 2))
+        path = probes.rng.integers(familiar, size=(17, 2))
         path[0] = path[-1] = 0
         _run(reward, probes, probes.walk(path), sync=True)
-    fresh = np.arange(worn, len(probes.states))[:8]
-    path = np.stack([[0, *fresh], [0, *fresh % worn]], 1)
+    fresh = np.arange(familiar, len(probes.states))[:8]
+    path = np.stack([[0, *fresh], [0, *fresh % familiar]], 1)
     new, old = _run(reward, probes, probes.walk(path)).mean(0)
     _expect(
         new > old,
-        f"New states earn {new:.3g} and worn ones {old:.3g}. If that is meant, set seeks_novelty = False.",
+        f"New states earn {new:.3g} and known ones {old:.3g}. If that is meant, set seeks_novelty = False.",
     )
 
 
-CHECKS = (shapes, finiteness, chunks, resets, fillers, inputs, seeding, saving_and_loading, replay, novelty)
+def learning(build: Build, probes: Probes) -> None:
+    """trains its networks: their weights change and a loss falls"""
+    reward = build(0)
+    packed = probes.walk(np.arange(33)[:, None] % 6 + [0, 6])
+    packed.actions[:] = packed.actions[np.arange(32) % 6]  # so that there is something to learn
+    packed.truncateds[-1] = True
+    learners = [part for part in reward._parts() if _networks(part)]
+    before = [snapshot(_networks(part)) for part in learners]
+    history: list[list[dict[str, float]]] = [[] for _ in learners]
+    for _ in range(MOST_UPDATES):
+        _run(reward, probes, packed, sync=True)
+        for part, losses in zip(learners, history, strict=True):
+            losses.append({name: loss for name, loss in part.metrics.items() if name.startswith("loss/")})
+        if all(map(_falls, history)):
+            break
+    for part, weights, losses in zip(learners, before, history, strict=True):
+        idle = [name for name, now in snapshot(_networks(part)).items() if same_state(now, weights[name])]
+        # A handwritten update may leave a target network alone, and a loss of weight 0 its model.
+        strict = (
+            isinstance(part, LearnedReward)
+            and not part._overrides("update")
+            and all(part.loss_weights().values())
+        )
+        _expect(
+            not idle or (len(idle) < len(weights) and not strict),
+            f"Training leaves the weights of {type(part).__name__}.{' and '.join(idle)} as they were. "
+            "See that lr is above 0 and that the loss reaches them, with no detach() or no_grad() between. "
+            "If they are meant to stay, freeze them with requires_grad_(False).",
+        )
+        _expect(
+            _falls(losses),
+            f"No loss of {type(part).__name__} falls in {MOST_UPDATES} updates on the same 64 steps: "
+            f"it goes from {losses[0]} to {losses[-1]}. Check its sign, its target and lr.",
+        )
+
+
+def _networks(reward: BaseReward) -> dict[str, list[torch.Tensor]]:
+    """The trainable parameters under each attribute that has any."""
+    found = {}
+    for name, value in vars(reward).items():
+        children = (
+            value.values()
+            if isinstance(value, dict)
+            else value
+            if isinstance(value, list | tuple)
+            else [value]
+        )
+        owned = (list(x.parameters()) if isinstance(x, torch.nn.Module) else [x] for x in children)
+        found[name] = [
+            x for group in owned for x in group if isinstance(x, torch.nn.Parameter) and x.requires_grad
+        ]
+    return {name: parameters for name, parameters in found.items() if parameters}
+
+
+def _falls(losses: list[dict[str, float]]) -> bool:
+    """Whether some loss is a tenth lower over the last five updates than over the first five."""
+    if len(losses) < 10:
+        return False
+    first, last = (
+        {name: np.mean([each.get(name, 0) for each in span]) for name in losses[-1]}
+        for span in (losses[:5], losses[-5:])
+    )
+    return not first or any(last[name] <= first[name] - 0.1 * abs(first[name]) for name in first)
+
+
+def applies(check: Callable[[Build, Probes], None], reward: BaseReward) -> bool:
+    """Whether the check is one for this reward."""
+    if check is learning:
+        return any(map(_networks, reward._parts()))
+    return check is not novelty or all(part.seeks_novelty for part in reward._parts())
+
+
+CHECKS = (
+    shapes, finiteness, chunks, resets, fillers, inputs, seeding, saving_and_loading, replay, novelty,
+    learning,
+)  # fmt: skip

@@ -1,4 +1,4 @@
-"""What rewards remember. Each memory takes a whole batch at once, in compiled loops on the host."""
+"""What rewards remember. A memory takes a whole batch, and lives where it is: on the host or on a device."""
 
 from offtrail.rewards.memories.bank import Bank
 from offtrail.rewards.memories.counts import Counts

@@ -1,21 +1,20 @@
 """The embeddings of each env's episode so far, and the nearest of them to each state reached."""
 
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
-from numba import njit
 
-from offtrail.core.memory import check_fits
-from offtrail.core.state import Stateful, state_keys
-from offtrail.kernels.compiling import compiled
+from offtrail.core.numeric import Array, Portable, padded, zeros
+from offtrail.core.state import state_keys
+from offtrail.kernels import episodic_neighbours as kernel
 from offtrail.rewards.batch import Batch
+from offtrail.rewards.memories.sizes import Size, check_room, episode_capacity
 
 Distance = Literal["squared", "quasimetric", "ratio"]
-_SQUARED, _QUASIMETRIC, _RATIO = range(3)
-_FAST = {"reassoc", "contract", "nsz", "arcp"}  # lets sums use vector instructions, and keeps infinity
+_KINDS = {"squared": kernel.SQUARED, "quasimetric": kernel.QUASIMETRIC, "ratio": kernel.RATIO}
 
 
-class Bank(Stateful):
+class Bank(Portable):
     """A ring of `capacity` vectors for each env, emptied and seeded with s_0 when an episode starts.
 
     An exact repeat of a state is at distance 0, however the encoder was trained in between. A state
@@ -30,122 +29,60 @@ class Bank(Stateful):
 
     saved = state_keys("vectors", "keys", "visits", "stored")
 
-    def __init__(self, width: int, capacity: int, distance: Distance = "squared") -> None:
-        self.width, self.capacity = width, capacity
-        self.distance = {"squared": _SQUARED, "quasimetric": _QUASIMETRIC, "ratio": _RATIO}[distance]
-        self._empty(0)
-
-    def _empty(self, num_envs: int) -> None:
-        self.vectors = np.zeros((num_envs, 2, self.width), np.float32)
-        self.keys, self.visits = np.zeros((2, num_envs, 2), np.int64)
-        self.stored = np.zeros(num_envs, np.int64)
+    def __init__(self, width: int, capacity: Size = "auto", distance: Distance = "squared") -> None:
+        self.width, self.capacity, self._kind = width, capacity, _KINDS[distance]
+        self._state_bytes = 4 * width + 16
+        self._empty(0, np.zeros(0))
 
     def nearest(
-        self, batch: Batch, vectors: np.ndarray, k: int, places: tuple[np.ndarray, np.ndarray] | None = None
-    ) -> np.ndarray:
+        self, batch: Batch, vectors: Array, k: int, places: tuple[Array, Array] | None = None
+    ) -> Array:
         """The k smallest distances [n, k] from the episode's earlier states, ascending, padded with inf.
 
         `vectors` has a row for each state of the batch's table, unless `places` says in which rows the
         states acted in and the states reached lie.
         """
+        self.follow(vectors)
         if len(self.stored) != batch.num_envs:
-            self._empty(batch.num_envs)
+            self._empty(batch.num_envs, vectors)
         before, after = places or (batch.observations.index, batch.next_observations.index)
-        found = np.full((len(batch), k), np.inf, np.float32)
-        order = np.argsort(batch.env, kind="stable")  # one env at a time, so that its ring stays in the cache
-        steps = (
-            order,
-            batch.env,
-            batch.starts,
-            before,
-            after,
-            batch.observations.keys,
-            batch.next_observations.keys,
-        )
-        done = 0
+        keys = batch.observations.keys, batch.next_observations.keys
+        capacity = episode_capacity(self.capacity, batch.num_envs, self._state_bytes)
+        if batch.on_device:
+            self._check(capacity)
+            self._used = min(self._used + len(batch.packed.valid), batch.longest + 1, capacity)
+            while self.keys.shape[1] < self._used:
+                self._grow(capacity)
+            rings = *(x[:, : self._used] for x in (self.vectors, self.keys, self.visits)), self.stored
+            columns = batch.valid, batch.starts, vectors[before], vectors[after], *keys
+            steps = tuple(x.unflatten(0, batch.packed.valid.shape) for x in columns)
+            return kernel.plain_search(rings, steps, capacity, self._kind, k).flatten(0, 1)
+        found, done = np.full((len(batch), k), np.inf, np.float32), 0
+        order = batch.env.argsort(kind="stable")  # one env at a time, so that its ring stays in the cache
+        steps = order, batch.env, batch.starts, before, after, *keys
         while True:
             rings = self.vectors, self.keys, self.visits, self.stored
-            done = _search(done, steps, vectors, rings, self.capacity, self.distance, found)
-            if done == len(batch):
+            if (done := kernel.search(done, steps, vectors, rings, capacity, self._kind, found)) == len(
+                found
+            ):
                 return found
-            self._grow()
+            self._grow(capacity)
 
-    def _grow(self) -> None:
-        size = self.keys.shape[1]
-        more = min(size, self.capacity - size)
-        check_fits(3 * self.vectors.nbytes, "The episodic memory", "Lower capacity or the number of envs.")
-        self.vectors = np.pad(self.vectors, ((0, 0), (0, more), (0, 0)))
-        self.keys, self.visits = (np.pad(array, ((0, 0), (0, more))) for array in (self.keys, self.visits))
+    def move(self, device: Any) -> None:
+        super().move(device)
+        self._used = self.keys.shape[1]  # on a device: no ring uses more places than this
 
+    def _empty(self, num_envs: int, data: Array) -> None:
+        self.vectors = zeros((num_envs, 2, self.width), data, "float32")
+        self.keys, self.visits = zeros((2, num_envs, 2), data, "int64")
+        self.stored, self._used = zeros(num_envs, data, "int64"), 2
 
-@njit(inline="always", fastmath=_FAST)
-def _squares(ring: np.ndarray, slot: int, y: np.ndarray, start: int, stop: int) -> float:
-    total = np.float32(0)
-    for j in range(np.uint64(start), np.uint64(stop)):
-        total += (ring[slot, j] - y[j]) * (ring[slot, j] - y[j])
-    return total  # type: ignore[return-value]
-
-
-@njit(inline="always", fastmath=_FAST)
-def _distance(kind: int, ring: np.ndarray, slot: int, y: np.ndarray, bound: float) -> float:
-    """The distance, or anything at least `bound` if it is that far."""
-    half = len(y) // 2
-    if kind == _SQUARED:
-        return _squares(ring, slot, y, 0, len(y))
-    if kind == _RATIO:
-        return _squares(ring, slot, y, 0, half) / (
-            np.sqrt(_squares(ring, slot, y, half, len(y))) + np.float32(1e-6)
+    def _grow(self, capacity: int) -> None:
+        self._check(room := min(2 * self.keys.shape[1], capacity))
+        self.vectors, self.keys, self.visits = (
+            padded(x, room, 1) for x in (self.vectors, self.keys, self.visits)
         )
-    symmetric = np.sqrt(_squares(ring, slot, y, half, len(y)))
-    ahead = np.float32(0)
-    if symmetric < bound:
-        for j in range(half):
-            ahead = max(ahead, ring[slot, j] - y[j])
-    return symmetric + ahead
 
-
-@compiled(fastmath=_FAST)
-def _search(
-    done: int, steps: tuple, vectors: np.ndarray, rings: tuple, capacity: int, kind: int, found: np.ndarray
-) -> int:
-    """Search and store from `done` on, until the end or until the rings must grow; say where it stopped."""
-    order, envs, starts, before, after, before_keys, after_keys = steps
-    rings_vectors, keys, visits, stored = rings
-    k = found.shape[1]
-    for place in range(done, len(order)):
-        i = order[place]
-        env, y, best = envs[i], vectors[after[i]], found[i]
-        ring = rings_vectors[env]
-        if starts[i]:
-            ring[0], keys[env, 0], visits[env, 0], stored[env] = vectors[before[i]], before_keys[i], 1, 1
-        if stored[env] == len(ring) < capacity:
-            return place
-        size, same = min(stored[env], capacity), -1
-        for slot in range(size):
-            if keys[env, slot] == after_keys[i]:
-                same = slot
-                best[: visits[env, slot]] = 0
-                break
-        for slot in range(size if best[k - 1] > 0 else 0):
-            distance = _distance(kind, ring, slot, y, best[k - 1])
-            if distance < best[k - 1] and slot != same:
-                for _ in range(min(visits[env, slot], k)):
-                    _insert(best, distance)
-        if same < 0 or kind == _RATIO:
-            same = stored[env] % capacity
-            keys[env, same], visits[env, same] = after_keys[i], 0
-            stored[env] += 1
-        visits[env, same] += 1
-        for j in range(len(y)):
-            ring[same, j] = y[j]
-    return len(order)
-
-
-@njit(inline="always")
-def _insert(best: np.ndarray, distance: float) -> None:
-    place = len(best) - 1
-    if distance < best[place]:
-        while place and best[place - 1] > distance:
-            best[place] = best[place - 1]
-            place -= 1
-        best[place] = distance
+    def _check(self, room: int) -> None:
+        size = 2 * len(self.stored) * room * self._state_bytes  # the rings, and as much again to search them
+        check_room(size, self.stored, "The episodic memory", "Lower capacity or the number of envs.")

@@ -1,98 +1,95 @@
-"""Visit counts in hash tables: one table for a lifetime, or one for each env's episode."""
+"""Visit counts: one table for a lifetime, or one for each env's episode."""
+
+from typing import Any
 
 import numpy as np
-from numba import njit
+import torch
 
-from offtrail.core.memory import check_fits
-from offtrail.core.state import Stateful, state_keys
-from offtrail.kernels.compiling import compiled
+from offtrail.core.numeric import Array, Portable, padded, zeros
+from offtrail.core.state import state_keys
+from offtrail.kernels import counting
+from offtrail.kernels.hash_table import make_slots
 from offtrail.rewards.batch import Batch
+from offtrail.rewards.memories.sizes import Size, check_room, episode_capacity
+
+LIFETIME_STATES = 2_000_000
+WORKING_BYTES = 160  # for each entry, while a device sorts the tables
+FIX = "Lower capacity or the number of envs."
 
 
-class Counts(Stateful):
+class Counts(Portable):
     """Counts keys, the first state of each episode included. A table that holds `capacity` starts afresh."""
 
     saved = state_keys("keys", "counts", "sizes")
 
-    def __init__(self, episodic: bool, capacity: int) -> None:
-        self.episodic, self.capacity = episodic, capacity
-        self.keys = np.zeros((1, 2), np.int64)
-        self.counts = np.zeros((1, 2), np.int64)  # 0 marks a free slot
-        self.sizes = np.zeros(1, np.int64)
+    def __init__(self, episodic: bool, capacity: Size = "auto") -> None:
+        self.episodic = episodic
+        self.capacity = LIFETIME_STATES if capacity == "auto" and not episodic else capacity
+        self._empty(1, np.zeros(0))
 
-    def visit(self, batch: Batch, keys: np.ndarray | None = None) -> np.ndarray:
+    def visit(self, batch: Batch, keys: Array | None = None) -> Array:
         """The visits [n] to each state reached, this one included. `keys` has one per row of the table."""
         keys = batch.observations.table.keys if keys is None else keys
-        before, after = keys[batch.observations.index], keys[batch.next_observations.index]
+        self.follow(keys)
         tables = batch.num_envs if self.episodic else 1
         if tables != len(self.sizes):
-            self.keys, self.counts = np.zeros((2, tables, 2), np.int64)
-            self.sizes = np.zeros(tables, np.int64)
-        owner = batch.env if self.episodic else np.zeros_like(batch.env)
-        # A lifetime's count is of arrivals, so that the first one earns 1 wherever episodes start.
-        starts = batch.starts if self.episodic else np.zeros_like(batch.starts)
-        visits, done = np.empty(len(batch), np.int64), 0
-        state = owner, starts, before, after, self.sizes, self.capacity, visits
-        while (done := _visit(done, self.keys, self.counts, *state)) < len(batch):
-            check_fits(96 * self.keys.size, "The table of counts", "Lower capacity or the number of envs.")
-            self.keys, self.counts = _doubled(self.keys, self.counts)
-        return visits
+            self._empty(tables, keys)
+        before, after = keys[batch.observations.index], keys[batch.next_observations.index]
+        visit = self._visit_on_device if batch.on_device else self._visit_on_host
+        return visit(batch, before, after, episode_capacity(self.capacity, tables, 16))
 
-    def look_up(self, keys: np.ndarray) -> np.ndarray:
+    def look_up(self, keys: Array) -> Array:
         """The lifetime's visits to each key."""
-        return _look_up(self.keys, self.counts, keys)
+        self.follow(keys)
+        if isinstance(keys, torch.Tensor):
+            return counting.plain_look_up((self.keys, self.counts, self.sizes), keys)
+        return counting.look_up(self._hashed()[0], self.keys[0], self.counts[0], keys)
 
+    def move(self, device: Any) -> None:
+        super().move(device)
+        self._slots: np.ndarray | None = None
+        if device is None:
+            self.keys, self.counts = np.ascontiguousarray(self.keys), np.ascontiguousarray(self.counts)
 
-@njit(inline="always")
-def _slot(keys: np.ndarray, counts: np.ndarray, table: int, key: int) -> int:
-    last = keys.shape[1] - 1
-    slot = key & last
-    while counts[table, slot] and keys[table, slot] != key:
-        slot = (slot + 1) & last
-    return slot
+    def _empty(self, tables: int, data: Array) -> None:
+        self.keys, self.counts = zeros((2, tables, 2), data, "int64")
+        self.sizes, self._slots = zeros(tables, data, "int64"), None
 
+    def _hashed(self) -> np.ndarray:
+        if self._slots is None:
+            self._slots = np.stack(list(map(make_slots, self.keys, self.sizes)))
+        return self._slots
 
-@compiled
-def _visit(
-    done: int, keys: np.ndarray, counts: np.ndarray, owner: np.ndarray, starts: np.ndarray,
-    before: np.ndarray, after: np.ndarray, sizes: np.ndarray, capacity: int, visits: np.ndarray,
-) -> int:  # fmt: skip
-    """Count from `done` on, until the end or until the tables must grow. Returns where it stopped."""
-    for i in range(done, len(owner)):
-        table = owner[i]
-        if 3 * (sizes[table] + 2) > 2 * keys.shape[1]:
-            return i
-        if starts[i]:
-            counts[table] = 0
-            slot = _slot(keys, counts, table, before[i])
-            keys[table, slot], counts[table, slot], sizes[table] = before[i], 1, 1
-        slot = _slot(keys, counts, table, after[i])
-        if not counts[table, slot]:
-            if sizes[table] >= capacity:
-                counts[table], sizes[table] = 0, 0
-                slot = _slot(keys, counts, table, after[i])
-            keys[table, slot] = after[i]
-            sizes[table] += 1
-        counts[table, slot] += 1
-        visits[i] = counts[table, slot]
-    return len(owner)
+    def _visit_on_host(self, batch: Batch, before: Array, after: Array, capacity: int) -> np.ndarray:
+        visits, done = np.empty(len(batch), np.int64), 0
+        steps = self.episodic, batch.env, batch.starts, before, after, capacity, visits
+        while True:
+            done = counting.count(done, self._hashed(), self.keys, self.counts, self.sizes, *steps)
+            if done == len(visits):
+                return visits
+            room = min(2 * self.keys.shape[1], max(capacity, int(self.sizes.max())) + 2)
+            check_room(48 * room * len(self.keys), after, "The table of counts", FIX)
+            self.keys, self.counts, self._slots = (
+                padded(self.keys, room, 1),
+                padded(self.counts, room, 1),
+                None,
+            )
 
-
-@compiled
-def _doubled(keys: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    shape = len(keys), 2 * keys.shape[1]
-    new_keys, new_counts = np.zeros(shape, np.int64), np.zeros(shape, np.int64)
-    for table in range(len(keys)):
-        for old in range(keys.shape[1]):
-            if counts[table, old]:
-                slot = _slot(new_keys, new_counts, table, keys[table, old])
-                new_keys[table, slot], new_counts[table, slot] = keys[table, old], counts[table, old]
-    return new_keys, new_counts
-
-
-@compiled
-def _look_up(keys: np.ndarray, counts: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-    visits = np.empty(len(wanted), np.int64)
-    for i in range(len(wanted)):
-        visits[i] = counts[0, _slot(keys, counts, 0, wanted[i])]
-    return visits
+    def _visit_on_device(self, batch: Batch, before: Array, after: Array, capacity: int) -> torch.Tensor:
+        check_room(WORKING_BYTES * capacity * len(self.sizes), after, "The table of counts", FIX)
+        if self.episodic:
+            visited, real = batch.interleave(before, after), batch.interleave(batch.starts, batch.valid)
+            clears, most = batch.interleave(batch.starts, torch.zeros_like(batch.starts)), batch.longest + 1
+        else:  # a lifetime's count is of arrivals, so that the first earns 1 wherever episodes start
+            visited, real, clears, most = (
+                after[None],
+                batch.valid[None],
+                torch.zeros_like(batch.valid)[None],
+                capacity,
+            )
+        room = max(2, min(self.keys.shape[1] + visited.shape[1], most, capacity))
+        tables = self.keys, self.counts, self.sizes
+        visits, (self.keys, self.counts, self.sizes) = counting.plain_count(
+            tables, visited, real, clears, capacity, room
+        )
+        return (visits[:, 1::2].T if self.episodic else visits).flatten().clamp(min=1)

@@ -4,18 +4,19 @@ import math
 
 import numpy as np
 
+from offtrail.core.numeric import Array, Portable, arange, cast, is_tensor, like, namespace, padded, where
 from offtrail.core.observations import ObservationCodec
 from offtrail.core.parts import Part
-from offtrail.core.state import Stateful, state_keys
-from offtrail.kernels.hashing import hash_rows
-from offtrail.rewards.batch import Table
+from offtrail.core.state import state_keys
+from offtrail.kernels.row_keys import row_keys
+from offtrail.rewards.batch import StateTable
 
 WIDEST_BOUNDS = 1e4  # wider bounds say nothing about the values
 PICTURE_SIDE = 21  # larger pictures are averaged down to this or less
 SHADES = 16
 
 
-class SimHash(Stateful):
+class SimHash(Portable):
     """Floats are scaled into [-1, 1], and keyed by their side of `bits` random planes.
 
     The scaling uses the space's bounds and no statistics, so a state keeps its key for good. Planes
@@ -28,62 +29,84 @@ class SimHash(Stateful):
     def __init__(self, codec: ObservationCodec, bits: int, rng: np.random.Generator) -> None:
         self.codec = codec
         parts = dict(enumerate(codec.parts)) if bits else {}
-        self._pictures = {i: part for i, part in parts.items() if part.kind == "picture"}
-        self._bounds = {
-            i: _bounds(part)
-            for i, part in parts.items()
-            if part.kind != "picture" and np.dtype(part.space.dtype).kind == "f"
+        self._pictures = {i: _extent(part) for i, part in parts.items() if part.kind == "picture"}
+        self._floats = {
+            i: _bounds(part) for i, part in parts.items() if part.kind != "picture" and not part.integer
         }
-        size = sum(len(centre) for centre, _, _ in self._bounds.values())
-        self.normals = rng.standard_normal((size, bits))
-        self.offsets = (self.normals * rng.uniform(-1, 1, (size, bits))).sum(0)  # through random points
+        size = sum(len(centre) for centre, _, _ in self._floats.values())
+        self.normals: Array = rng.standard_normal((size, bits))
+        self.offsets: Array = (self.normals * rng.uniform(-1, 1, (size, bits))).sum(
+            0
+        )  # through random points
 
-    def __call__(self, table: Table) -> np.ndarray:
+    def __call__(self, table: StateTable) -> Array:
         """A key for each row of the table."""
-        if not self._bounds and not self._pictures:
+        if not self._floats and not self._pictures:
             return table.keys
-        step = max(1, 2**21 // self.codec.width)
-        return np.concatenate([self._keys(table.rows[i : i + step]) for i in range(0, len(table.rows), step)])
+        rows = table.rows
+        self.follow(rows)
+        step = max(1, (2**28 if is_tensor(rows) else 2**21) // self.codec.width)
+        keys = [row_keys(self._codes(rows[i : i + step]), table.in_blocks) for i in range(0, len(rows), step)]
+        return keys[0] if len(keys) == 1 else namespace(rows).concatenate(keys)
 
-    def _keys(self, rows: np.ndarray) -> np.ndarray:
-        arrays, blurred = self.codec.split(rows), self._bounds.keys() | self._pictures.keys()
-        codes = [rows[:, where] for i, where in enumerate(self.codec.slices) if i not in blurred]
-        codes += [_coarse(arrays[i], part) for i, part in self._pictures.items()]
-        if self._bounds:
-            codes.append(np.packbits(self._scaled(arrays) @ self.normals > self.offsets, 1))
-        return hash_rows(np.concatenate(codes, 1))
+    def _codes(self, rows: Array) -> Array:
+        xp, arrays = namespace(rows), self.codec.split(rows)
+        codes = [
+            rows[:, part]
+            for i, part in enumerate(self.codec.slices)
+            if i not in self._floats and i not in self._pictures
+        ]
+        codes += [_coarse(arrays[i], extent) for i, extent in self._pictures.items()]
+        if self._floats:
+            scaled = [
+                _scaled(arrays[i].reshape(len(rows), -1), *bounds) for i, bounds in self._floats.items()
+            ]
+            codes.append(_packed(xp.concatenate(scaled, 1) @ self.normals > self.offsets))
+        return xp.concatenate(codes, 1)
 
-    def _scaled(self, arrays: list[np.ndarray]) -> np.ndarray:
-        blocks = []
-        for i, (centre, radius, bounded) in self._bounds.items():
-            x = (arrays[i].reshape(len(arrays[i]), -1) - centre) / radius
-            blocks.append(x if bounded.all() else np.where(bounded, x, _squashed(x)))
-        return np.concatenate(blocks, 1)
 
-
-def _bounds(part: Part) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The centre and radius of each entry, and whether its bounds are of use."""
+def _bounds(part: Part) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
+    """The centre and radius of each entry, and which have bounds of use; None if all do."""
     low, high = (np.ravel(getattr(part.space, side)).astype(np.float64) for side in ("low", "high"))
     bounded = (np.maximum(np.abs(low), np.abs(high)) <= WIDEST_BOUNDS) & (high > low)
     low, high = np.where(bounded, low, -1), np.where(bounded, high, 1)
-    return (low + high) / 2, (high - low) / 2, bounded
+    return (low + high) / 2, (high - low) / 2, None if bounded.all() else bounded
 
 
-def _squashed(x: np.ndarray) -> np.ndarray:
-    return x / (1 + np.sqrt(1 + x * x))
+def _extent(picture: Part) -> tuple[float, float] | None:
+    """One centre and radius for all of a picture; None if it has no bounds of use."""
+    centre, radius, bounded = _bounds(picture)
+    return (float(centre.max()), float(radius.max())) if bounded is None or bounded.any() else None
 
 
-def _coarse(pictures: np.ndarray, part: Part) -> np.ndarray:
+def _scaled(values: Array, centre: np.ndarray, radius: np.ndarray, bounded: np.ndarray | None) -> Array:
+    x = (values - like(centre, values)) / like(radius, values)
+    return x if bounded is None else where(like(bounded, x), x, _squashed(x))
+
+
+def _squashed(x: Array) -> Array:
+    return x / (1 + (1 + x * x) ** 0.5)
+
+
+def _packed(bits: Array) -> Array:
+    """Eight to a byte, the first highest."""
+    if not is_tensor(bits):
+        return np.packbits(bits, 1)
+    eights = padded(bits, -(-bits.shape[1] // 8) * 8, 1).unflatten(1, (-1, 8))
+    return (eights * (128 >> arange(8, bits))).sum(2).byte()
+
+
+def _coarse(pictures: Array, extent: tuple[float, float] | None) -> Array:
     """[n, channels, height, width] -> uint8 [n, size]: the shade of each block's mean."""
-    if part.dtype is not np.uint8:
-        centre, radius, bounded = (np.max(values) for values in _bounds(part))
-        pictures = 127.5 + 127.5 * ((pictures - centre) / radius if bounded else _squashed(pictures))
+    if pictures.itemsize > 1:
+        pictures = cast(pictures, "float64")
+        pictures = 127.5 + 127.5 * ((pictures - extent[0]) / extent[1] if extent else _squashed(pictures))
     down, across = (math.ceil(side / PICTURE_SIDE) for side in pictures.shape[2:])
-    rows = pictures[:, :, ::down].astype(np.float32)
+    rows = cast(pictures[:, :, ::down], "float32")
     for y in range(1, down):
         rows[:, :, : (pictures.shape[2] - y - 1) // down + 1] += pictures[:, :, y::down]
-    blocks = rows[..., ::across].copy()
+    blocks = rows[..., ::across] + 0
     for x in range(1, across):
         blocks[..., : (rows.shape[3] - x - 1) // across + 1] += rows[..., x::across]
     shades = (blocks * (SHADES / 256 / (down * across))).clip(0, SHADES - 1)
-    return shades.astype(np.uint8).reshape(len(pictures), -1)
+    return cast(shades, "uint8").reshape(len(pictures), -1)

@@ -1,35 +1,38 @@
 """The latest transitions that `compute` saw, for methods that train on ordered experience."""
 
+from functools import partial
+
 import numpy as np
 
-from offtrail.rewards.batch import Batch, States
-from offtrail.rewards.memories.ring import Ring, rows_that_fit
+from offtrail.core.numeric import Array, like, maximum, minimum, namespace, where
+from offtrail.core.settings import setting
+from offtrail.rewards.batch import Batch
+from offtrail.rewards.memories.ring import Ring
+from offtrail.rewards.memories.sizes import Size, store_capacity
+
+WINDOW = setting("auto", "The latest transitions that it trains on, within 256 MiB", least=2)
 
 
 class Window(Ring):
     """Up to `capacity` transitions of observations `width` bytes wide, with their episodes."""
 
-    def __init__(self, capacity: int, width: int) -> None:
-        super().__init__(rows_that_fit(capacity, 2 * width))
+    def __init__(self, capacity: Size, width: int) -> None:
+        super().__init__(partial(store_capacity, capacity, 8192, 2 * width))
 
-    def record(self, batch: Batch, **more: np.ndarray) -> None:
+    def record(self, batch: Batch, **more: Array) -> None:
         before, after = batch.observations.rows, batch.next_observations.rows
-        self.add(before=before, after=after, actions=batch.actions, episode=batch.episode, **more)
+        self.add(batch, before=before, after=after, actions=batch.actions, episode=batch.episode, **more)
 
-    def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        """`count` slots at random; none comes twice before all have come once."""
-        return np.resize(rng.choice(len(self), min(count, len(self)), replace=False), count)
+    def draw(self, batch: Batch, rng: np.random.Generator) -> Array:
+        """As many slots as the batch is long, at random; none comes twice before all have come once."""
+        self.follow(batch.step)
+        slots = np.resize(rng.choice(len(self), min(len(batch), len(self)), replace=False), len(batch))
+        return like(slots, batch.step) % maximum(self.size, 1)
 
-    def ahead(self, slots: np.ndarray, steps: np.ndarray) -> np.ndarray:
+    def ahead(self, slots: Array, steps: Array) -> Array:
         """The slots `steps` later in the same episodes, or their last ones in the window."""
-        order = self.oldest_first()
-        order = order[np.argsort(self["episode"][order], kind="stable")]
-        rank = np.empty_like(order)
-        rank[order] = np.arange(len(order))
-        last = self["episode"][order].searchsorted(self["episode"][slots], "right") - 1
-        return order[np.minimum(rank[slots] + steps, last)]
-
-    def batch(self, like: Batch, slots: np.ndarray, reached: np.ndarray) -> Batch:
-        """A batch from the states acted in at `slots` to the states reached at `reached`."""
-        before, after = States.of(self["before"][slots], self["after"][reached])
-        return like.between(before, after, actions=self["actions"][slots])
+        xp, order = namespace(slots), self.oldest_first()
+        episode = self["episode"] if self.filled is None else where(self.filled, self["episode"], -1)
+        order = order[xp.argsort(episode[order], stable=True)]
+        last = xp.searchsorted(episode[order], episode[slots], side="right") - 1
+        return order[minimum(xp.argsort(order)[slots] + steps, last)]

@@ -2,15 +2,13 @@
 
 from typing import Literal
 
-import numpy as np
-
+from offtrail.core.numeric import Array, cast, maximum
 from offtrail.core.settings import setting
 from offtrail.rewards.base import BaseReward
 from offtrail.rewards.batch import Batch
 from offtrail.rewards.memories.counts import Counts
 from offtrail.rewards.memories.simhash import SimHash
 
-EPISODE_CAPACITY = 30_000
 HASH_BITS = setting(
     64, "Random planes that divide floats into cells; 0 counts floats and pictures exactly", most=1024
 )
@@ -28,19 +26,20 @@ class Count(BaseReward):
     )
     hash_bits: int = HASH_BITS
     capacity: int | None = setting(
-        None, "States after which a table starts afresh: 2,000,000 a lifetime, 30,000 an episode", least=2
+        None,
+        "States after which a table starts afresh: 2,000,000 a lifetime, up to 30,000 an episode",
+        least=2,
     )
 
     def build(self) -> None:
         self.episodic = self.episodic or self.scope != "lifetime"
         self.cells = SimHash(self.reader.observations, self.hash_bits, self.rng)
-        lifelong = self.scope == "lifetime"
-        self.counts = Counts(not lifelong, self.capacity or (2_000_000 if lifelong else EPISODE_CAPACITY))
+        self.counts = Counts(self.scope != "lifetime", self.capacity or "auto")
 
-    def bonus(self, batch: Batch) -> np.ndarray:
+    def bonus(self, batch: Batch) -> Array:
         visits = self.counts.visit(batch, self.cells(batch.observations.table))
-        return visits == 1 if self.scope == "first_visit" else 1 / np.sqrt(visits)
+        return visits == 1 if self.scope == "first_visit" else 1 / cast(visits, "float64") ** 0.5
 
-    def rescore(self, batch: Batch) -> np.ndarray:
+    def rescore(self, batch: Batch) -> Array:
         keys = self.cells(batch.observations.table)[batch.next_observations.index]
-        return 1 / np.sqrt(np.maximum(self.counts.look_up(keys), 1))
+        return 1 / cast(maximum(self.counts.look_up(keys), 1), "float64") ** 0.5

@@ -1,18 +1,22 @@
 """Discriminative-model-based episodic intrinsic rewards (Wan et al. 2023)."""
 
-import numpy as np
+from dataclasses import replace
+from functools import partial
+
 import torch
 from torch import nn
 
+from offtrail.core.numeric import Array, arange, cast, like, maximum, total, zeros
 from offtrail.core.settings import setting
 from offtrail.core.statistics import Moments
-from offtrail.nets.devices import to_array, to_tensor
-from offtrail.nets.gates import GRUCell
+from offtrail.nets.cores import GRUCell
+from offtrail.nets.devices import to_tensor
 from offtrail.rewards.batch import Batch, States
 from offtrail.rewards.learned import LearnedReward, Losses
 from offtrail.rewards.memories.bank import Bank
-from offtrail.rewards.memories.ring import Ring, rows_that_fit
-from offtrail.rewards.memories.window import Window
+from offtrail.rewards.memories.ring import Ring
+from offtrail.rewards.memories.sizes import Size, store_capacity
+from offtrail.rewards.memories.window import WINDOW, Window
 from offtrail.rewards.networks import action_features, head
 from offtrail.rewards.scaling.normaliser import MEMORY
 
@@ -24,15 +28,16 @@ class DEIR(LearnedReward):
     Both train through a discriminator that tells the true next observation from a queued novel one.
     """
 
-    window: int = setting(8192, "The latest transitions that it trains on, within 256 MiB", least=2)
-    queue_size: int = setting(100_000, "Novel observations kept as negatives, within 256 MiB", least=2)
-    capacity: int = setting(30_000, "Steps remembered in each env's episode", least=2)
+    window: Size = WINDOW
+    queue_size: Size = setting("auto", "Novel observations kept as negatives, within 256 MiB", least=2)
+    capacity: Size = setting("auto", "Steps remembered in each env's episode", least=2)
     lr = 3e-4
 
     episodic = True
 
     def build(self) -> None:
         size, width = self.latent_dim, self.reader.observations.width
+        self.reader.actions.check_size()
         self.encoder = self.make_encoder()
         self.norm = nn.LayerNorm(size)
         self.gru = GRUCell(size, size)
@@ -40,61 +45,62 @@ class DEIR(LearnedReward):
         self.hidden = torch.zeros(0, size)  # each env's latest h
         self.bank = Bank(2 * size, self.capacity, "ratio")
         self.recent = Window(self.window, width)
-        self.queue = Ring(rows_that_fit(self.queue_size, width))
+        self.queue = Ring(partial(store_capacity, self.queue_size, 100_000, width))
         self.bonuses = Moments(memory=MEMORY)
 
-    def bonus(self, batch: Batch) -> np.ndarray:
+    def bonus(self, batch: Batch) -> Array:
         e = self.norm(self.encoder.whole(batch))
         before, after = (
             e[to_tensor(states.index, self.device)]
             for states in (batch.observations, batch.next_observations)
         )
         incoming, h = self._trajectories(batch, before)
-        starts = to_tensor(np.flatnonzero(batch.starts), self.device)
-        pairs = torch.cat([torch.cat([after, h], 1), torch.cat([before[starts], incoming[starts]], 1)])
-        places = len(batch) + np.cumsum(batch.starts) - 1, np.arange(len(batch))
-        bonus = self.bank.nearest(batch, to_array(pairs), 1, places)[:, 0]
-        self.recent.record(batch, hidden=to_array(incoming))
-        self.bonuses.update(bonus)
-        self.queue.add(rows=batch.next_observations[bonus >= self.bonuses.mean].rows)
+        pairs = torch.cat([torch.cat([before, incoming], 1), torch.cat([after, h], 1)])
+        places = arange(len(batch), batch.step)
+        bonus = self.bank.nearest(batch, batch.array(pairs), 1, (places, places + len(batch)))[:, 0]
+        self.recent.record(batch, hidden=batch.array(incoming))
+        self.bonuses.update(bonus, batch.valid)
+        novel = bonus >= self.bonuses.mean
+        self.queue.add(
+            batch, novel if batch.valid is None else novel & batch.valid, rows=batch.next_observations.rows
+        )
         return bonus
 
     def _trajectories(self, batch: Batch, e: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """h_{t-1} and h_t of each transition, for all envs at once."""
         if len(self.hidden) != batch.num_envs:
             self.hidden = e.new_zeros(batch.num_envs, self.latent_dim)
-        env, goes_on = to_tensor(batch.env, self.device), to_tensor(~batch.starts[:, None], self.device)
-        sizes = np.unique_counts(batch.step).counts.tolist()
+        valid, starts = (
+            to_tensor(x[..., None], self.device) for x in (batch.packed.valid, batch.spread(batch.starts))
+        )
         incoming, outgoing = [], []
-        for e_t, env_t, goes_on_t in zip(e.split(sizes), env.split(sizes), goes_on.split(sizes), strict=True):
-            incoming.append(self.hidden.index_select(0, env_t) * goes_on_t)
-            outgoing.append(self.gru(e_t, incoming[-1]))
-            self.hidden = self.hidden.index_copy(0, env_t, outgoing[-1])
-        return torch.cat(incoming), torch.cat(outgoing)
+        for e_t, valid_t, starts_t in zip(batch.spread(e), valid, starts, strict=True):
+            incoming.append(self.hidden * ~starts_t)
+            self.hidden = self.gru(e_t, incoming[-1]).where(valid_t, self.hidden)
+            outgoing.append(self.hidden)
+        return batch.gather(torch.stack(incoming)), batch.gather(torch.stack(outgoing))
 
     def experience(self, batch: Batch) -> Batch:
-        if len(self.recent):
-            slots = self.recent.draw(len(batch), self.rng)
-            before, after, actions, hidden = (
-                self.recent[name][slots] for name in ("before", "after", "actions", "hidden")
-            )
-        else:  # nothing is known of the order, so each step stands as an episode's first
-            before, after, actions = batch.observations.rows, batch.next_observations.rows, batch.actions
-            hidden = np.zeros((len(batch), self.latent_dim), np.float32)
-        pool = self.queue["rows"] if len(self.queue) else after
-        left, reached, negatives = States.of(
-            before, after, pool[self.rng.integers(len(pool), size=len(batch))]
+        draws = like(self.rng.random(len(batch)), batch.step)
+        if not len(self.recent):  # nothing is known of the order, so each step stands as an episode's first
+            negatives = batch.next_observations[cast(draws * len(batch), "int64")]
+            hidden = zeros((len(batch), self.latent_dim), draws, "float32")
+            return replace(batch, extra={"hidden": hidden, "negatives": negatives})
+        slots = self.recent.draw(batch, self.rng)
+        before, after, actions, hidden = (
+            self.recent[name][slots] for name in ("before", "after", "actions", "hidden")
         )
+        self.queue.follow(draws)
+        others = self.queue["rows"][cast(draws * self.queue.size, "int64")] if len(self.queue) else after
+        left, reached, negatives = States.of(before, after, others)
         return batch.between(left, reached, actions=actions, extra={"hidden": hidden, "negatives": negatives})
 
     def loss(self, batch: Batch) -> Losses:
-        lists = batch.observations, batch.next_observations, batch.extra["negatives"]
-        e = self.norm(
-            self.encoder(States(lists[0].table, np.concatenate([states.index for states in lists])))
-        )
-        h = self.gru(e[: len(batch)], to_tensor(batch.extra["hidden"], self.device)).repeat(2, 1)
+        n, negatives = len(batch), batch.extra["negatives"]
+        e = self.norm(self.encoder(batch.observations.join(batch.next_observations, negatives)))
+        h = self.gru(e[:n], to_tensor(batch.extra["hidden"], self.device)).repeat(2, 1)
         actions = action_features(self.reader.actions, batch.actions, self.device).repeat(2, 1)
-        true, false = self.discriminator(torch.cat([h, self.gru(e[len(batch) :], h), actions], 1)).view(2, -1)
-        differs = lists[1].index != lists[2].index  # a draw that equals the true observation is no negative
-        shares = to_tensor((differs * (len(batch) / max(differs.sum(), 1))).astype(np.float32), self.device)
+        true, false = self.discriminator(torch.cat([h, self.gru(e[n:], h), actions], 1)).view(2, -1)
+        differs = batch.next_observations.keys != negatives.keys  # the true observation is no negative
+        shares = to_tensor(cast(differs * (n / maximum(total(differs), 1)), "float32"), self.device)
         return {"discriminator": (nn.functional.softplus(-true) + shares * nn.functional.softplus(false)) / 2}

@@ -31,6 +31,7 @@ class Disagreement(LearnedReward):
 
     def build(self) -> None:
         self.encoder = self.make_encoder(frozen=True)
+        self.reader.actions.check_size()
         features = self.latent_dim + self.reader.actions.features
         self.ensemble = nn.ModuleList(
             head(features, self.latent_dim, self.weight_init) for _ in range(self.ensemble_size)

@@ -3,8 +3,8 @@
 import torch
 from torch import nn
 
+from offtrail.core.numeric import like
 from offtrail.core.settings import setting
-from offtrail.nets.devices import to_tensor
 from offtrail.rewards.batch import Batch, States
 from offtrail.rewards.learned import LearnedReward, Losses
 from offtrail.rewards.networks import msq
@@ -36,11 +36,8 @@ class DRND(LearnedReward):
         return batch.next_observations.once(self.novelty)
 
     def loss(self, batch: Batch) -> Losses:
-        states = batch.next_observations
-        drawn = self.rng.integers(self.ensemble_size, size=len(batch))
-        wanted = torch.empty(len(batch), self.latent_dim, device=self.device)
+        drawn = like(self.rng.integers(self.ensemble_size, size=len(batch)), batch.step)
+        wanted = torch.zeros(len(batch), self.latent_dim, device=self.device)
         for i, target in enumerate(self.targets):
-            mine = (drawn == i).nonzero()[0]
-            if len(mine):
-                wanted.index_copy_(0, to_tensor(mine, self.device), target(states[mine]))
-        return {"prediction": msq(self.predictor(states) - wanted)}
+            wanted = batch.only(drawn == i, lambda own, f=target: f(own.next_observations), wanted)  # type: ignore[misc]
+        return {"prediction": msq(self.predictor(batch.next_observations) - wanted)}

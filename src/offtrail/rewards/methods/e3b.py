@@ -1,9 +1,7 @@
 """Exploration via elliptical episodic bonuses (Henaff et al. 2022)."""
 
-import numpy as np
-
+from offtrail.core.numeric import Array
 from offtrail.core.settings import setting
-from offtrail.nets.devices import to_array
 from offtrail.rewards.batch import Batch
 from offtrail.rewards.learned import LearnedReward, Losses
 from offtrail.rewards.memories.ellipsoid import Ellipsoid
@@ -36,8 +34,8 @@ class E3B(LearnedReward):
         self.inverse_model = InverseModel(self.latent_dim, self.reader.actions, self.weight_init)
         self.ellipsoid = Ellipsoid(self.latent_dim, self.ridge)
 
-    def bonus(self, batch: Batch) -> np.ndarray:
-        return self.ellipsoid.visit(batch, to_array(self.encoder.whole(batch)))
+    def bonus(self, batch: Batch) -> Array:
+        return self.ellipsoid.visit(batch, batch.array(self.encoder.whole(batch)))
 
     def loss(self, batch: Batch) -> Losses:
         return {"inverse": self.inverse_model(*self.encoder.pair(batch), batch.actions)}

@@ -2,12 +2,12 @@
 
 from typing import ClassVar
 
-import numpy as np
-
+from offtrail.core.numeric import Array, cast, maximum, where
 from offtrail.core.settings import setting
 from offtrail.rewards.batch import Batch
 from offtrail.rewards.learned import LearnedReward
 from offtrail.rewards.memories.bank import Bank
+from offtrail.rewards.memories.sizes import Size
 from offtrail.rewards.scaling.normaliser import StepMoments
 
 
@@ -19,7 +19,7 @@ class KernelReward(LearnedReward):
     kernel_epsilon: float = setting(1e-4, "The kernel's width", positive=True)
     c: float = setting(0.001, "Added to the root of the count", positive=True)
     sm: float = setting(8.0, "The bonus is 0 where the root of the count passes this")
-    capacity: int = setting(30_000, "Distinct states remembered in each env's episode", least=2)
+    capacity: Size = setting("auto", "Distinct states remembered in each env's episode", least=2)
 
     episodic = True
     positional: ClassVar[tuple[str, ...]] = (
@@ -32,9 +32,9 @@ class KernelReward(LearnedReward):
         self.bank = Bank(self.latent_dim, self.capacity)
         self.distances = StepMoments()
 
-    def similarity(self, batch: Batch, vectors: np.ndarray) -> np.ndarray:
+    def similarity(self, batch: Batch, vectors: Array) -> Array:
         """sum_i K_i [n] over the k nearest earlier states. `vectors` has one per row of the table."""
-        squares = self.bank.nearest(batch, vectors, self.k).astype(np.float64)
-        mean, _ = self.distances.advance(squares, batch.step)
-        x = np.maximum(squares / np.where(mean > 0, mean, 1)[:, None] - self.kernel_cluster_distance, 0)
+        squares = cast(self.bank.nearest(batch, batch.array(vectors), self.k), "float64")
+        mean, _ = self.distances.advance(squares, batch)
+        x = maximum(squares / where(mean > 0, mean, 1)[:, None] - self.kernel_cluster_distance, 0)
         return (self.kernel_epsilon / (x + self.kernel_epsilon)).sum(1)

@@ -1,9 +1,7 @@
 """The bonus of Never Give Up (Badia et al. 2020)."""
 
-import numpy as np
-
+from offtrail.core.numeric import Array, maximum
 from offtrail.core.settings import setting
-from offtrail.nets.devices import to_array
 from offtrail.rewards.batch import Batch
 from offtrail.rewards.learned import Losses
 from offtrail.rewards.methods.pseudo_counts import PseudoCounts
@@ -27,11 +25,11 @@ class NGU(PseudoCounts):
         self.error = Distillation(self.make_encoder(), self.make_encoder(frozen=True))
         self.errors = StepMoments()
 
-    def bonus(self, batch: Batch) -> np.ndarray:
-        error = to_array(self.error(batch.next_observations)).astype(np.float64)
-        mean, std = self.errors.advance(error[:, None], batch.step)
-        alpha = 1 + (error - mean) / np.maximum(std, 0.01 * mean + 1e-30)  # rounding is no novelty
-        return super().bonus(batch) * np.clip(alpha, 1, self.mrs)
+    def bonus(self, batch: Batch) -> Array:
+        error = batch.array(self.error(batch.next_observations).double())
+        mean, std = self.errors.advance(error[:, None], batch)
+        alpha = 1 + (error - mean) / maximum(std, 0.01 * mean + 1e-30)  # rounding is no novelty
+        return super().bonus(batch) * alpha.clip(1, self.mrs)
 
     def loss(self, batch: Batch) -> Losses:
         return super().loss(batch) | {"prediction": self.error(batch.next_observations)}

@@ -1,13 +1,11 @@
 """NovelD (Zhang et al. 2021)."""
 
-import numpy as np
-
+from offtrail.core.numeric import Array, maximum, zeros
 from offtrail.core.settings import setting
-from offtrail.nets.devices import to_array
-from offtrail.rewards.batch import Batch, States
+from offtrail.rewards.batch import Batch
 from offtrail.rewards.memories.counts import Counts
 from offtrail.rewards.memories.simhash import SimHash
-from offtrail.rewards.methods.count import EPISODE_CAPACITY, HASH_BITS
+from offtrail.rewards.methods.count import HASH_BITS
 from offtrail.rewards.methods.rnd import RND
 
 
@@ -20,22 +18,19 @@ class NovelD(RND):
     alpha: float = setting(0.5, "The share of the last state's novelty that is taken off")
     hash_bits: int = HASH_BITS
     lr = 3e-4
-    batch_size = 512
+    least_batch_size = 512
     episodic = True
 
     def build(self) -> None:
         super().build()
         self.cells = SimHash(self.reader.observations, self.hash_bits, self.rng)
-        self.counts = Counts(episodic=True, capacity=EPISODE_CAPACITY)
+        self.counts = Counts(episodic=True)
 
-    def bonus(self, batch: Batch) -> np.ndarray:  # type: ignore[override]
-        table = batch.observations.table
-        new = self.counts.visit(batch, self.cells(table)) == 1
-        bonus = np.zeros(len(batch))
-        if new.any():
-            index = np.concatenate([batch.observations.index[new], batch.next_observations.index[new]])
-            before, after = np.sqrt(self.latent_dim * to_array(self.error(States(table, index)))).reshape(
-                2, -1
-            )
-            bonus[new] = np.maximum(after - self.alpha * before, 0)
-        return bonus
+    def rise(self, batch: Batch) -> Array:
+        errors = batch.array(self.error(batch.observations.join(batch.next_observations)))
+        before, after = (self.latent_dim * errors).reshape(2, -1) ** 0.5
+        return maximum(after - self.alpha * before, 0)
+
+    def bonus(self, batch: Batch) -> Array:
+        new = self.counts.visit(batch, self.cells(batch.observations.table)) == 1
+        return batch.only(new, self.rise, zeros(len(batch), new))

@@ -1,8 +1,6 @@
 """The episodic term of Never Give Up (Badia et al. 2020)."""
 
-import numpy as np
-
-from offtrail.nets.devices import to_array
+from offtrail.core.numeric import Array, where
 from offtrail.rewards.batch import Batch
 from offtrail.rewards.learned import Losses
 from offtrail.rewards.methods.kernel import KernelReward
@@ -23,9 +21,9 @@ class PseudoCounts(KernelReward):
         self.encoder = self.make_encoder()
         self.inverse_model = InverseModel(self.latent_dim, self.reader.actions, self.weight_init)
 
-    def bonus(self, batch: Batch) -> np.ndarray:
-        root = np.sqrt(self.similarity(batch, to_array(self.encoder.whole(batch)))) + self.c
-        return np.where(root > self.sm, 0, 1 / root)
+    def bonus(self, batch: Batch) -> Array:
+        root = self.similarity(batch, self.encoder.whole(batch)) ** 0.5 + self.c
+        return where(root > self.sm, 0, 1 / root)
 
     def loss(self, batch: Batch) -> Losses:
         return {"inverse": self.inverse_model(*self.encoder.pair(batch), batch.actions)}

@@ -1,8 +1,7 @@
 """Rewarding impact-driven exploration (Raileanu and Rocktaschel 2020)."""
 
-import numpy as np
-
-from offtrail.nets.devices import to_array, to_tensor
+from offtrail.core.numeric import Array, cast
+from offtrail.nets.devices import to_tensor
 from offtrail.rewards.batch import Batch
 from offtrail.rewards.memories.counts import Counts
 from offtrail.rewards.methods.icm import DynamicsReward
@@ -25,12 +24,12 @@ class RIDE(KernelReward, DynamicsReward):
         super().build()
         self.counts = Counts(episodic=True, capacity=self.capacity)
 
-    def bonus(self, batch: Batch) -> np.ndarray:
+    def bonus(self, batch: Batch) -> Array:
         vectors = self.encoder.whole(batch)
         before, after = (
             vectors.index_select(0, to_tensor(states.index, self.device))
             for states in (batch.observations, batch.next_observations)
         )
         discrete = self.reader.observations.discrete
-        visits = self.counts.visit(batch) if discrete else 1 + self.similarity(batch, to_array(vectors))
-        return to_array((after - before).norm(dim=1)) / np.sqrt(visits)
+        visits = self.counts.visit(batch) if discrete else 1 + self.similarity(batch, vectors)
+        return batch.array((after - before).norm(dim=1)) / cast(visits, "float64") ** 0.5

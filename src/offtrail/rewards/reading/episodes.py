@@ -1,56 +1,70 @@
 """Which episode each transition belongs to. Memories learn of episode ends from here alone."""
 
+from typing import Any
+
 import numpy as np
 
 from offtrail.core.errors import InputError
-from offtrail.core.state import Stateful, state_keys
-from offtrail.kernels.compiling import compiled
+from offtrail.core.numeric import Array, Portable, Scalar, arange, like, where, zeros
+from offtrail.core.state import state_keys
+from offtrail.kernels.episodes import number, plain_number
 from offtrail.rewards.batch import Batch
 
+UNKNOWN = 2**40  # the length of an episode that began elsewhere
 
-class Episodes(Stateful):
-    """Numbers the episodes of a stream of batches."""
+
+class Episodes(Portable):
+    """Numbers the episodes of a stream of batches.
+
+    Attributes:
+        open: Each env's episode, or -1 between two.
+        lengths: On a device, the vector steps since each open episode began.
+        longest: None of those is more than this. Memories on a device search no further.
+    """
 
     saved = state_keys("open", "begun")
 
     def __init__(self) -> None:
-        self.open = np.zeros(0, np.int64)  # each env's episode, or -1 between two
-        self.begun = 0
+        self.open: Array = np.zeros(0, np.int64)
+        self.begun: Scalar = 0
+        self.move(None)
 
     def check(self, shape: tuple[int, ...]) -> None:
         """Refuse samples [time, env] with a new number of envs while an episode is under way."""
-        if shape[1] != len(self.open) and (self.open >= 0).any():
+        if (
+            shape[1] != len(self.open)
+            and self.longest
+            and (getattr(self.open, "is_meta", False) or (self.open >= 0).any())
+        ):
             raise InputError(
                 f"samples should have the shape {(shape[0], len(self.open))}, as earlier ones had "
-                f"{len(self.open)} envs, but have {shape}. Call end_episodes() before changing the "
+                f"{len(self.open)} envs, but have {tuple(shape)}. Call end_episodes() before changing the "
                 "number of envs; replayed batches go to score() and update()."
             )
 
     def mark(self, batch: Batch) -> None:
-        """Set the batch's `starts` and `episode`, and move on past it."""
-        packed = batch.packed
-        if len(self.open) != batch.num_envs:
-            self.open = np.full(batch.num_envs, -1)
-        ends = (packed.terminateds | packed.truncateds)[packed.valid]
-        batch.starts, batch.episode, self.begun = _number(batch.env, ends, self.open, self.begun)
+        """Set the batch's `starts`, `episode` and `longest`, and move on past it."""
+        valid, ends = batch.packed.valid, batch.packed.ends
+        self.follow(valid)
+        if len(self.open) != valid.shape[1]:
+            self.open, self.longest = zeros(valid.shape[1], valid, "int64") - 1, 0
+            self.lengths = self.open + 1 if batch.on_device else None
+        batch.longest = self.longest = self.longest + len(valid)
+        if not batch.on_device:
+            batch.starts, batch.episode, self.begun = number(valid, ends, self.open, self.begun)
+            return
+        starts, episode, self.begun = plain_number(valid, ends, self.open, self.begun)
+        batch.starts, batch.episode = starts.flatten(), episode.flatten()
+        since = (len(valid) - arange(len(valid), valid))[:, None].where(starts, self.lengths + len(valid))
+        self.lengths = since.amin(0) * (self.open >= 0)
 
-    def end(self, mask: np.ndarray) -> None:
+    def end(self, mask: Array, everywhere: bool = False) -> None:
         """End the episodes of the envs in `mask`. With another number of envs, none is open."""
         if len(mask) == len(self.open):
-            self.open[mask] = -1
+            self.open = where(like(mask, self.open), -1, self.open)
+            self.longest = 0 if everywhere else self.longest
 
-
-@compiled
-def _number(
-    env: np.ndarray, ends: np.ndarray, current: np.ndarray, begun: int
-) -> tuple[np.ndarray, np.ndarray, int]:
-    starts, episode = np.empty(len(env), np.bool_), np.empty(len(env), np.int64)
-    for i in range(len(env)):
-        starts[i] = current[env[i]] < 0
-        if starts[i]:
-            current[env[i]] = begun
-            begun += 1
-        episode[i] = current[env[i]]
-        if ends[i]:
-            current[env[i]] = -1
-    return starts, episode, begun
+    def move(self, device: Any) -> None:
+        super().move(device)
+        self.lengths = None if device is None else UNKNOWN * (self.open >= 0)
+        self.longest = UNKNOWN

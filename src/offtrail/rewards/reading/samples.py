@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import torch
 
 from offtrail.core.actions import ActionCodec
 from offtrail.core.arrays import as_array, check_all, check_shape, map_leaves
@@ -11,30 +12,35 @@ from offtrail.core.errors import InputError
 from offtrail.core.observations import ObservationCodec
 from offtrail.core.spaces import Spaces
 from offtrail.core.transitions import Step
+from offtrail.rewards.reading.faults import Fault
+from offtrail.rewards.reading.tensors import TensorPacker
 
 FIELDS = Step._fields[:-1]
+Fields = dict[str, Any]
 
 
 class Reader:
-    """Packs the samples of one pair of spaces."""
+    """Packs the samples of one pair of spaces. They are a `Transitions`, or a mapping like one."""
 
     def __init__(self, spaces: Spaces) -> None:
-        self.observations = ObservationCodec(spaces.observation_space, spaces.symbolic)
+        self.observations = ObservationCodec.of(spaces)
         self.actions = ActionCodec(spaces.action_space)
 
+    def read(
+        self, samples: Any, device: torch.device | None, axes: tuple[str, ...] = ("time", "env")
+    ) -> tuple[Step, list[Fault]]:
+        """The samples packed where they are, for a reward whose batches are on `device` or on the host."""
+        given = _fields(samples)
+        return (
+            self._pack_tensors(given, axes)
+            if stays(given["rewards"], device)
+            else (self.pack(given, axes), [])
+        )
+
     def pack(self, samples: Any, axes: tuple[str, ...] = ("time", "env")) -> Step:
-        """A `Transitions`, or a mapping with its field names, whose leading axes are `axes`."""
-        if hasattr(samples, "keys"):
-            given = {name: samples[name] for name in Step._fields if name in samples.keys()}  # noqa: SIM118
-        else:
-            given = {name: getattr(samples, name) for name in Step._fields if hasattr(samples, name)}
-        if missing := [name for name in FIELDS if given.get(name) is None]:
-            raise InputError(
-                f"samples lacks {', '.join(missing)}. Give a Transitions, or a dict of {', '.join(FIELDS)}."
-            )
-        lead = as_array(given["rewards"], "rewards").shape
-        if len(lead) != len(axes) or 0 in lead:
-            raise InputError(f"rewards should have the shape ({', '.join(axes)}), neither 0, but has {lead}.")
+        """The samples packed on the host. Their leading axes are `axes`."""
+        given = _fields(samples)
+        lead = _lead(as_array(given["rewards"], "rewards"), axes)
         valid = np.ones(lead, bool) if given.get("valid") is None else _flags(given["valid"], lead, "valid")
         try:
             return self._pack(given, valid)
@@ -61,6 +67,51 @@ class Reader:
             self.observations.pack(given["next_observations"], lead, "next_observations"),
             valid,
         )
+
+    def _pack_tensors(self, given: Fields, axes: tuple[str, ...]) -> tuple[Step, list[Fault]]:
+        """Rows with a fault become filler rows, and those hold zeros."""
+        packer = TensorPacker(_lead(given["rewards"], axes), given["rewards"].device)
+        if given.get("valid") is None:
+            valid = torch.ones(packer.lead, dtype=torch.bool, device=packer.device)
+        else:
+            valid = packer.flags(given["valid"], "valid")
+        fields = (
+            packer.observations(self.observations, given["observations"], "observations"),
+            packer.actions(self.actions, given["actions"]),
+            packer.rewards(given["rewards"]),
+            packer.flags(given["terminateds"], "terminateds"),
+            packer.flags(given["truncateds"], "truncateds"),
+            packer.observations(self.observations, given["next_observations"], "next_observations"),
+        )
+        bad = torch.stack([fault.bad for fault in packer.faults]) & valid
+        filler = ~valid | bad.any(0)
+        cleaned = (x.masked_fill(filler if x.ndim == len(axes) else filler[..., None], 0) for x in fields)
+        return Step._make([*cleaned, ~filler]), [
+            f._replace(bad=b) for f, b in zip(packer.faults, bad, strict=True)
+        ]
+
+
+def stays(value: Any, device: torch.device | None) -> bool:
+    """Whether `value` is a tensor that is to be read where it is, and not through NumPy."""
+    return isinstance(value, torch.Tensor) and (not value.is_cpu or value.device == device)
+
+
+def _fields(samples: Any) -> Fields:
+    if hasattr(samples, "keys"):
+        given = {name: samples[name] for name in Step._fields if name in samples.keys()}  # noqa: SIM118
+    else:
+        given = {name: getattr(samples, name, None) for name in Step._fields}
+    if missing := [name for name in FIELDS if given.get(name) is None]:
+        raise InputError(
+            f"samples lacks {', '.join(missing)}. Give a Transitions, or a dict of {', '.join(FIELDS)}."
+        )
+    return given
+
+
+def _lead(rewards: Any, axes: tuple[str, ...]) -> tuple[int, ...]:
+    if len(lead := tuple(rewards.shape)) != len(axes) or 0 in lead:
+        raise InputError(f"rewards should have the shape ({', '.join(axes)}), neither 0, but has {lead}.")
+    return lead
 
 
 def _flags(value: Any, lead: tuple[int, ...], name: str) -> np.ndarray:

@@ -1,20 +1,23 @@
 """Normalising a raw bonus, and running moments that do not depend on how steps are chunked."""
 
+import math
+
 import numpy as np
 
+from offtrail.core.numeric import Array, Portable, Scalar, cast, maximum, minimum, namespace, where, zeros
 from offtrail.core.returns import running_sums
-from offtrail.core.state import Stateful, state_keys
+from offtrail.core.state import state_keys
 from offtrail.core.statistics import Moments
 from offtrail.rewards.batch import Batch
 
 # The z-score's moments move. They span a share of the samples so far, or an untrained network's
 # huge first errors would set the deviation, and so silence the bonus, for a long time.
-SHARE, LEAST_MEMORY, MEMORY = 1 / 12, 256, 80_000
+SHARE, LEAST_MEMORY, MEMORY = 1 / 12, 256.0, 80_000.0
 LEAST_SPREAD = 0.02  # of the mean: a bonus that hardly varies is not blown up
 WORST = -3.0  # deviations: a raw 0 can lie far below any bonus that a step really earns
 
 
-class Normaliser(Stateful):
+class Normaliser(Portable):
     """One of none, rms, minmax and zscore. With `gamma`, the deviation is that of discounted sums."""
 
     saved = state_keys("bonuses", "returns", "sums", "seen")
@@ -22,59 +25,67 @@ class Normaliser(Stateful):
     def __init__(self, kind: str, gamma: float | None) -> None:
         self.kind, self.gamma = kind, gamma
         self.bonuses, self.returns = Moments(), Moments()
-        self.seen = 0
-        self.sums = np.zeros(0)
+        self.seen: Scalar = 0
+        self.sums: Array = np.zeros(0)
 
-    def update(self, raw: np.ndarray, batch: Batch) -> None:
-        if self.kind not in ("rms", "zscore") or not len(raw):
+    def update(self, raw: Array, batch: Batch) -> None:
+        if self.kind not in ("rms", "zscore") or not batch.most:
             return
-        self.seen += len(raw)
+        self.follow(raw)
+        self.seen = self.seen + batch.count
         if self.kind == "zscore":
-            self.bonuses.memory = self.returns.memory = min(max(SHARE * self.seen, LEAST_MEMORY), MEMORY)
-        mean = raw.sum() / len(raw)  # NumPy's own mean and var take longer than the rest of a single step
-        self.bonuses.merge(len(raw), mean, (raw - mean) @ (raw - mean) / len(raw))
+            self.bonuses.memory = self.returns.memory = minimum(
+                maximum(SHARE * self.seen, LEAST_MEMORY), MEMORY
+            )
+        self.bonuses.update(raw, batch.valid)
         if self.gamma is not None:
             valid = batch.packed.valid
-            start = self.sums if len(self.sums) == batch.num_envs else np.zeros(batch.num_envs)
-            sums, self.sums = running_sums(batch.spread(raw), start, self.gamma, np.zeros_like(valid), valid)
-            self.returns.update(sums[valid])
+            start = self.sums if len(self.sums) == batch.num_envs else zeros(batch.num_envs, raw)
+            sums, self.sums = running_sums(batch.spread(raw), start, self.gamma, valid & ~valid, valid)
+            self.returns.update(sums, valid)
 
-    def __call__(self, raw: np.ndarray) -> np.ndarray:
+    def __call__(self, raw: Array, valid: Array | None = None) -> Array:
+        """The normalised bonus [n]. Only the `valid` ones set the range of "minmax"."""
         if self.kind == "none" or not len(raw):
             return raw
         if self.kind == "minmax":
-            low, high = raw.min(), raw.max()
-            constant = high - low <= 1e-5 * max(abs(low), abs(high))  # up to rounding in float32
-            return np.zeros_like(raw) if constant else (raw - low) / (high - low)
+            low, high = (
+                raw if valid is None else where(valid, raw, bound) for bound in (math.inf, -math.inf)
+            )
+            low, high = low.min(), high.max()
+            varies = high - low > 1e-5 * maximum(abs(low), abs(high))  # by more than rounding in float32
+            return where(varies, raw - low, raw * 0) / where(varies, high - low, 1.0)
+        self.follow(raw)
         return (raw - self.bonuses.mean if self.kind == "zscore" else raw) / self._deviation
 
     @property
-    def worn(self) -> float:
+    def worn(self) -> Scalar:
         """What a raw bonus of 0 becomes."""
-        return max(-float(self.bonuses.mean) / self._deviation, WORST) if self.kind == "zscore" else 0.0
+        return maximum(-self.bonuses.mean / self._deviation, WORST) if self.kind == "zscore" else 0.0
 
     @property
-    def _deviation(self) -> float:
+    def _deviation(self) -> Scalar:
         moments = self.bonuses if self.gamma is None else self.returns
-        return max(float(moments.var) ** 0.5, LEAST_SPREAD * abs(float(moments.mean))) or 1.0
+        deviation = maximum(moments.std, LEAST_SPREAD * abs(moments.mean))
+        return where(deviation > 0, deviation, 1.0)
 
 
-class StepMoments(Stateful):
+class StepMoments(Portable):
     """Cumulative moments as they stand after each vector step."""
 
-    saved = state_keys(
-        "totals",
-    )
+    saved = state_keys("totals")
 
     def __init__(self) -> None:
-        self.totals = np.zeros(3)  # the count, the sum and the sum of squares
+        self.totals: Array = np.zeros(3)  # the count, the sum and the sum of squares
 
-    def advance(self, values: np.ndarray, step: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Take in the finite ones of `values` [n, k]; give the mean and deviation [n] up to each `step`."""
-        known = np.isfinite(values)
-        values = np.where(known, values, 0).astype(np.float64)
-        by_step = [np.bincount(step, terms.sum(1)) for terms in (known, values, values**2)]
-        totals = self.totals[:, None] + np.cumsum(by_step, 1)
-        self.totals = totals[:, -1].copy()
-        mean, square = totals[1:] / np.maximum(totals[0], 1)
-        return mean[step], np.sqrt(np.maximum(square - mean**2, 0))[step]
+    def advance(self, values: Array, batch: Batch) -> tuple[Array, Array]:
+        """Take in the finite ones of `values` [n, k]; give the mean and deviation [n] up to each step."""
+        self.follow(values)
+        xp = namespace(values)
+        known = xp.isfinite(values)
+        values = cast(where(known, values, 0), "float64")
+        terms = xp.stack([cast(known, "float64").sum(1), values.sum(1), (values * values).sum(1)], 1)
+        totals = self.totals + batch.spread(terms).sum(1).cumsum(0)
+        self.totals = totals[-1] + 0
+        mean, square = totals.T[1:] / maximum(totals[:, 0], 1)
+        return mean[batch.step], (maximum(square - mean**2, 0) ** 0.5)[batch.step]

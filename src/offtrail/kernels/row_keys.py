@@ -1,0 +1,24 @@
+"""Keys for packed observations that a GPU can work out in a few passes, however wide the rows are."""
+
+import numpy as np
+import torch
+
+from offtrail.core.numeric import Array, padded
+from offtrail.kernels import hashing, hashing_torch
+
+BLOCK, WIDEST = 64, 256  # bytes
+
+
+def row_keys(rows: Array, in_blocks: bool = True) -> Array:
+    """An int64 key for each row of uint8 [n, width], the same for an array and for a tensor.
+
+    The hash reads a row word by word. So a wide row is cut into blocks, which are hashed side by side,
+    and its key is that of their keys. States stored in format 1 hold keys that were made without blocks.
+    """
+    on_host = isinstance(rows, np.ndarray)
+    hash_rows, byte = (hashing.hash_rows, np.uint8) if on_host else (hashing_torch.hash_rows, torch.uint8)
+    while in_blocks and rows.shape[1] > WIDEST:
+        blocks = -(-rows.shape[1] // BLOCK)
+        rows = padded(rows, blocks * BLOCK, 1) if rows.shape[1] % BLOCK else rows
+        rows = hash_rows(rows.reshape(len(rows), blocks, BLOCK)).view(byte)
+    return hash_rows(rows)
