@@ -15,14 +15,16 @@ from offtrail.loops.strategies.paths.settings import PathSettings
 from offtrail.loops.strategy import Host, Notes, Strategy
 from offtrail.search.paths import Path
 
-GROWTH, SHRINKAGE = 1.3, 0.95  # of the steps left to the policy, after a match and after a miss
+GROWTH, SHRINKAGE = 1.5, 0.97  # of the share of a path left to the policy, after a match and after a miss
+LEAST_REACH = 0.02
 LAG = 50  # an episode is cut once it has taken this many steps more than twice the path's
 TOLERANCE = 0.25  # without a notion of success, a match may fall short by this share of the best path's lead
 RECENT = 32
 MOST_STATES = 128  # copied along each path
 NO_TIME_LIMIT = 2**31
 
-EPISODE = np.dtype([("path", "i8"), ("start", "i8"), ("step", "i8"), ("skipped_return", "f8")])
+EPISODE = np.dtype([("path", "i8"), ("start", "i8"), ("step", "i8"), ("skipped_return", "f8"), ("new_seed", "?")])
+_TRUE_START = -1, 0, 0, 0.0, False
 
 
 class BackwardCurriculum(Strategy):
@@ -36,13 +38,15 @@ class BackwardCurriculum(Strategy):
     """
 
     name = "backward"
-    saved = state_keys(episodes="_episodes", reaches="_reaches", matches="_matches", bar="_bar", rng="_rng")
+    saved = state_keys(episodes="_episodes", reach="_reach", seed_rates="_seed_rates", unseen="_unseen", matches="_matches", bar="_bar", rng="_rng")
 
     def __init__(self, task: Task, starts: Starts, settings: PathSettings, seed: int) -> None:
         self._task, self._settings, self._rng = task, settings, np.random.default_rng(seed)
         self._starts = starts
         self.paths: list[Path] = []
-        self._reaches: list[float] = []  # for each path, the steps at its end that the policy is given
+        self._reach = LEAST_REACH  # the largest share of a path that is left to the policy
+        self._seed_rates = np.array([0.5, 0.25])  # of matches under the own seed of a path, and under new ones
+        self._unseen = 0  # the last paths, which no episode has followed yet
         self._states: dict[int, list[Any]] = {}
         self._matches: deque[bool] = deque(maxlen=RECENT)  # of episodes from true starts
         self._bar = np.inf
@@ -56,6 +60,15 @@ class BackwardCurriculum(Strategy):
     def match_rate(self) -> float:
         """The share of recent episodes from true starts that match."""
         return sum(self._matches) / RECENT
+
+    @property
+    def transfer(self) -> float:
+        """How well a path's actions work under other seeds. That share of replays gets a new seed.
+
+        New seeds keep the policy from learning by heart the noise that the path's own seed happens to show.
+        """
+        own, new = self._seed_rates
+        return 0.0 if self._starts.copies else float(np.clip(new / max(own, 1e-6), 0.1, 0.9))
 
     def offer(self, path: Path) -> bool:
         """Learn from a path if it succeeds, or else if it beats every recent episode. Returns whether."""
@@ -72,7 +85,7 @@ class BackwardCurriculum(Strategy):
             [i for i, old in enumerate(self.paths) if old.seed != path.seed][1 - self._settings.max_paths :]
         )
         self.paths.append(path)
-        self._reaches.append(0.0)  # its first episode replays it whole
+        self._unseen = min(self._unseen + 1, len(self.paths))
         if self._starts.copies:
             self.loop.collector.steps += len(path)  # to copy its states
         return True
@@ -82,8 +95,12 @@ class BackwardCurriculum(Strategy):
             return None
         episodes = self._episodes
         replaying = (episodes["path"] >= 0) & (episodes["step"] < episodes["start"])
+        planned, masks = actions.copy(), self.loop.collector.masks
         for env in np.flatnonzero(replaying):
-            actions[env] = self.paths[episodes["path"][env]].actions[episodes["step"][env]]
+            planned[env] = self.paths[episodes["path"][env]].actions[episodes["step"][env]]
+        if masks is not None:  # under a new seed the path may have become illegal
+            replaying &= self.loop.agent.action_codec.allows(planned, masks)
+        actions[replaying] = planned[replaying]
         return replaying
 
     def observe(self, step: Step) -> Notes:
@@ -118,13 +135,10 @@ class BackwardCurriculum(Strategy):
         return (due | lagging) & ~step.ends
 
     def end_episodes(self) -> None:
-        self._episodes[:] = -1, 0, 0, 0.0
+        self._episodes[:] = _TRUE_START
 
     def metrics(self) -> Mapping[str, Any]:
-        if not self.paths:
-            return {}
-        shares = [reach / len(path) for reach, path in zip(self._reaches, self.paths, strict=True)]
-        return {"search/paths": len(self.paths), "search/reach": float(np.mean(shares))}
+        return {"search/paths": len(self.paths), "search/reach": self._reach, "search/length": float(np.median([len(p) for p in self.paths]))} if self.paths else {}
 
     def state_dict(self) -> dict[str, Any]:
         return super().state_dict() | {"paths": [dict(vars(path)) for path in self.paths]}
@@ -143,33 +157,32 @@ class BackwardCurriculum(Strategy):
         return bool(outcome["score"] + self._episodes["skipped_return"][outcome["env"]] >= bar)
 
     def _start(self, env: int) -> None:
-        new = [i for i, reach in enumerate(self._reaches) if not reach]
-        index = new[0] if new else int(self._rng.integers(len(self.paths)))
-        path, reach = self.paths[index], self._reaches[index]
-        if new:
-            others = [reach for reach in self._reaches if reach]
-            self._reaches[index] = min(len(path), float(np.median(others)) / 2 if others else 1.0)
-        start = len(path) - int(np.ceil(reach * self._rng.uniform(0.5, 1)))
-        if self._starts.copies and (reach or not self._settings.clone_updates):
+        whole = self._unseen > 0 and self._settings.clone_updates > 0  # a new path is first shown to cloning
+        index = len(self.paths) - self._unseen if whole else int(self._rng.integers(len(self.paths)))
+        path, self._unseen = self.paths[index], max(0, self._unseen - 1)
+        start = len(path) - (0 if whole else int(np.ceil(len(path) * self._reach * self._rng.uniform(0.3, 1))))
+        if self._starts.copies and not whole:
             stride = -(-len(path) // MOST_STATES)
             if path.seed not in self._states:
                 self._states[path.seed] = self._starts.along(path, stride)
-            start = min(start, len(path) - 1) // stride * stride
+            start -= start % stride
             started = self._starts.place([env], [self._states[path.seed][start // stride]], NO_TIME_LIMIT)
-            self._episodes[env] = index, start, start, path.rewards[:start].sum()
+            self._episodes[env] = index, start, start, path.rewards[:start].sum(), False
         else:
-            started = self._starts.begin([env], [path.seed])
-            self._episodes[env] = index, start, 0, 0.0
+            new_seed = not whole and self._rng.random() < self.transfer
+            started = self._starts.begin([env], [int(self._rng.integers(2**30)) if new_seed else path.seed])
+            self._episodes[env] = index, start, 0, 0.0, new_seed
         self.loop.collector.adopt(*started, counted=False)
 
     def _finish(self, env: int, matched: bool) -> None:
-        """Move the path's start earlier after a match, and later after a miss."""
-        index, start = self._episodes["path"][env], self._episodes["start"][env]
-        self._episodes[env] = -1, 0, 0, 0.0
+        """Move the starts earlier after a match, and later after a miss."""
+        index, start, _, _, new_seed = self._episodes[env].item()
+        self._episodes[env] = _TRUE_START
         if index >= 0:
-            length, reach = len(self.paths[index]), self._reaches[index]
-            reach = max(reach, GROWTH * (length - start) + 1) if matched else SHRINKAGE * reach
-            self._reaches[index] = float(np.clip(reach, 1, length))
+            self._seed_rates[int(new_seed)] += (matched - self._seed_rates[int(new_seed)]) / RECENT
+            share = 1 - start / len(self.paths[index])
+            reach = max(self._reach, GROWTH * share) if matched else SHRINKAGE * self._reach
+            self._reach = float(np.clip(reach, LEAST_REACH, 1))
 
     def _raise_bar(self, bar: float) -> None:
         self._bar = bar
@@ -181,7 +194,7 @@ class BackwardCurriculum(Strategy):
         numbers = np.full(len(self.paths) + 1, -1)
         numbers[indices] = np.arange(len(indices))
         self._episodes["path"] = numbers[self._episodes["path"]]
-        self.paths, self._reaches = [self.paths[i] for i in indices], [self._reaches[i] for i in indices]
+        self.paths = [self.paths[i] for i in indices]
         self._states = {
             path.seed: self._states[path.seed] for path in self.paths if path.seed in self._states
         }

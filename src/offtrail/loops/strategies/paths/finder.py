@@ -17,7 +17,8 @@ from offtrail.replay.rollout import Rollout
 from offtrail.search import Search
 
 ENOUGH = 0.5  # the rate of matches from true starts at which further paths are not worth their steps
-SHORTENING = 0.25  # a solved seed gets this share more steps, in which its path gets shorter
+SHORTENING = 100  # a path that is new or long gets this many times its length in steps, to become shorter
+LONG = 1.25  # beside the median path
 FIRST_ATTEMPT = 10  # an automatic search may take this many times `after` to find a path
 KNOWN_PATHS = 2  # that are tried first under a new seed
 
@@ -109,7 +110,7 @@ class PathFinder(Strategy):
         if self._refusal:
             return 0.0
         if paths and self._curriculum.match_rate < ENOUGH:
-            return settings.later_share
+            return settings.later_share * (1 - self._curriculum.transfer)
         if paths and paths[0].success:
             return 0.0
         if collector.steps < self._stop_at:
@@ -152,7 +153,10 @@ class PathFinder(Strategy):
         """Whether the present seed has had its steps."""
         if search.solved:
             self._solved_at = self._solved_at or search.seed_steps
-            return search.seed_steps >= (1 + SHORTENING) * self._solved_at
+            length, paths = len(search.best or ()), self._curriculum.paths
+            if paths and length <= LONG * np.median([len(path) for path in paths]):
+                return True
+            return search.seed_steps >= self._solved_at + SHORTENING * length / (1 + len(paths))
         return search.dry or search.seed_steps >= (self._settings.seed_steps or np.inf)
 
     def _act(self, observations: np.ndarray, masks: np.ndarray | None) -> np.ndarray:
