@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from offtrail.core.numeric import where, zeros
+
 
 def advantages(
     rewards: np.ndarray,
@@ -38,8 +40,8 @@ def running_sums(
     values: np.ndarray, start: np.ndarray, gamma: float, ends: np.ndarray, valid: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """G_t = gamma G_(t-1) + x_t per env from `start` [env], cleared after `ends`, and the next `start`."""
-    sums = np.empty(values.shape)
+    sums = zeros(values.shape, values)
     for t in range(len(values)):
-        sums[t] = np.where(valid[t], gamma * start + values[t], start)
+        sums[t] = where(valid[t], gamma * start + values[t], start)
         start = sums[t] * ~ends[t]
     return sums, start

@@ -18,6 +18,7 @@ from offtrail.envs.suites.minigrid import MiniGridTask
 from offtrail.envs.task import Task
 from offtrail.experiments.config import Config
 from offtrail.experiments.config.tables import Table, merge, read_table
+from offtrail.loops.strategies.coverage import CoverageLog
 from offtrail.loops.strategies.dares import Dares
 from offtrail.loops.strategies.imitation_settings import ImitationSettings
 from offtrail.loops.strategies.paths.backward import BackwardCurriculum
@@ -40,6 +41,7 @@ def build_strategies(config: Config, task: Task, collector: Collector) -> list[S
     goals = None
     if isinstance(wrapper := collector.envs, PotER):
         strategies.append(goals := SubGoals(wrapper, cache(partial(_background, wrapper, task))))
+    strategies.append(log := CoverageLog(config.log.cell))
     if shape := getattr(collector.envs.unwrapped, "grid_shape", None):
         strategies.append(VisitMap(shape))
     if imitation := config.sections.get("imitation"):
@@ -57,11 +59,13 @@ def build_strategies(config: Config, task: Task, collector: Collector) -> list[S
                 LateImitation(build(ImitationSettings, late), goals, learner.imitate_after, dares)
             )
     if (search := config.sections.get("search")) and search.enabled:
-        strategies += _searching(config, task, collector, search)
+        strategies += _searching(config, task, collector, search, log)
     return strategies
 
 
-def _searching(config: Config, task: Task, collector: Collector, settings: PathSettings) -> list[Strategy]:
+def _searching(
+    config: Config, task: Task, collector: Collector, settings: PathSettings, log: CoverageLog
+) -> list[Strategy]:
     """A search that was asked for and cannot run is an error. An automatic one is left out."""
     run = config.run
     try:
@@ -75,7 +79,7 @@ def _searching(config: Config, task: Task, collector: Collector, settings: PathS
             raise
         return []
     curriculum = BackwardCurriculum(task, starts, settings, derive_seed(run.seed, "starts"))
-    finder = PathFinder(task, settings, curriculum, derive_seed(run.seed, "search"), run.threads)
+    finder = PathFinder(task, settings, curriculum, derive_seed(run.seed, "search"), run.threads, log)
     clones = settings.clone_updates and isinstance(config.learner, OnPolicySettings)
     return [finder, curriculum, *([Cloning(curriculum, settings.clone_updates)] if clones else [])]
 

@@ -18,6 +18,7 @@ def from_format_1(checkpoint: State) -> None:
     loop["metric_sums"], loop["metric_counts"] = loop.pop("_sums"), loop.pop("_counts")
     parts = {name: loop.pop(name, None) for name in ("visits", "dares", "imitation")}
     loop["strategies"] = strategies = {name: state for name, state in parts.items() if state is not None}
+    strategies["coverage"] = {"recording": False}  # what came before is not known
     imitation = strategies.get("imitation", {})
     if imitation:
         columns = imitation["store"]["columns"]

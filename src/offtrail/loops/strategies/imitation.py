@@ -1,6 +1,6 @@
 """What the methods of self-imitation share: a store of the agent's own episodes."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 import torch
@@ -85,14 +85,12 @@ class Imitation(Strategy):
         columns["stages"][episode] = stages[:-1, 0]
         return columns["rewards"][episode] + rewards[:, 0]
 
-    def _clone(self, slots: np.ndarray, updates: int, weight: float, entropy: float) -> float:
-        """Gradient steps on the negative log-likelihood of the actions in `slots`. Returns its mean."""
+    def _clone(self, batches: Iterable[np.ndarray], entropy: float) -> float:
+        """A gradient step on the negative log-likelihood of each batch of slots. Returns the mean loss."""
         losses = []
-        for _ in range(updates):
-            log_probs, entropies, _ = self._evaluate_actions(
-                self.agent.rng.choice(slots, self.settings.batch_size)
-            )
-            loss = -weight * (log_probs + entropy * entropies).mean()
+        for slots in batches:
+            log_probs, entropies, _ = self._evaluate_actions(slots)
+            loss = -self.settings.weight * (log_probs + entropy * entropies).mean()
             self.agent.optimiser.minimise(loss)
             losses.append(loss.detach())
         return torch.stack(losses).mean().item()

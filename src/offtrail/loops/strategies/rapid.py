@@ -37,7 +37,9 @@ class Rapid(Imitation):
         settings, episodes, self._episodes = self.settings, self._episodes, 0
         if not episodes:
             return {}
-        loss = self._clone(self.slots, settings.updates * episodes, settings.weight, settings.entropy)
+        count = settings.updates * episodes
+        batches = (self.agent.rng.choice(self.slots, settings.batch_size) for _ in range(count))
+        loss = self._clone(batches, settings.entropy)
         return {
             "imitation/steps": len(self.slots),
             "imitation/score": float(self.scores.mean()),

@@ -1,5 +1,6 @@
 """The backward curriculum (Salimans and Chen 2018): episodes start near a path's end, then ever earlier."""
 
+import statistics
 from collections import deque
 from collections.abc import Mapping
 from typing import Any
@@ -23,7 +24,9 @@ RECENT = 32
 MOST_STATES = 128  # copied along each path
 NO_TIME_LIMIT = 2**31
 
-EPISODE = np.dtype([("path", "i8"), ("start", "i8"), ("step", "i8"), ("skipped_return", "f8"), ("new_seed", "?")])
+EPISODE = np.dtype(
+    [("path", "i8"), ("start", "i8"), ("step", "i8"), ("skipped_return", "f8"), ("new_seed", "?")]
+)
 _TRUE_START = -1, 0, 0, 0.0, False
 
 
@@ -38,14 +41,24 @@ class BackwardCurriculum(Strategy):
     """
 
     name = "backward"
-    saved = state_keys(episodes="_episodes", reach="_reach", seed_rates="_seed_rates", unseen="_unseen", matches="_matches", bar="_bar", rng="_rng")
+    saved = state_keys(
+        episodes="_episodes",
+        reach="_reach",
+        seed_rates="_seed_rates",
+        unseen="_unseen",
+        matches="_matches",
+        bar="_bar",
+        rng="_rng",
+    )
 
     def __init__(self, task: Task, starts: Starts, settings: PathSettings, seed: int) -> None:
         self._task, self._settings, self._rng = task, settings, np.random.default_rng(seed)
         self._starts = starts
         self.paths: list[Path] = []
         self._reach = LEAST_REACH  # the largest share of a path that is left to the policy
-        self._seed_rates = np.array([0.5, 0.25])  # of matches under the own seed of a path, and under new ones
+        self._seed_rates = np.array(
+            [0.5, 0.25]
+        )  # of matches under the own seed of a path, and under new ones
         self._unseen = 0  # the last paths, which no episode has followed yet
         self._states: dict[int, list[Any]] = {}
         self._matches: deque[bool] = deque(maxlen=RECENT)  # of episodes from true starts
@@ -69,6 +82,10 @@ class BackwardCurriculum(Strategy):
         """
         own, new = self._seed_rates
         return 0.0 if self._starts.copies else float(np.clip(new / max(own, 1e-6), 0.1, 0.9))
+
+    @property
+    def typical_length(self) -> float:
+        return statistics.median(map(len, self.paths))
 
     def offer(self, path: Path) -> bool:
         """Learn from a path if it succeeds, or else if it beats every recent episode. Returns whether."""
@@ -104,17 +121,19 @@ class BackwardCurriculum(Strategy):
         return replaying
 
     def observe(self, step: Step) -> Notes:
-        matches = np.zeros(len(step.valid), bool)
+        """Note how good each finished episode is to clone: 0 unless it matches, and less if it is long."""
+        quality = np.zeros(len(step.valid), np.float32)
         if self.paths:
             self._episodes["step"] += 1
             for outcome in self.loop.collector.finished:
-                env = outcome["env"]
-                matches[env] = self._is_match(outcome)
+                env, matched = outcome["env"], self._is_match(outcome)
+                length = outcome["length"] if outcome["counted"] else self._episodes["step"][env]
+                quality[env] = matched * min(1, self.typical_length / length) ** 3
                 if outcome["counted"]:
-                    self._matches.append(bool(matches[env]))
+                    self._matches.append(matched)
                 else:
-                    self._finish(env, matches[env])
-        return {"matches": matches}
+                    self._finish(env, matched)
+        return {"quality": quality}
 
     def choose_starts(self, step: Step) -> np.ndarray | None:
         if not self.paths:
@@ -138,7 +157,7 @@ class BackwardCurriculum(Strategy):
         self._episodes[:] = _TRUE_START
 
     def metrics(self) -> Mapping[str, Any]:
-        return {"search/paths": len(self.paths), "search/reach": self._reach, "search/length": float(np.median([len(p) for p in self.paths]))} if self.paths else {}
+        return {"search/paths": len(self.paths), "search/reach": self._reach} if self.paths else {}
 
     def state_dict(self) -> dict[str, Any]:
         return super().state_dict() | {"paths": [dict(vars(path)) for path in self.paths]}
@@ -160,7 +179,9 @@ class BackwardCurriculum(Strategy):
         whole = self._unseen > 0 and self._settings.clone_updates > 0  # a new path is first shown to cloning
         index = len(self.paths) - self._unseen if whole else int(self._rng.integers(len(self.paths)))
         path, self._unseen = self.paths[index], max(0, self._unseen - 1)
-        start = len(path) - (0 if whole else int(np.ceil(len(path) * self._reach * self._rng.uniform(0.3, 1))))
+        start = len(path) - (
+            0 if whole else int(np.ceil(len(path) * self._reach * self._rng.uniform(0.3, 1)))
+        )
         if self._starts.copies and not whole:
             stride = -(-len(path) // MOST_STATES)
             if path.seed not in self._states:

@@ -18,13 +18,11 @@ class Cloning(Imitation):
     """Keeps the latest matching episodes: at first the paths themselves, later the policy's own successes."""
 
     name = "cloning"
-    noted = ("matches",)
+    noted = ("quality",)
     saved = Imitation.saved | state_keys("slots")
 
     def __init__(self, curriculum: BackwardCurriculum, updates: int) -> None:
-        super().__init__(
-            ImitationSettings(capacity=CAPACITY, longest=LONGEST, updates=updates, batch_size=BATCH_SIZE)
-        )
+        super().__init__(ImitationSettings(capacity=CAPACITY, longest=LONGEST, updates=updates))
         self._curriculum = curriculum
         self.slots = np.zeros(0, np.int64)
 
@@ -34,10 +32,16 @@ class Cloning(Imitation):
         self.keep(rollout)
         if not len(self.slots) or self._curriculum.match_rate >= LEARNED:
             return {}
-        return {"loss/cloning": self._clone(self.slots, self.settings.updates, weight=1.0, entropy=0.0)}
+        weights = self.store.columns["quality"][self.slots].astype(np.float64)
+        batches = self.agent.rng.choice(
+            self.slots, (self.settings.updates, BATCH_SIZE), p=weights / weights.sum()
+        )
+        return {"loss/cloning": self._clone(batches, entropy=0.0)}
 
     def _consider(self, episode: np.ndarray) -> None:
-        if not self.store.columns["matches"][episode[-1]]:
+        quality = self.store.columns["quality"]
+        quality[episode] = quality[episode[-1]]
+        if not quality[episode[-1]]:
             self.store.release(episode)
             return
         slots = np.concatenate([self.slots, episode])

@@ -9,6 +9,7 @@ from offtrail.core.errors import InputError
 from offtrail.core.state import state_keys
 from offtrail.core.transitions import Step
 from offtrail.envs.task import Task
+from offtrail.loops.strategies.coverage import CoverageLog
 from offtrail.loops.strategies.paths.backward import BackwardCurriculum
 from offtrail.loops.strategies.paths.settings import PathSettings
 from offtrail.loops.strategies.paths.trigger import Trigger
@@ -36,10 +37,16 @@ class PathFinder(Strategy):
     )  # fmt: skip
 
     def __init__(
-        self, task: Task, settings: PathSettings, curriculum: BackwardCurriculum, seed: int, threads: int
+        self,
+        task: Task,
+        settings: PathSettings,
+        curriculum: BackwardCurriculum,
+        seed: int,
+        threads: int,
+        log: CoverageLog,
     ) -> None:
         self._task, self._settings, self._curriculum = task, settings, curriculum
-        self._seed, self._threads = seed, threads
+        self._seed, self._threads, self._log = seed, threads, log
         self._trigger = Trigger(task, settings.after // 3)
         self._search: Search | None = None
         self._credit = 0.0  # the steps that search may still take
@@ -142,6 +149,9 @@ class PathFinder(Strategy):
             search.advance(int(np.ceil(self._credit)), lambda: self._is_done(search))
         finally:
             self._count(search.steps - before)
+        if (first := search.steps_to_first_reward) is not None and (coverage := self._log.coverage):
+            step = self.loop.collector.steps - search.steps + first
+            coverage.steps_to_first_reward = coverage.steps_to_first_reward or step
         done = self._is_done(search)
         last_chance = self.loop.collector.steps >= self._stop_at and not had_paths
         if search.best and (done or last_chance) and self._curriculum.offer(search.best) and not had_paths:
@@ -154,7 +164,7 @@ class PathFinder(Strategy):
         if search.solved:
             self._solved_at = self._solved_at or search.seed_steps
             length, paths = len(search.best or ()), self._curriculum.paths
-            if paths and length <= LONG * np.median([len(path) for path in paths]):
+            if paths and length <= LONG * self._curriculum.typical_length:
                 return True
             return search.seed_steps >= self._solved_at + SHORTENING * length / (1 + len(paths))
         return search.dry or search.seed_steps >= (self._settings.seed_steps or np.inf)
