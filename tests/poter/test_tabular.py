@@ -109,7 +109,7 @@ def test_it_learns_an_env_that_is_not_a_maze(tmp_path):
     run = tiny_run(
         "FrozenLake-v1", tmp_path, agent="q", poter=True, steps=3000, task=task, log={"eval_episodes": 9}
     )
-    assert (run.success_rate, run.poter["phase"]) == (1, "retired")
+    assert (run.mean_return, run.poter["phase"]) == (1, "retired")
 
 
 @pytest.mark.parametrize("name", ["discrete", "multidiscrete", "multibinary", "grid", "planes"])
