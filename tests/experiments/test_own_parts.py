@@ -94,6 +94,15 @@ def test_an_encoder_given_by_name_needs_trust_later(tmp_path, monkeypatch, capsy
     assert "--trust --video" in capsys.readouterr().out
 
 
+def test_a_function_among_the_options_of_a_bonus_is_needed_only_to_resume(tmp_path):
+    own = {"observe": lambda observations: observations[..., 1:]}
+    tiny_run("ToyCounting-v0", tmp_path, bonus="rnd", reward=own, steps=64)
+    assert offtrail.evaluate(tmp_path, 1)["mean_return"] == 6
+    with pytest.raises(offtrail.InputError, match="Pass it again, as reward="):
+        offtrail.resume(tmp_path, 128)
+    assert offtrail.resume(tmp_path, 128, reward=own, progress=False).steps == 128
+
+
 def test_a_callback_sees_each_row_and_can_stop_the_run(tmp_path):
     rows = []
     run = tiny_run(GRID, tmp_path, callback=lambda row: rows.append(row) or row["steps"] >= 128)
@@ -114,8 +123,9 @@ def test_an_exception_in_a_callback_passes_through_and_loses_nothing(tmp_path):
         (Recall, {"ppo": {"memory": "gru", "lr": 0.1}}),
         (partial(Corridor, continuous=True), {"agent": "sac"}),
         (lambda: gym.make("Blackjack-v1"), {"agent": "dqn"}),
+        (lambda: gym.make("FrozenLake-v1"), {"poter": True, "steps": 2000, "curriculum": {"episodes": 4}}),
     ],
-    ids=["memory", "continuous", "tuple"],
+    ids=["memory", "continuous", "tuple", "poter"],
 )
 def test_a_batch_gets_the_actions_of_its_envs_alone(tmp_path, make, settings):
     tiny_run(make, tmp_path, bonus="none", **settings)

@@ -1,5 +1,6 @@
 import json
 import shutil
+import threading
 from functools import partial
 
 import gymnasium as gym
@@ -78,6 +79,12 @@ def test_evaluation_does_not_favour_short_episodes(tmp_path):
     assert offtrail.evaluate(run, 4, env=envs)["mean_length"] == 5
     with pytest.raises(offtrail.InputError, match="env=make_env"):
         offtrail.evaluate(run)
+
+
+def test_an_env_that_cannot_be_sent_to_workers_steps_in_this_process(tmp_path):
+    lock = threading.Lock()
+    with pytest.warns(UserWarning, match="step on one core"):
+        assert tiny_run(lambda: lock and Counting(), tmp_path, bonus="none", threads=2).mean_return == 6
 
 
 def test_a_reward_built_in_python_trains(tmp_path):

@@ -101,6 +101,14 @@ def test_a_container_quota_limits_the_cores(tmp_path, monkeypatch):
         assert local.cores() == cores
 
 
+def test_a_run_folder_that_is_a_link_is_not_written(sweep, tmp_path, tmp_path_factory):
+    (job,), outside = sweeps.plan(SMALL), tmp_path_factory.mktemp("outside")
+    (tmp_path / job.name).symlink_to(outside)
+    with pytest.raises(InputError, match="is a link"):
+        sweep()
+    assert not list(outside.iterdir())
+
+
 def test_one_folder_takes_one_sweep_at_a_time(sweep, tmp_path):
     with RunFolder(tmp_path).writing(), pytest.raises(InputError, match="Another process"):
         sweep()

@@ -21,11 +21,11 @@ def check(
     resolve_options(reward, {})  # a mistyped name is refused before a simulator starts
     spaces, samples = (None, None) if env is None else _random_steps(env)
     failures = 0
-    for verdict in run_checks(reward, spaces, samples=samples):
-        print(f"{'FAIL' if verdict.error else 'ok  '}  {verdict.name}: {verdict.title}", flush=True)
-        if verdict.error:
+    for outcome in run_checks(reward, spaces, samples=samples):
+        print(f"{'FAIL' if outcome.error else 'ok  '}  {outcome.name}: {outcome.title}", flush=True)
+        if outcome.error:
             failures += 1
-            print(f"      {explain(verdict.error)}")
+            print(f"      {explain(outcome.error)}")
     if failures:
         print(f"{reward} failed {failures} of the checks.")
         raise Exit(1)

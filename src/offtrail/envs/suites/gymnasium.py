@@ -1,6 +1,8 @@
 """Any other Gymnasium env, by id or from the user's function."""
 
+import pickle
 import re
+import warnings
 from collections.abc import Callable, Mapping
 from contextlib import closing
 from functools import cached_property, partial
@@ -10,7 +12,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.vector import VectorEnv
 
-from offtrail.core.errors import InputError, unknown
+from offtrail.core.errors import InputError, Notice, unknown
 from offtrail.core.imports import import_user_module, object_label, restricted_imports
 from offtrail.core.spaces import Spaces
 from offtrail.envs.simulators import SimulatorVectorEnv
@@ -111,11 +113,23 @@ class FunctionTask(GymnasiumTask):
             return first
         if self.reuses_env and num_envs > 1:
             raise InputError("The function returned the same env twice. It must make a new one in each call.")
-        if min(threads, num_envs) > 1:
+        if min(threads, num_envs) > 1 and self._can_be_sent:
             first.close()
             return SimulatorVectorEnv(self._function, num_envs, threads)
         made = [first]
         return SimulatorVectorEnv(lambda: made.pop() if made else self.make_one(), num_envs)
+
+    @cached_property
+    def _can_be_sent(self) -> bool:
+        import cloudpickle
+
+        try:
+            cloudpickle.dumps(self._function)
+        except (TypeError, pickle.PicklingError) as error:
+            text = f"The envs step on one core, as their function cannot be sent to other processes: {error}."
+            warnings.warn(text, Notice, stacklevel=2)
+            return False
+        return True
 
     def make_one(self, render: bool = False) -> Any:
         """What the function returns, which may be a vector env."""

@@ -1,6 +1,7 @@
 """Every setting of a run, as `config.toml` holds it."""
 
 import dataclasses
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -35,6 +36,8 @@ class RunSettings:
     device: str = setting("cpu", "cpu, cuda, cuda:N or auto")
 
     def __post_init__(self) -> None:
+        if self.until_return is not None and not math.isfinite(self.until_return):
+            raise InputError(f"until_return must be finite, but is {self.until_return}.")
         if self.until_success is not None and self.until_return is not None:
             raise InputError("until_success and until_return are both set. Set one of them to none.")
 
