@@ -1,75 +1,199 @@
-"""beta="auto": the bonus leads until the task has something to teach, and then yields."""
-
-import math
+"""What the weight does on small scripted tasks."""
 
 import numpy as np
 import pytest
+import torch
 
-from offtrail.rewards.weight import Weight
+from offtrail.core.migration.weight import weight_from_format_1
+from offtrail.core.state import snapshot
+from offtrail.rewards.scaling.weight import Weight
 
-
-def play(weight, episodes, length=5, step=0.0, last=0.0, terminated=True, worn=0.0):
-    """What a normalised bonus of 1 earns in the last of so many equal episodes of one env."""
-    rewards, ends = np.full((length, 1), float(step)), np.arange(length)[:, None] == length - 1
-    rewards[-1] += last
-    flags = ends & terminated, ends & (not terminated), np.ones_like(ends)
-    return [weight.advance(np.ones((length, 1)), worn, rewards, *flags)[:, 0] for _ in range(episodes)][-1]
+ENVS = 8
+RNG = np.random.default_rng
 
 
-@pytest.mark.parametrize("prize", [0.01, 1, 100])
-def test_it_guesses_until_the_task_pays_and_then_follows_the_prize_down(prize):
+def play(weight, steps, rewards, cells=0, terminated=True, zero=0.0, convert=np.asarray):
+    """Equal episodes in every env for about `steps` steps. Gives what a bonus of 1 earned in the last.
+
+    `rewards` [time] or [time, env], and `cells`, may be functions that draw them for each episode.
+    """
+    done = 0
+    while done < steps:
+        drawn = np.asarray(rewards() if callable(rewards) else rewards, float)
+        shape = len(drawn), ENVS
+        ends = np.broadcast_to(np.arange(shape[0])[:, None] == shape[0] - 1, shape)
+        keys = cells(shape) if callable(cells) else np.full(shape, cells)
+        fields = drawn.reshape(shape[0], -1) + np.zeros(shape), ends & terminated, ends & (not terminated)
+        arrays = map(convert, (*fields, np.ones(shape, bool), keys))
+        earned, done = weight.advance(convert(np.ones(shape)), zero, *arrays), done + ends.size
+    return earned[:, 0]
+
+
+def prize(size, length=32):
+    return size * (np.arange(length) == length - 1)
+
+
+def drawn_from(count, seed=0):
+    rng = RNG(seed)
+    return lambda shape: rng.integers(count, size=shape)
+
+
+def effort(scale=1.0):
+    rng = RNG(0)
+    return lambda: -scale * rng.integers(2, size=(32, ENVS))
+
+
+def distance(scale=1.0):
+    """Minus the distance of a random walk from 0."""
+    rng = RNG(0)
+    return lambda: -scale * abs(rng.normal(size=ENVS) + 0.1 * rng.normal(size=(32, ENVS)).cumsum(0))
+
+
+def lured(scale=1.0, convert=np.asarray):
+    """Random play sees 50 cells, ten of them once. Then the agent only takes a reward beside the start."""
+    weight, first = Weight("auto", 0), np.arange(32 * ENVS)
+    cells = np.where(first < 10, 40 + first, first % 40)
+    play(weight, 1, prize(scale), cells.reshape, convert=convert)
+    play(weight, 4000, prize(scale), convert=convert)
+    return weight
+
+
+def fresh(rewards, steps=2048, convert=np.asarray):
     weight = Weight("auto", 0)
-    assert play(weight, 50, terminated=False) == pytest.approx(0.1)
-    for wins in range(1, 200):
-        play(weight, 1, last=prize)
-        expected = prize * (0.001 + 0.01 * math.exp(-wins / 20)) + 0.1 * math.exp(-wins - wins / 1e5)
-        assert weight.value == pytest.approx(expected)
+    play(weight, steps, rewards, drawn_from(500), convert=convert)
+    return weight
 
 
-def test_a_flat_cost_teaches_nothing_until_an_episode_escapes_it():
+STORIES = {
+    "one step": lambda scale, **how: fresh([-scale], 1, **how),
+    "sparse": lambda scale, **how: fresh(prize(scale), 512, **how),
+    "dense": lambda scale, **how: fresh(distance(scale), **how),
+    "effort": lambda scale, **how: fresh(effort(scale), **how),
+    "time": lambda scale, **how: fresh(np.full(32, -scale), **how),
+    "death": lambda scale, **how: fresh(prize(-scale), **how),
+    "lure": lured,
+}
+
+
+@pytest.mark.parametrize("story", STORIES.values(), ids=STORIES)
+@pytest.mark.parametrize("scale", [1e-6, 1e6])
+def test_it_is_proportional_to_the_tasks_rewards(story, scale):
+    assert story(scale).value / scale == pytest.approx(story(1.0).value)
+
+
+@pytest.mark.parametrize("story", STORIES.values(), ids=STORIES)
+def test_tensors_give_the_same_weight(story):
+    assert float(story(1.0, convert=torch.tensor).value) == pytest.approx(story(1.0).value)
+
+
+def test_it_runs_on_a_device_without_values():
+    assert fresh(effort(), convert=lambda array: torch.tensor(array, device="meta")).value.is_meta
+
+
+def test_it_leads_while_a_prize_is_rare_and_then_yields():
+    weight = fresh(np.zeros(32), 10_000)
+    assert weight.value == 0.1
+    values = [play(weight, 256, prize(1))[0] for _ in range(20)]
+    assert values == sorted(values, reverse=True)
+    assert values[0] > 0.005 > 0.0011 > values[-1]
+
+
+@pytest.mark.parametrize("story", ["dense", "death"])
+def test_it_is_negligible_beside_rewards_that_teach(story):
+    assert 0 < STORIES[story](1.0).value < 5e-5
+
+
+def test_a_task_that_only_punishes_gets_a_bonus_again_once_it_is_survived():
     weight = Weight("auto", 0)
-    play(weight, 20, length=10, step=-8, terminated=False)
-    assert weight.value == pytest.approx(0.5 * 8 + 0.008 + 0.1, rel=1e-3)
-    play(weight, 200, length=5, step=-8)
-    assert weight.value < 0.001 * 8
+    play(weight, 2048, prize(-1))
+    play(weight, 20_000, np.zeros(32), terminated=False)
+    assert weight.value > 5e-4
 
 
-def test_a_dense_reward_silences_it_within_a_few_episodes():
+@pytest.mark.parametrize("story", ["effort", "time"])
+def test_costs_alone_are_outweighed_until_episodes_do_better(story):
+    weight = STORIES[story](1.0)
+    assert weight.value > 1
+    play(weight, 8192, prize(1))
+    assert weight.value < 0.002
+
+
+def test_a_cost_of_effort_is_given_way_to_once_every_cell_is_well_known():
+    weight = fresh(effort(), 16_000)
+    assert weight.value < 0.002
+
+
+def test_a_cost_of_effort_is_given_way_to_where_cells_are_too_many_but_a_cost_of_time_is_not():
+    for rewards, explores in ((effort(), False), (np.full(32, -1), True)):
+        weight = Weight("auto", 0)
+        play(weight, 12_000, rewards, drawn_from(2**60))
+        assert (weight.value > 1) == explores
+
+
+def test_a_lure_is_outweighed_and_the_prize_beyond_it_is_not():
+    weight = lured()
+    assert 32 * weight.value > 1  # the bonus of one episode is worth more than the lure
+    play(weight, 20_000, prize(10))
+    assert 32 * weight.value < 0.05 * 10
+
+
+def test_a_round_that_finds_nothing_ends_and_is_not_repeated():
+    weight = lured()
+    play(weight, 110_000, prize(1, 128))
+    assert max(play(weight, 4096, prize(1, 128))[0] for _ in range(30)) < 0.0011
+
+
+def test_a_round_goes_on_while_it_finds_new_cells():
+    weight = lured()
+    for count in (400, 800, 1600):
+        play(weight, 1, prize(1, 128), drawn_from(count))
+        play(weight, 60_000, prize(1, 128))
+    assert 32 * weight.value > 1
+
+
+@pytest.mark.parametrize("cells", [20, 2**60])
+def test_no_round_starts_if_no_cell_is_left_to_explore_or_too_many_are(cells):
     weight = Weight("auto", 0)
-    play(weight, 100, length=20, step=1)
+    play(weight, 20_000, prize(1), drawn_from(cells))
     assert weight.value < 0.0011
 
 
-def test_a_task_that_only_punishes_gets_a_bonus_only_while_it_is_survived():
-    weight = Weight("auto", 0)
-    play(weight, 100, last=-1)
-    assert weight.value == pytest.approx(1e-5)
-    play(weight, 300, terminated=False)
-    assert weight.value == pytest.approx(1e-3, rel=0.01)
-
-
 def test_a_large_penalty_does_not_inflate_it_beside_a_small_prize():
-    weight = Weight("auto", 0)
-    play(weight, 200, last=-100)
-    play(weight, 1, last=1)
-    assert weight.value == pytest.approx(1e-3, rel=0.01)
+    weight = fresh(prize(-100))
+    play(weight, 1, prize(1))
+    assert 0.001 < weight.value < 0.011
 
 
-@pytest.mark.parametrize(
-    ("last", "terminated", "expected"), [(0, True, 1 - 10 * 0.5), (0, False, 1), (1, True, 1), (-1, True, 1)]
-)
-def test_only_an_ending_that_the_task_is_silent_about_is_charged(last, terminated, expected):
-    earned = play(Weight("auto", 0), 1, last=last, terminated=terminated, worn=-0.5)
-    assert earned[-1] / earned[0] == pytest.approx(expected)
+@pytest.mark.parametrize("terminated", [False, True])
+def test_terminating_is_no_way_to_avoid_a_negative_bonus(terminated):
+    earned = play(Weight("auto", 0), 1, np.zeros(5), terminated=terminated, zero=-0.5)
+    assert earned[-1] < -earned[0] if terminated else earned[-1] == earned[0]
 
 
 def test_a_number_is_the_papers_schedule_whatever_the_task_does():
-    earned = play(Weight(2.0, 0.1), 2, last=7, worn=-1)
-    np.testing.assert_allclose(earned, 2 * 0.9 ** np.arange(5, 10))
+    earned = play(Weight(2.0, 0.01), 80, prize(7, 5), zero=-1)
+    np.testing.assert_allclose(earned, 2 * 0.99 ** (ENVS * np.arange(5, 10)))
 
 
-def test_an_episode_cut_by_hand_does_not_pay_for_the_next():
-    weight, no = Weight("auto", 0), np.zeros((1, 1), bool)
-    weight.advance(np.ones((1, 1)), 0, np.ones((1, 1)), no, no, ~no)
-    weight.end_episodes(np.ones(1, bool))
-    assert play(weight, 1, worn=-1)[-1] < 0
+def test_an_episode_cut_by_hand_does_not_count_towards_the_next():
+    weight, no = Weight("auto", 0), np.zeros((1, ENVS), bool)
+    weight.advance(no + 1.0, 0, no + 1.0, no, no, ~no, no + 0)
+    weight.end_episodes(np.ones(ENVS, bool))
+    play(weight, 1, np.zeros(3))
+    assert weight.automatic.task.returns.mean == 0
+
+
+def test_a_saved_round_goes_on():
+    weight, loaded = lured(), Weight("auto", 0)
+    loaded.load_state_dict(snapshot(weight))
+    np.testing.assert_array_equal(play(loaded, 512, prize(10)), play(weight, 512, prize(10)))
+
+
+def test_a_state_of_format_1_keeps_its_weight():
+    moments = {"count": 900.0, "mean": 0.02, "var": 0.04}
+    old = {"steps": 900, "_peak": 2.0, "_prize": 2.0, "_rewarded": 20, "_rewards": moments, "_verdicts": 20}
+    weight = Weight("auto", 0)
+    weight.load_state_dict(weight_from_format_1(old))
+    assert (weight.steps, weight.value) == (900, pytest.approx(0.0093576, rel=0.03))  # its weight then
+    play(weight, 4096, prize(2))
+    assert weight.value == pytest.approx(0.002, rel=0.03)

@@ -27,7 +27,7 @@ from offtrail.rewards.reading.faults import Fault
 from offtrail.rewards.reading.observe import check_observe
 from offtrail.rewards.reading.stream import Stream
 from offtrail.rewards.scaling.normaliser import Normaliser
-from offtrail.rewards.weight import Weight
+from offtrail.rewards.scaling.weight import Weight
 
 ADVICE = "Try obs_norm_type='rms' or a lower lr."
 
@@ -306,10 +306,15 @@ class BaseReward:
         bonus = self._schedule.advance(
             batch.spread(self._normaliser(raw, batch.valid)), self._normaliser.worn,
             cast(packed.rewards, "float64"), packed.terminateds, packed.truncateds, packed.valid,
+            batch.spread(self._cell_keys(batch)) if self.beta == "auto" else None,
         )  # fmt: skip
         self._log_raw(raw, batch)
         self._log(bonus, batch)
         return self._tensor(bonus)
+
+    def _cell_keys(self, batch: Batch) -> Array:
+        """Keys [n] of the states just reached, by which the automatic weight measures coverage."""
+        return batch.next_observations.keys
 
     def _train(self, batch: Batch) -> dict[str, Scalar]:
         return {}

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from offtrail.core.migration.nets import format_1_readings
+from offtrail.core.migration.weight import weight_from_format_1
 from offtrail.core.spaces import Spaces
 from offtrail.core.transitions import Step
 
@@ -20,6 +21,7 @@ def from_format_1(old: dict[str, Any], spaces: Spaces) -> dict[str, Any]:
     }
     base = {name.lstrip("_"): state.pop(name) for name in _BASE if name in state}
     base["stream"] = {"episodes": episodes, "record": record, "in_blocks": False}
+    base["weight"] = weight_from_format_1(base["weight"])
     base["num_envs"] = len(episodes["open"])
     if "embedded_at" in state and "store" in state:  # RE3
         state["offered"] = state["store"]["added"]
