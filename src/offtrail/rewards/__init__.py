@@ -13,6 +13,7 @@ from offtrail.rewards.methods.disagreement import Disagreement
 from offtrail.rewards.methods.drnd import DRND
 from offtrail.rewards.methods.e3b import E3B
 from offtrail.rewards.methods.etd import ETD
+from offtrail.rewards.methods.frontier import Frontier
 from offtrail.rewards.methods.icm import ICM
 from offtrail.rewards.methods.ngu import NGU
 from offtrail.rewards.methods.noveld import NovelD
@@ -40,6 +41,7 @@ __all__ = [
     "Disagreement",
     "EncodedReward",
     "Fabric",
+    "Frontier",
     "LearnedReward",
     "NovelD",
     "PseudoCounts",

@@ -22,6 +22,7 @@ from offtrail.rewards.methods.disagreement import Disagreement
 from offtrail.rewards.methods.drnd import DRND
 from offtrail.rewards.methods.e3b import E3B
 from offtrail.rewards.methods.etd import ETD
+from offtrail.rewards.methods.frontier import Frontier
 from offtrail.rewards.methods.icm import ICM
 from offtrail.rewards.methods.ngu import NGU
 from offtrail.rewards.methods.noveld import NovelD
@@ -31,7 +32,9 @@ from offtrail.rewards.methods.ride import RIDE
 from offtrail.rewards.methods.rnd import RND
 from offtrail.rewards.mixing.expressions import Node, names, parse
 
-_CLASSES = (NovelD, Count, RND, ICM, Disagreement, PseudoCounts, NGU, RIDE, RE3, E3B, DEIR, ETD, CFN, DRND)
+_CLASSES = (
+    Frontier, NovelD, Count, RND, ICM, Disagreement, PseudoCounts, NGU, RIDE, RE3, E3B, DEIR, ETD, CFN, DRND,
+)  # fmt: skip
 METHODS: dict[str, type[BaseReward]] = {cls.__name__.lower(): cls for cls in _CLASSES}
 Settings = dict[type[BaseReward], dict[str, Any]]
 

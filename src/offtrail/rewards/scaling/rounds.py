@@ -107,7 +107,7 @@ class Rounds(Portable):
 
     def __init__(self) -> None:
         self.coverage, self.cost = Coverage(), EffortCost()
-        self.rows = 0  # steps with the filler rows, whose number is known without reading a device
+        self.rows = 0  # steps; on a device with the filler rows, as their number cannot be read
         self.strength: Scalar = 0.0
         self.bar: Scalar = math.inf
         self.better: Scalar = 0
@@ -137,7 +137,8 @@ class Rounds(Portable):
             self.effort_steps = where((better > 0) & (self.better == 0), task.steps, self.effort_steps)
             self.news_step = where(better > 0, task.steps, self.news_step)
             self.better = self.better + better
-        reviews, self.rows = self.rows // REVIEW_STEPS, self.rows + math.prod(valid.shape)
+        reviews = self.rows // REVIEW_STEPS
+        self.rows += valid.numel() if is_tensor(valid) else total(valid)
         if not reviews:
             self.cost.update(rewards, valid & ~ends)
         if self.rows // REVIEW_STEPS > reviews:

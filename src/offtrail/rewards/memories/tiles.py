@@ -1,0 +1,60 @@
+"""Nested tilings of vector observations, in units of the agent's own steps."""
+
+import numpy as np
+
+from offtrail.core.actions import ActionCodec
+from offtrail.core.numeric import Array, Portable, cast, namespace, where
+from offtrail.core.observations import ObservationCodec
+from offtrail.core.state import state_keys
+from offtrail.kernels.row_keys import row_keys
+from offtrail.rewards.batch import Batch
+from offtrail.rewards.memories.entries import EntryStatistics
+
+DRIFT = 3.0  # a width is set anew once it is off by this factor, as that makes every cell new
+MOST_CELLS = 1e9  # on either side of the origin, so that they fit an int32
+
+
+class Tiles(Portable):
+    """Keys for the cells of `levels` tilings, which are 1, 2, 4 ... of each entry's usual steps wide.
+
+    Noise and clocks are left out. The cells change only in `refit`, so keys do not depend on how steps are
+    chunked. An entry that has no width yet counts as below, at or above its first value.
+    """
+
+    saved = state_keys("statistics", "widths", "used", "offsets", "sizes", "categorical")
+
+    def __init__(
+        self, codec: ObservationCodec, actions: ActionCodec, levels: int, rng: np.random.Generator
+    ) -> None:
+        self.codec = codec
+        self.categorical = np.concatenate(
+            [np.full(part.shape, part.kind == "categories") for part in codec.parts]
+        )
+        size = len(self.categorical)
+        self.statistics = EntryStatistics(size, actions)
+        self.widths, self.used = self.categorical.astype(np.float32), np.ones(size, bool)
+        self.sizes = 2 ** np.arange(levels, dtype=np.float32)[:, None, None]
+        self.offsets = rng.uniform(0.25, 0.75, (levels, 1, size)).astype(np.float32)
+        self.offsets[0] = 0.5  # states on a lattice then lie in the middle of the finest cells
+
+    def observe(self, batch: Batch) -> Array:
+        """Take in new experience, and give the keys [levels, rows] of the rows of its table."""
+        rows = batch.observations.table.rows
+        self.follow(rows)
+        xp = namespace(rows)
+        values = xp.concatenate([cast(part, "float32") for part in self.codec.split(rows)], 1)
+        self.statistics.update(batch, values)
+        values, known = (values - self.statistics.origin) * self.used, self.widths > 0
+        steps = where(known, values / where(known, self.widths, 1), xp.sign(values)).clip(
+            -MOST_CELLS, MOST_CELLS
+        )
+        cells = cast(xp.floor(steps / self.sizes + self.offsets), "int32")
+        return row_keys(cells.reshape(-1, cells.shape[2]).view(xp.uint8), False).reshape(len(cells), -1)
+
+    def refit(self) -> None:
+        """Set the widths and the entries in use from all that has been observed."""
+        sizes = cast(self.statistics.step_sizes, "float32")
+        outdated = (sizes > DRIFT * self.widths) | (DRIFT * sizes < self.widths)
+        self.widths = where(outdated & ~self.categorical, sizes, self.widths)
+        used = ~(self.statistics.noise | self.statistics.clocks)
+        self.used = used | ~(used & (sizes > 0)).any()  # if nothing else moves, they are all there is

@@ -1,0 +1,80 @@
+"""Frontier, the default: novelty that noise and clocks cannot supply."""
+
+from offtrail.core.numeric import Array, Scalar, zeros
+from offtrail.core.settings import setting
+from offtrail.nets.devices import to_tensor
+from offtrail.rewards.batch import Batch
+from offtrail.rewards.memories.counts import Counts
+from offtrail.rewards.memories.repeats import Repeats, Ridge
+from offtrail.rewards.memories.tiles import Tiles
+from offtrail.rewards.methods.noveld import NovelD
+
+LIFETIME_CELLS = 2**18  # of one tiling, after which its counts start afresh
+RELIABLE, NOISY = 0.5, 0.8  # between these chances of another outcome the bonus falls ...
+LEAST_TRUST = 0.01  # ... to this share, so that novelty still counts where all is noisy
+
+
+class Frontier(NovelD):
+    """Novelty in the part of the observation that the agent's actions decide.
+
+    Vectors and categories: I = sum over tilings of 1 / sqrt(N(c) N_e(c)), where N and N_e count the visits
+    to the cell c of s' in a lifetime and in the episode. The cells leave out noise and clocks.
+
+    Grids and pictures: I = NovelD's bonus x clip((0.8 - p(s')) / 0.3, 0.01, 1), where p is the estimated
+    chance that repeating the action which led to s' would have led elsewhere.
+    """
+
+    tilings: int = setting(4, "Vectors: tilings with cells of 1, 2, 4 ... usual steps", least=1, most=16)
+
+    def build(self) -> None:
+        if self._tiled:
+            self.tiles = Tiles(self.reader.observations, self.reader.actions, self.tilings, self.rng)
+            self.lifetime_counts = [Counts(False, LIFETIME_CELLS) for _ in range(self.tilings)]
+            self.episode_counts = [Counts(True) for _ in range(self.tilings)]
+        else:
+            super().build()
+            self.repeats, self.noise = Repeats(), Ridge(self.latent_dim)
+
+    def bonus(self, batch: Batch) -> Array:
+        if not self._tiled:
+            self._watch_repeats(batch)
+            return super().bonus(batch)
+        cells = self.tiles.observe(batch)
+        batch.extra["cells"] = cells[0][batch.next_observations.index] * self.tiles.widths.any()
+        bonus = zeros(len(batch), cells)
+        for keys, lifetime, episode in zip(cells, self.lifetime_counts, self.episode_counts, strict=True):
+            bonus = bonus + (lifetime.visit(batch, keys) * episode.visit(batch, keys)) ** -0.5
+        return bonus
+
+    def rise(self, batch: Batch) -> Array:
+        rise = super().rise(batch)
+        chance = batch.array(self.noise(self.error.target(batch.next_observations)))
+        return rise * ((NOISY - chance) / (NOISY - RELIABLE)).clip(LEAST_TRUST, 1)
+
+    @property
+    def _tiled(self) -> bool:
+        return self.reader.observations.kind in ("vector", "categories")
+
+    def _watch_repeats(self, batch: Batch) -> None:
+        repeated, differs = self.repeats.visit(batch)
+        chosen = slice(None) if batch.on_device else repeated
+        if len(states := batch.next_observations[chosen]):
+            targets, mask = (to_tensor(column[chosen], self.device) for column in (differs, repeated))
+            self.noise.add(self.error.target(states), targets, mask)
+
+    def _cell_keys(self, batch: Batch) -> Array:
+        """The finest cells. Until they have widths, all states share one."""
+        return batch.extra.pop("cells") if "cells" in batch.extra else super()._cell_keys(batch)
+
+    def _make_optimiser(self) -> None:
+        if self._tiled:
+            self.optimiser = None  # type: ignore[assignment]
+        else:
+            super()._make_optimiser()
+
+    def _train(self, batch: Batch) -> dict[str, Scalar]:
+        if self._tiled:
+            self.tiles.refit()
+            return {}
+        self.noise.solve()
+        return super()._train(batch)
