@@ -217,9 +217,19 @@ def test_labels_order_and_baseline_are_the_users(tmp_path):
 def test_runs_that_searched_are_kept_apart_and_are_no_baseline(tmp_path):
     write_run(tmp_path / "plain", 0.1)
     write_run(tmp_path / "replayed", 0.9, seed=1, search={"restoring": "replay"})
-    assert column(tables.improvements(compared(tmp_path)), "over") == {"no bonus, search": "no bonus"}
+    assert column(tables.improvements(compared(tmp_path)), "over") == {"no bonus, searched": "no bonus"}
     write_run(tmp_path / "copied", 0.7, seed=2, search={"restoring": "copy"})
     assert sorted(column(tables.results(compared(tmp_path)), "return").values()) == [0.1, 0.7, 0.9]
+
+
+def test_an_automatic_search_is_named_without_its_settings_and_its_split_is_explained(tmp_path):
+    write_run(tmp_path / "plain", 0.1)
+    for seed, search in enumerate([None, {"restoring": "copy"}]):
+        config = write_run(tmp_path / f"auto{seed}", bonus="rnd", seed=seed, search=search) / "config.toml"
+        config.write_text(config.read_text() + '[search]\nenabled = "auto"\nseeds = 4\n')
+    names = [method.name for method in compared(tmp_path).methods]
+    assert names == ["no bonus", "rnd, search=auto", "rnd, search=auto, searched"]
+    assert any("fair sample" in note for note in cautions(compared(tmp_path)))
 
 
 def test_a_first_reward_that_never_came_differs_from_one_that_was_not_recorded(tmp_path):

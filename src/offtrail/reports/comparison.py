@@ -16,9 +16,9 @@ from offtrail.reports.statistics import Estimate, estimate, mean
 
 # A table's settings are compared only among runs that agree on the setting that owns the table.
 OWNERS = {"": None, "task": None, "reward": "bonus", "curriculum": "poter", "imitation": "sil"}
-OWNERS |= {"search": "searched"}
-SWITCHES = {"poter": "PotER", "sil": "SIL", "searched": "search"}  # each with its word in a method's name
-LEADING = ("bonus", "agent", *SWITCHES)
+OWNERS |= {"search": "search", "searched": "searched"}
+SWITCHES = {"poter": "PotER", "sil": "SIL", "searched": "searched"}  # each with its word in a method's name
+LEADING = ("bonus", "agent", "poter", "sil", "search", "searched")
 CURVE_POINTS = 100
 
 
@@ -33,11 +33,12 @@ class Method:
     def name(self) -> str:
         """The user's label, or else the settings in words."""
         words = {("bonus", "none"): "no bonus"} | {(key, "true"): word for key, word in SWITCHES.items()}
+        words[("search", "auto")] = "search=auto"
         parts = []
         for key, value in self.settings:
             if (key, value) in words:
                 parts.append(words[key, value])
-            elif key not in SWITCHES:
+            elif key not in (*SWITCHES, "search"):
                 parts.append(value if key in LEADING else f"{key}={value}")
         return self.label or ", ".join(parts)
 

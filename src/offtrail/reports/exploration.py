@@ -10,10 +10,11 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.colors import CenteredNorm, LogNorm
+from matplotlib.image import imread
 from matplotlib.ticker import NullLocator
 
 from offtrail.core.errors import InputError, unknown
-from offtrail.reports.figures import METRIC_NAMES, label_axes, new_panel
+from offtrail.reports.figures import METRIC_NAMES, label_axes, marker_for, new_panel, start_at_zero
 from offtrail.reports.formatting import number, printable
 from offtrail.reports.runs import RunRecord
 
@@ -54,8 +55,9 @@ def metric_panels(run: RunRecord) -> Iterator[tuple[str, Axes]]:
     """A panel for each of the run's curves, and one for all raw terms of its bonus."""
     for key in filter(run.series.__contains__, NAMES):
         axes = new_panel()
-        axes.plot(*run.series[key])
+        axes.plot(*run.series[key], marker=marker_for(run.series[key][1]))
         label_axes(axes, "steps", NAMES[key])
+        start_at_zero(axes, key)
         yield NAMES[key], axes
     if terms := sorted(run.series.keys() - NAMES.keys()):
         axes = new_panel(legend=[(key.removeprefix("bonus/"), f"C{i}") for i, key in enumerate(terms)])
@@ -99,6 +101,21 @@ def grid_panels(phases: Sequence[Phase]) -> Iterator[tuple[str, Axes]]:
         axes.set(xticks=[], yticks=[], facecolor=UNVISITED)
         _colour_bar(axes, axes.imshow(**picture), name)
         yield name, axes
+
+
+def search_map(folder: Path) -> Axes | None:
+    """The map that a search drew, if any. A link is not followed, as the page may be passed on."""
+    path = folder / "map.png"
+    if path.is_symlink() or not path.exists():
+        return None
+    try:
+        picture = imread(path)
+    except (OSError, SyntaxError, ValueError) as error:
+        raise _damaged(path, error) from error
+    axes = new_panel()
+    axes.imshow(picture)
+    axes.set_axis_off()
+    return axes
 
 
 def read_sample(folder: Path) -> Sample | None:

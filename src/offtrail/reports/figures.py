@@ -76,11 +76,22 @@ def mean_curves(groups: Sequence[Group], colours: Mapping[Method, str], metric: 
         colour, (steps, curve) = colours[group.method], group.curves[metric]
         all_running = steps <= group.values("steps").min()
         axes.fill_between(steps, curve.low, curve.high, color=colour, alpha=0.15, linewidth=0)
-        axes.plot(steps, curve.value, color=colour, linestyle=":")
+        axes.plot(steps, curve.value, color=colour, linestyle=":", marker=marker_for(curve.value))
         axes.plot(steps, np.where(all_running, curve.value, np.nan), color=colour)
     label_axes(axes, "steps", METRIC_NAMES[metric])
-    axes.set_xlim(left=0)
+    start_at_zero(axes, metric)
     return axes
+
+
+def marker_for(values: np.ndarray) -> str:
+    """A line through a single point would be invisible."""
+    return "." if np.isfinite(values).sum() == 1 else ""
+
+
+def start_at_zero(axes: Axes, metric: str) -> None:
+    axes.set_xlim(left=0)
+    if metric == "coverage":
+        axes.set_ylim(0, 1.05 * axes.get_ylim()[1])
 
 
 def share_solved(groups: Sequence[Group], colours: Mapping[Method, str], unit: str) -> Axes:

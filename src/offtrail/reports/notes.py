@@ -27,6 +27,12 @@ def cautions(comparison: Comparison) -> Iterator[str]:
             f"Runs on {some(early)} stopped when they succeeded, so their returns were measured at different "
             "steps. Compare their steps to success."
         )
+    for env, runs in by_env.items():
+        if len({run.settings["searched"] for run in runs if run.settings["search"] == "auto"}) > 1:
+            yield (
+                f"On {env}, some runs with search=auto searched and others did not, and they have separate "
+                "rows. Runs search when they stall, so neither row is a fair sample of the seeds."
+            )
     if partial := [method.name for method in comparison.scores.keys() - set(comparison.complete)]:
         yield f"Left out of the scores over all envs, for lack of a run on some env: {some(sorted(partial))}."
     if unchecked := [str(run.folder) for runs in by_env.values() for run in runs if not run.evaluated]:

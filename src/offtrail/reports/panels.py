@@ -108,8 +108,11 @@ def single_runs(
 
 def searches(records: Sequence[RunRecord], notes: list[str]) -> Iterator[Panel]:
     for record in records[:MOST_SINGLE_RUNS]:
+        heading = f"{record.env}, seed {record.seed} ({record.folder.name})"
         for name, axes in exploration.metric_panels(record):
-            yield Panel("searches", f"{record.env}, seed {record.seed} ({record.folder.name})", name, axes)
+            yield Panel("searches", heading, name, axes)
+        if drawn := _or_note(exploration.search_map, record.folder, notes):
+            yield Panel("searches", heading, "map", drawn)
     if len(records) > MOST_SINGLE_RUNS:
         notes.append(f"The first {MOST_SINGLE_RUNS} of {len(records):,} searches are drawn.")
 

@@ -43,7 +43,7 @@ class RunRecord:
 
     Attributes:
         settings: What in its config.toml decides its result, with dotted names such as "ppo.lr".
-            For a training run, "searched" says whether it did.
+            "search" is false, true or "auto". "searched" says whether it did, and "searched.by" how.
         evaluated: Whether its final figures come from fresh episodes rather than from training.
         has_target: Whether anything defines when it counts as solved.
         summary: The `FIGURES` or `SEARCH_FIGURES` of its summary.json, each a number or None.
@@ -157,9 +157,10 @@ def _load(folder: RunFolder) -> RunRecord:
     if "steps_to_first_reward" not in summary:  # not recorded, which is not the same as never rewarded
         figures["steps_to_first_reward"] = np.nan
     versions, error, search, diagnosis = map(summary.get, ("versions", "error", "search", "diagnosis"))
+    settings["search"] = settings.pop("search.enabled", settings.get("search", False))
     settings["searched"] = bool(search)
     if isinstance(search, dict) and search:
-        settings["search.restored_by"] = search.get("restoring")
+        settings["searched.by"] = search.get("restoring")
     run = RunRecord(
         folder=folder.path,
         settings=settings,
