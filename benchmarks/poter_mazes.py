@@ -21,11 +21,11 @@ import tables
 import offtrail
 from offtrail.core.errors import InputError
 from offtrail.core.seeds import derive_seed
+from offtrail.core.tables import merge
 from offtrail.core.threads import computing
 from offtrail.envs.maze import MAZE_IDS, parse_maze
 from offtrail.experiments.building import build_loop, build_task
 from offtrail.experiments.config.resolve import resolve
-from offtrail.experiments.config.tables import merge
 from offtrail.experiments.evaluation.evaluator import Evaluator
 
 METHODS = {

@@ -15,7 +15,7 @@ from pathlib import Path
 import tables
 
 import offtrail
-from offtrail.experiments.config.tables import merge, read_table
+from offtrail.core.tables import merge, read_table
 
 # Both arms get the settings that --poter brings on mazes.
 ON_MAZES = read_table(Path(offtrail.experiments.__file__).with_name("strategies.toml"))["poter_on_grids"]

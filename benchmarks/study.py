@@ -13,8 +13,8 @@ import tables
 from scipy import stats
 
 from offtrail import reports
+from offtrail.core.tables import merge
 from offtrail.experiments import sweeps
-from offtrail.experiments.config.tables import merge
 from offtrail.experiments.sweeps.grid import read_sweep
 
 BASELINE = {

@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 
-from offtrail.experiments.config.tables import merge
+from offtrail.core.tables import merge
 from offtrail.experiments.folder import RunFolder
 
 SUMMARY = {"status", "error", "success_rate", "steps_to_success", "versions", "evaluation_episodes"}

@@ -4,8 +4,8 @@ import numpy as np
 import torch
 
 import offtrail
+from offtrail.core.tables import merge
 from offtrail.experiments.checkpoint import read_checkpoint
-from offtrail.experiments.config.tables import merge
 
 NETWORK = {"features": 16, "hidden": 16}
 REPLAY = NETWORK | {"learning_starts": 64, "batch_size": 16, "buffer_size": 300, "train_every": 2}

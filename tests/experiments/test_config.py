@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 
 from offtrail import InputError
 from offtrail.core.settings import parse_count
+from offtrail.core.tables import parse_overrides, read_table
 from offtrail.experiments.config import Config
 from offtrail.experiments.config.resolve import resolve
-from offtrail.experiments.config.tables import parse_overrides, read_table
 
 CLEAN = 'env = "CartPole-v1"\nagent = "a2c"\nbonus = "rnd"\nsteps = "2M"\n[a2c]\nmemory = "gru"\n'
 

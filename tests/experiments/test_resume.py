@@ -14,8 +14,8 @@ from runs import TINY, tiny_run, weights
 from toy_envs import Corridor, Counting
 
 import offtrail
+from offtrail.core.tables import merge
 from offtrail.experiments.checkpoint import read_checkpoint
-from offtrail.experiments.config.tables import merge
 from offtrail.experiments.folder import RunFolder
 
 GRID = "MiniGrid-Dynamic-Obstacles-5x5-v0"

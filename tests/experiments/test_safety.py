@@ -16,8 +16,8 @@ from toy_envs import Corridor
 
 import offtrail
 from offtrail.core import errors
+from offtrail.core.tables import merge
 from offtrail.core.threads import flushing_denormals
-from offtrail.experiments.config.tables import merge
 from offtrail.experiments.folder import RunFolder
 
 GRID = "MiniGrid-Empty-5x5-v0"

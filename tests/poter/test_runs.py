@@ -8,10 +8,10 @@ from runs import TINY, tiny_run, weights
 
 import offtrail
 from offtrail import InputError
+from offtrail.core.tables import merge
 from offtrail.experiments.building import build_loop, build_task
 from offtrail.experiments.checkpoint import read_checkpoint
 from offtrail.experiments.config.resolve import resolve
-from offtrail.experiments.config.tables import merge
 from offtrail.experiments.folder import RunFolder
 from offtrail.loops.strategies.sub_goals import SubGoals
 

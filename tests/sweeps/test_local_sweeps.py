@@ -17,8 +17,8 @@ from runs import TINY, tiny_run, weights
 
 from offtrail import InputError, RunError, reports
 from offtrail.cli.sweep import sweep as command
+from offtrail.core.tables import merge
 from offtrail.experiments import sweeps
-from offtrail.experiments.config.tables import merge
 from offtrail.experiments.folder import RunFolder
 from offtrail.experiments.stopping import Interrupted
 from offtrail.experiments.sweeps import local

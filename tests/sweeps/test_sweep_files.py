@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from offtrail import InputError
+from offtrail.core.tables import flatten
 from offtrail.experiments import sweeps
-from offtrail.experiments.config.tables import flatten
 from offtrail.experiments.sweeps.grid import expand, parse_lists, read_sweep
 
 ENV = "MiniGrid-Empty-5x5-v0"

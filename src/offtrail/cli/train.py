@@ -56,10 +56,10 @@ def train(
     import numpy as np
 
     from offtrail.cli.result import print_result
+    from offtrail.core.tables import parse_overrides
     from offtrail.experiments.config.resolve import resolve
     from offtrail.experiments.config.schema import overlay
     from offtrail.experiments.config.sources import import_rule, read_settings
-    from offtrail.experiments.config.tables import parse_overrides
     from offtrail.experiments.training import start
 
     flags: dict[str, object] = {"env": env, "bonus": bonus, "agent": agent, "preset": preset, "init": init}

@@ -15,7 +15,7 @@ from offtrail.core.errors import InputError, shell_quote
 from offtrail.core.files import refuse_link, write_text
 from offtrail.core.imports import FROM_PYTHON
 from offtrail.core.migration import FORMAT
-from offtrail.experiments.config.tables import Table, read_table, read_text
+from offtrail.core.tables import Table, read_table, read_text
 
 _CHANGE = "# Changed "  # starts each comment of config.toml that records what `resume` changed
 

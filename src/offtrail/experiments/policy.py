@@ -27,6 +27,9 @@ from offtrail.nets.devices import choose_device
 class Policy:
     """Acts in one env or in a batch of them, as the agent does when it is evaluated."""
 
+    _hidden: np.ndarray
+    _keepers: list[StageKeeper]
+
     def __init__(self, agent: Agent, seed: int | None, stages: StageKeeper | None = None) -> None:
         self.agent, self._stages = agent, stages
         self._codec = stages.codec if stages else agent.observation_codec

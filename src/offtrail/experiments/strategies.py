@@ -11,13 +11,13 @@ from offtrail.cells.ram import game_of
 from offtrail.core.errors import InputError
 from offtrail.core.seeds import derive_seed
 from offtrail.core.settings import build
+from offtrail.core.tables import Table, merge, read_table
 from offtrail.envs.collector import Collector
 from offtrail.envs.restoring import Starts
 from offtrail.envs.suites.maze import MazeTask
 from offtrail.envs.suites.minigrid import MiniGridTask
 from offtrail.envs.task import Task
 from offtrail.experiments.config import Config
-from offtrail.experiments.config.tables import Table, merge, read_table
 from offtrail.loops.strategies.coverage import CoverageLog
 from offtrail.loops.strategies.dares import Dares
 from offtrail.loops.strategies.imitation_settings import ImitationSettings

@@ -19,10 +19,10 @@ from offtrail.experiments.accounts import clocks
 from offtrail.experiments.building import build_loop, build_task
 from offtrail.experiments.checkpoint import check_spaces_fit, read_checkpoint, restoring, write_checkpoint
 from offtrail.experiments.config import Config
+from offtrail.experiments.config.finetuning import find_source
 from offtrail.experiments.config.resolve import resolve
 from offtrail.experiments.config.schema import overlay
 from offtrail.experiments.config.sources import import_rule, named_modules, read_settings, saved_config
-from offtrail.experiments.finetuning import find_source
 from offtrail.experiments.folder import Run, RunFolder, new_folder, refuse_existing
 from offtrail.experiments.runner import Callback, Runner
 from offtrail.loops.base import Loop

@@ -1,4 +1,4 @@
-"""A run's settings: their schema, the tables that users write, and how those are resolved."""
+"""A run's settings: their schema, where users give them, and how defaults fill in the rest."""
 
 from offtrail.experiments.config.schema import Config
 

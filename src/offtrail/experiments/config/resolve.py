@@ -11,11 +11,11 @@ import tomli_w
 from offtrail.core.errors import InputError, choose
 from offtrail.core.imports import FROM_PYTHON
 from offtrail.core.observations import ObservationCodec
+from offtrail.core.tables import Table, read_table
 from offtrail.envs.registry import find_task
 from offtrail.envs.task import Task
-from offtrail.experiments import finetuning
+from offtrail.experiments.config import finetuning
 from offtrail.experiments.config.schema import Config, overlay, run_settings
-from offtrail.experiments.config.tables import Table, read_table
 
 PATIENCE = 10  # a run that stops at a target may take this many times the usual steps
 _DATA = Path(__file__).parents[1]

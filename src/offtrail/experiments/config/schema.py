@@ -10,8 +10,8 @@ from offtrail.agents import AGENTS
 from offtrail.core.errors import InputError, choose, unknown
 from offtrail.core.imports import FROM_PYTHON, name_of
 from offtrail.core.settings import build, setting
+from offtrail.core.tables import Table, merge
 from offtrail.envs.task import MOST_ENVS
-from offtrail.experiments.config.tables import Table, merge
 from offtrail.loops.strategies.imitation_settings import ImitationSettings
 from offtrail.loops.strategies.paths.settings import PathSettings
 from offtrail.poter.settings import CurriculumSettings
@@ -143,7 +143,9 @@ class Config:
 
     def to_table(self) -> Table:
         """The inverse of `from_table`, fit for TOML. A function is recorded by its name."""
-        table = {key: value for key, value in vars(self.run).items() if value is not None} | {"search": False}
+        table: Table = {key: value for key, value in vars(self.run).items() if value is not None} | {
+            "search": False
+        }
         for name, section in self.sections.items():
             table[name] = {
                 key: "none" if value is None else _plain(value) for key, value in vars(section).items()

@@ -12,9 +12,9 @@ from typing import Any
 
 from offtrail.core.errors import InputError, Notice
 from offtrail.core.imports import FROM_PYTHON, restricted_imports
+from offtrail.core.tables import Table, flatten, merge, read_table
 from offtrail.envs.registry import env_name
 from offtrail.experiments.config.schema import Config
-from offtrail.experiments.config.tables import Table, flatten, merge, read_table
 from offtrail.experiments.folder import RunFolder, read_changes
 
 _TARGETS = {"until_success", "until_return"}

@@ -16,7 +16,7 @@ from typing import IO
 
 from offtrail.core.errors import InputError, RunError
 from offtrail.core.imports import restricted_imports
-from offtrail.experiments.config.tables import Table
+from offtrail.core.tables import Table
 from offtrail.experiments.folder import RunFolder
 from offtrail.experiments.stopping import Interrupted
 

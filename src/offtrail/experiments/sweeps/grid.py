@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from offtrail.core.errors import InputError, choose
-from offtrail.experiments.config.tables import Table, merge, parse_overrides, read_table
+from offtrail.core.tables import Table, merge, parse_overrides, read_table
 
 MOST_RUNS = 100_000
 _STUDIES = Path(__file__).parent / "studies"

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from offtrail.core.errors import InputError
-from offtrail.experiments.config.tables import Table, flatten
+from offtrail.core.tables import Table, flatten
 from offtrail.experiments.folder import RunFolder
 
 PLAN_FILE = "sweep.txt"  # the names of a sweep's runs, so that a report can tell which are missing

@@ -7,11 +7,11 @@ from typing import Any
 
 from offtrail.core.errors import InputError
 from offtrail.core.imports import import_user_module
+from offtrail.core.tables import Table, flatten
+from offtrail.experiments.config.finetuning import find_source
 from offtrail.experiments.config.resolve import resolve
 from offtrail.experiments.config.schema import Config, run_settings
 from offtrail.experiments.config.sources import import_rule, is_from_run, named_modules, read_settings
-from offtrail.experiments.config.tables import Table, flatten
-from offtrail.experiments.finetuning import find_source
 from offtrail.experiments.sweeps.grid import expand, find_sweep, parse_lists, read_sweep
 from offtrail.experiments.sweeps.jobs import Job, fingerprint
 

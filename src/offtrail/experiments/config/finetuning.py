@@ -4,8 +4,8 @@ import glob
 from pathlib import Path
 
 from offtrail.core.errors import InputError, shell_quote
-from offtrail.experiments.config import Config
-from offtrail.experiments.config.tables import Table
+from offtrail.core.tables import Table
+from offtrail.experiments.config.schema import Config
 from offtrail.experiments.folder import RunFolder
 
 ARCHITECTURE = (
