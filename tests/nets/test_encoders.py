@@ -110,12 +110,13 @@ def test_convolutions_use_bfloat16_only_on_request_and_where_the_processor_has_i
 
 @pytest.mark.parametrize(
     ("shape", "shrink", "patch"),
-    [((3, 14, 21), 1, (7, 7)), ((2, 31, 40), 2, (4, 3)), ((1, 9, 20), 3, (2, 5))],
+    [((3, 14, 21), 1, (7, 7)), ((2, 31, 40), 2, (4, 3)), ((1, 9, 40), 3, (2, 11))],
 )
 def test_distinct_patches_give_what_a_convolution_does(shape, shrink, patch):
     torch.manual_seed(0)
     layer, pictures = nn.Conv2d(shape[0], 5, patch), torch.randint(256, (3, *shape), dtype=torch.uint8)
     pictures = pictures[[0, 1, 0, 2]]
+    pictures[2, -1, shape[1] // 2 :: 4, ::5] ^= 128  # the same as the first but for some pixels
     outputs = [
         version(pictures, shrink, layer.weight, layer.bias)
         for version in (embed_patches, plain_embed_patches)

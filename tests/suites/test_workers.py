@@ -81,6 +81,7 @@ def test_bad_actions_are_refused_and_break_nothing(actions, words):
         ("Procgen/MazeEasy-v0", "envpool", "procgen"),
         ("SuperMarioBros-1-1-v3", "gym_super_mario_bros", "mario"),
         ("AntMaze_UMaze-v5", "gymnasium_robotics", "robotics"),
+        ("ViZDoom/MyWayHome-v0", "vizdoom", "vizdoom"),
     ],
 )
 def test_a_missing_extra_gives_the_install_command(name, module, extra, monkeypatch):

@@ -6,11 +6,13 @@ and only those become floats and pass through the layer.
 
 import numpy as np
 import torch
+from numba import njit
 from torch import nn
 
 from offtrail.kernels.compiling import compiled
 from offtrail.kernels.dispatch import runs_compiled
-from offtrail.kernels.hashing import distinct, hash_rows
+from offtrail.kernels.hashing import _absorb as absorb, _word as load_word, distinct
+from offtrail.kernels.splitmix import GOLDEN
 
 
 def plain_embed_patches(
@@ -32,52 +34,76 @@ def plain_embed_patches(
 def embed_patches(
     pictures: torch.Tensor, shrink: int, weight: torch.Tensor, bias: torch.Tensor
 ) -> torch.Tensor:
-    if pictures.dtype != torch.uint8 or not runs_compiled(pictures) or not len(pictures):
+    if (pictures.dtype, weight.dtype) != (torch.uint8, torch.float32) or not runs_compiled(pictures) or not len(pictures):
         return plain_embed_patches(pictures, shrink, weight, bias)
     planes = pictures.contiguous().numpy()
     planes = _shrink(planes, shrink) if shrink > 1 else planes
-    patches = _cut(planes, *weight.shape[2:])
-    first, inverse = distinct(hash_rows(patches))
-    x = torch.from_numpy(patches.take(first, 0)).to(weight.dtype)
+    first, inverse = distinct(_hash_patches(planes, *weight.shape[2:]).view(np.int64))
+    x = torch.from_numpy(_cut(planes, *weight.shape[2:], first))
     features = nn.functional.linear(x, weight.flatten(1) / 255, bias).relu_()
     return features.index_select(0, torch.from_numpy(inverse)).view(len(pictures), -1)
 
 
-@compiled
+@njit(inline="always")
+def _average(plane: np.ndarray, small: np.ndarray, factor: int) -> None:
+    for y in range(small.shape[0]):
+        for x in range(small.shape[1]):
+            total = factor * factor // 2
+            for row in range(factor):
+                for k in range(factor):
+                    total += plane[np.uint64(y * factor + row), np.uint64(x * factor + k)]
+            small[y, x] = np.uint32(total) // np.uint32(factor * factor)
+
+
+@compiled(error_model="numpy")
 def _shrink(pictures: np.ndarray, factor: int) -> np.ndarray:
     count, channels, height, width = pictures.shape
     small = np.empty((count, channels, height // factor, width // factor), np.uint8)
-    sums, scale = np.empty(width, np.uint32), 1 / factor**2
     for i in range(count):
         for channel in range(channels):
-            for y in range(small.shape[2]):
-                sums[:] = 0
-                for row in range(y * factor, (y + 1) * factor):
-                    for x in range(width):
-                        sums[x] += pictures[i, channel, np.uint64(row), x]
-                for x in range(small.shape[3]):
-                    total = 0
-                    for k in range(factor):
-                        total += sums[np.uint64(x * factor + k)]
-                    small[i, channel, y, x] = np.uint8(total * scale + 0.500001)
+            if factor == 2:  # with a constant factor the loop compiles to vector instructions
+                _average(pictures[i, channel], small[i, channel], 2)
+            else:
+                _average(pictures[i, channel], small[i, channel], factor)
     return small
 
 
 @compiled
-def _cut(pictures: np.ndarray, down: int, across: int) -> np.ndarray:
-    """uint8 [n * patches, channels * down * across]."""
+def _hash_patches(pictures: np.ndarray, down: int, across: int) -> np.ndarray:
+    """A key for each patch, [n * rows * columns]. It reads a patch's lines 8 bytes at a time."""
     count, channels, height, width = pictures.shape
     rows, columns = -(-height // down), -(-width // across)
-    patches = np.zeros((count * rows * columns, channels * down * across), np.uint8)
-    for i in range(count):
+    keys = np.full(count * rows * columns, GOLDEN)
+    pixels = np.zeros((1, channels * height * width + 8), np.uint8)  # one picture, with room to read past it
+    flat, masks = pictures.reshape(count, -1), np.empty(columns, np.uint64)
+    for start in range(0, across, 8):
+        for column in range(columns):
+            size = max(0, min(8, across - start, width - column * across - start))
+            masks[column] = ~np.uint64(0) >> np.uint64(64 - 8 * size) if size else np.uint64(0)
+        for i in range(count):
+            for j in range(flat.shape[1]):
+                pixels[0, j] = flat[i, j]
+            for row in range(rows):
+                first = np.uint64((i * rows + row) * columns)
+                for channel in range(channels):
+                    for y in range(row * down, min((row + 1) * down, height)):
+                        line = (channel * height + y) * width
+                        for k in range(np.uint64(columns)):
+                            word = load_word(pixels, 0, line + min(np.int64(k) * across + start, width))
+                            keys[first + k] = absorb(keys[first + k], word & masks[k])
+    return keys
+
+
+@compiled
+def _cut(pictures: np.ndarray, down: int, across: int, which: np.ndarray) -> np.ndarray:
+    """The patches numbered `which`, as float32 [n, channels * down * across]."""
+    _, channels, height, width = pictures.shape
+    rows, columns = -(-height // down), -(-width // across)
+    patches = np.zeros((len(which), channels, down, across), np.float32)
+    for n, patch in enumerate(which):
+        i, top, left = patch // (rows * columns), patch // columns % rows * down, patch % columns * across
         for channel in range(channels):
-            for y in range(height):
-                first, start = (
-                    (i * rows + y // down) * columns,
-                    np.uint64((channel * down + y % down) * across),
-                )
-                for column in range(columns):
-                    patch, left = np.uint64(first + column), np.uint64(column * across)
-                    for x in range(np.uint64(min(across, width - column * across))):
-                        patches[patch, start + x] = pictures[i, channel, y, left + x]
-    return patches
+            for y in range(min(down, height - top)):
+                for x in range(min(across, width - left)):
+                    patches[n, channel, y, x] = pictures[i, channel, np.uint64(top + y), np.uint64(left + x)]
+    return patches.reshape(len(which), -1)

@@ -20,6 +20,7 @@ class GridPicturesTask(Task):
     def __init__(self, id: str, options: Mapping[str, Any]) -> None:
         super().__init__(id, options)
         self._grids = MiniGridTask(id.removeprefix(PREFIX), options)
+        self.compiled = self._grids.compiled
 
     @classmethod
     def claims(cls, id: str) -> bool:
