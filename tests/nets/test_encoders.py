@@ -22,11 +22,11 @@ from offtrail.nets.encoders import Encoder
 from offtrail.nets.init import seeded
 from offtrail.nets.inputs import Inputs
 from offtrail.nets.optimiser import Optimiser
-from offtrail.nets.symbols import CategoryLinear
+from offtrail.nets.symbols import CategoryLinear, GridLinear
 
 MIXED = Dict(
     id=Discrete(10**6),
-    map=Box(0, 999, (5, 6), np.int16),
+    map=Box(0, 999, (21, 30), np.int16),
     screen=picture(28, 28),
     v=Box(0, 1, (3,), np.float64),
 )
@@ -190,6 +190,22 @@ def test_a_million_categories_need_few_weights_and_stay_apart():
     assert len(layer(codes).unique(dim=0)) == len(codes)
     with pytest.raises(InputError, match="262,144"):
         Encoder(Inputs(ObservationCodec(MultiDiscrete([1000] * 2000))), 8)
+
+
+def test_a_large_maps_background_is_read_once():
+    torch.manual_seed(0)
+    layer, maps = (
+        GridLinear((30, 30, 1), 5, "default", 6000, background=True),
+        torch.full((2, 30, 30, 1), 5999),
+    )
+    maps[1], maps[0, 2, 3] = 7, 0
+    table, weight = layer.table[0], layer.weight
+    expected = (
+        torch.stack([table[5999] @ weight[-1] + table[0] @ weight[63], table[7] @ weight[-1]]) + layer.bias
+    )
+    outputs = layer(maps.short()), expected
+    torch.testing.assert_close(*outputs)
+    torch.testing.assert_close(*(torch.autograd.grad(x.sum(), [*layer.parameters()]) for x in outputs))
 
 
 def corner(space):

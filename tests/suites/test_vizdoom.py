@@ -14,11 +14,14 @@ def test_a_seed_decides_an_episode_which_is_cut_at_the_limit_and_leaves_no_files
     monkeypatch.chdir(tmp_path)
     env, actions = MyWayHomeEnv(), np.random.default_rng(0).integers(3, size=30)
     first, other, again = (
-        np.array([env.reset(seed=seed)[0], *(env.step(action)[0] for action in actions)]) for seed in (0, 1, 0)
+        np.array([env.reset(seed=seed)[0], *(env.step(action)[0] for action in actions)])
+        for seed in (0, 1, 0)
     )
     np.testing.assert_array_equal(first, again)
     assert not np.array_equal(first, other)
-    np.testing.assert_allclose(first[-1], env.render().reshape(60, 2, 80, 2, 3).mean((1, 3)).transpose(2, 0, 1), atol=0.5)
+    np.testing.assert_allclose(
+        first[-1], env.render().reshape(60, 2, 80, 2, 3).mean((1, 3)).transpose(2, 0, 1), atol=0.5
+    )
     steps = [env.step(0) for _ in range(TIME_LIMIT - len(actions))]
     assert [step[2:4] for step in steps[-2:]] == [(False, False), (False, True)]
     assert not np.array_equal(steps[-2][0], steps[-1][0])

@@ -31,6 +31,7 @@ class Part:
         unit: What networks divide its numbers by when they are not standardised.
         planar: For a vector: whether a convolutional encoder reads it as a picture.
         digits: For categories: whether networks read each as its digits in base 256.
+        background: For a grid: whether networks read its commonest symbol once, and not in every cell.
     """
 
     path: Path
@@ -41,6 +42,7 @@ class Part:
     unit: float = 1.0
     planar: bool = False
     digits: bool = False
+    background: bool = False
 
     @property
     def reading(self) -> Reading:
@@ -141,7 +143,7 @@ class Part:
         return rounded
 
 
-_OPTIONS = ("normalise", "unit", "planar", "digits")
+_OPTIONS = ("normalise", "unit", "planar", "digits", "background")
 
 
 def label_of(path: Path) -> str:

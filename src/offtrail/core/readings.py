@@ -17,7 +17,7 @@ LARGEST_GRID_SIDE = (
 )
 LARGEST_TABLE = 64 * 64  # the most cells of a plane that is a table of floats or a map of many symbols
 FEW_SYMBOLS = 64
-MOST_SYMBOLS = 2**15
+MOST_SYMBOLS = 2**15 - 1
 MOST_ONE_HOT_CODES = 2**13
 
 
@@ -111,10 +111,11 @@ def _is_map(space: gym.spaces.Box) -> bool:
     return height * width <= LARGEST_TABLE and (height == width or min(height, width) >= SMALLEST_MAP_SIDE)
 
 
-def _grid(path: Path, space: gym.Space[Any], unit: float = 1.0) -> Part:
+def _grid(path: Path, space: Any, unit: float = 1.0) -> Part:
     low, high = bounds(space)
-    many = high - low > 255
-    return Part(path, space, "grid", np.int16 if many else np.uint8, normalise=many, unit=unit)
+    many, large = high - low > 255, math.prod(picture_shape(space.shape)[1:]) > LARGEST_GRID_SIDE**2
+    dtype = np.int16 if many else np.uint8
+    return Part(path, space, "grid", dtype, normalise=many, unit=unit, background=large)
 
 
 def _categories(path: Path, space: Any) -> Part:

@@ -13,7 +13,18 @@ from offtrail.core.seeds import derive_seed
 from offtrail.envs.task import Task, check_num_envs
 
 # Asked in order; the last claims every id. Each module has a `TASK`, and imports its simulator late.
-SUITES = ("maze", "grid_pictures", "minigrid", "atari", "procgen", "mario", "robotics", "vizdoom", "traps", "gymnasium")
+SUITES = (
+    "maze",
+    "grid_pictures",
+    "minigrid",
+    "atari",
+    "procgen",
+    "mario",
+    "robotics",
+    "vizdoom",
+    "traps",
+    "gymnasium",
+)
 
 
 def suites() -> Iterator[tuple[str, type[Task]]]:

@@ -11,7 +11,9 @@ from torch import nn
 
 from offtrail.kernels.compiling import compiled
 from offtrail.kernels.dispatch import runs_compiled
-from offtrail.kernels.hashing import _absorb as absorb, _word as load_word, distinct
+from offtrail.kernels.hashing import _absorb as absorb
+from offtrail.kernels.hashing import _word as load_word
+from offtrail.kernels.hashing import distinct
 from offtrail.kernels.splitmix import GOLDEN
 
 
@@ -34,7 +36,11 @@ def plain_embed_patches(
 def embed_patches(
     pictures: torch.Tensor, shrink: int, weight: torch.Tensor, bias: torch.Tensor
 ) -> torch.Tensor:
-    if (pictures.dtype, weight.dtype) != (torch.uint8, torch.float32) or not runs_compiled(pictures) or not len(pictures):
+    if (
+        (pictures.dtype, weight.dtype) != (torch.uint8, torch.float32)
+        or not runs_compiled(pictures)
+        or not len(pictures)
+    ):
         return plain_embed_patches(pictures, shrink, weight, bias)
     planes = pictures.contiguous().numpy()
     planes = _shrink(planes, shrink) if shrink > 1 else planes

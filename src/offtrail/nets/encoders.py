@@ -38,7 +38,7 @@ class Encoder(nn.Module):
         total = 0
         for part, model in zip(inputs.codec.parts, inputs.models, strict=True):
             if model == "grid":
-                branches.append(GridLinear(part.shape, features, weight_init, part.sizes))
+                branches.append(GridLinear(part.shape, features, weight_init, part.sizes, part.background))
                 continue
             branch, width = _branch(part, model, hidden)
             ours = weight_init == "orthogonal" and not callable(model)

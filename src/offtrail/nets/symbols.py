@@ -19,13 +19,24 @@ class GridLinear(nn.Module):
 
     A cell becomes 8 numbers, the sum of one embedding for each channel's symbol, and a linear layer
     reads all cells.
+
+    In a large map, the background would drown the few cells that differ. With `background`, each channel's
+    commonest symbol counts as zeros wherever it lies, and is read once, as a cell of its own.
     """
 
-    def __init__(self, shape: tuple[int, ...], features: int, weight_init: str, symbols: int = 256) -> None:
+    def __init__(
+        self,
+        shape: tuple[int, ...],
+        features: int,
+        weight_init: str,
+        symbols: int = 256,
+        background: bool = False,
+    ) -> None:
         super().__init__()
         height, width, channels = shape
+        self.background = background
         self.table = nn.Parameter(torch.randn(channels, symbols, CELL_FEATURES) / channels**0.5)
-        linear = nn.Linear(height * width * CELL_FEATURES, features)
+        linear = nn.Linear((height * width + background) * CELL_FEATURES, features)
         if weight_init == "orthogonal":
             orthogonal(linear)
         self.weight = nn.Parameter(
@@ -34,7 +45,15 @@ class GridLinear(nn.Module):
         self.bias = linear.bias
 
     def forward(self, grids: torch.Tensor) -> torch.Tensor:
-        return grid_linear(grids, self.table, self.weight, self.bias)
+        if not self.background:
+            return grid_linear(grids, self.table, self.weight, self.bias)
+        cells = grids.flatten(1, 2)
+        counts = cells.new_zeros((cells.shape[0], self.table.shape[1], cells.shape[2]), dtype=torch.float32)
+        counts = counts.scatter_add(1, cells.long(), torch.ones_like(cells, dtype=torch.float32))
+        cells, commonest = cells.short() + 1, counts.argmax(1, keepdim=True).short() + 1
+        cells = torch.cat([cells * (cells != commonest), commonest], 1)
+        table = nn.functional.pad(self.table, (0, 0, 1, 0))  # symbol 0 is now the background
+        return grid_linear(cells[:, :, None], table, self.weight, self.bias)
 
 
 class CategoryLinear(nn.Module):

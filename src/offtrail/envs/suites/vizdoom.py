@@ -67,7 +67,9 @@ class MyWayHomeEnv(gym.Env[np.ndarray, Any]):
         self._state: Any = self.game.get_state() or self._state
         screen = self._state.screen_buffer
         lines = np.add(screen[:, ::2], screen[:, 1::2], dtype=np.uint16)
-        return ((lines[..., ::2] + lines[..., 1::2] + 2) >> 2).astype(np.uint8), {"xy": self._state.game_variables}
+        return ((lines[..., ::2] + lines[..., 1::2] + 2) >> 2).astype(np.uint8), {
+            "xy": self._state.game_variables
+        }
 
 
 class ViZDoomTask(Task):

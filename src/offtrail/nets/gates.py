@@ -1,1 +1,0 @@
-from offtrail.nets.cores import GRUCell as GRUCell
