@@ -103,6 +103,13 @@ def test_a_single_env_and_a_vector_of_one_earn_the_same_in_any_space(observed, a
         assert reward == vector.step(np.array([action]))[1][0] > 0
 
 
+def test_a_bonus_that_observes_one_entry_counts_only_that():
+    env = started(Counting(2), Count(COUNTING, observe=[1], beta=1.0, rwd_norm_type="none"))
+    first = [env.step(1)[4]["intrinsic_reward"] for _ in range(2)]
+    env.reset()
+    assert [*first, env.step(1)[4]["intrinsic_reward"]] == pytest.approx([1, 1, 2**-0.5])
+
+
 def test_raw_minigrid_with_its_mission_text():
     env = gym.make("minigrid:MiniGrid-Empty-5x5-v0")
     env = started(env, Count(env, beta=1.0, rwd_norm_type="none"))

@@ -91,6 +91,15 @@ def test_the_bonus_trains_inside_the_runners_inference_mode():
     assert env.bonus.global_step == 48
 
 
+def test_no_value_is_read_back_from_the_device():
+    env = CountingVecEnv(device="meta")
+    env = RslIntrinsicReward(env, RND(spaces_of(env), device="meta"), update_every=4)
+    for _ in range(3):
+        _, rewards, _, extras = env.step(torch.ones(2, 1, device="meta"))
+    assert rewards.is_meta
+    assert extras["log"]["Bonus/task_return"].is_meta
+
+
 @pytest.mark.parametrize(
     ("wrap", "message"),
     [

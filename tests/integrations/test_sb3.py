@@ -3,10 +3,13 @@
 import copy
 import csv
 import functools
+import subprocess
+import sys
 
 import gymnasium as gym
 import numpy as np
 import pytest
+import torch
 from toy_envs import Corridor, Counting, Noise, picture
 from wrapped import COUNTING, FORK, Spy, direct, same, truth, unscaled
 
@@ -209,6 +212,16 @@ def test_evaluating_during_training_leaves_the_bonus_alone(evaluation, layers, m
     assert venv.bonus.global_step == 32
 
 
+def test_coverage_and_the_first_reward_reach_the_logger():
+    venv = vec_env.DummyVecEnv([lambda: Corridor(2)] * 4)
+    model = sb3.PPO(
+        "MlpPolicy", VecIntrinsicReward(venv, RND(venv)), n_steps=512, n_epochs=1, batch_size=2048, seed=0
+    )
+    model.learn(1, callback=LogBonus(), log_interval=None)
+    assert model.logger.name_to_value["exploration/coverage"] == 3
+    assert 4 < model.logger.name_to_value["exploration/steps_to_first_reward"] < 40
+
+
 def test_calls_and_attributes_reach_the_envs():
     inner = counting()
     venv = vec_env.VecNormalize(spied(inner))
@@ -216,6 +229,26 @@ def test_calls_and_attributes_reach_the_envs():
     assert venv.get_attr("length") == [3, 7]
     assert venv.env_method("reset", indices=[0])[0][1] == {"t": 0}
     assert (venv.unwrapped, venv.envs, venv.seed(5)) == (inner, inner.envs, [5, 6])
+
+
+SEEDED_BY_SB3 = """
+from stable_baselines3 import PPO
+from stable_baselines3.common.env_util import make_vec_env
+from offtrail.integrations.sb3 import VecIntrinsicReward
+from offtrail.rewards import NovelD
+
+venv = make_vec_env("MountainCar-v0", 2, seed=0)
+venv = VecIntrinsicReward(venv, NovelD(venv), update_every=16)
+model = PPO("MlpPolicy", venv, n_steps=16, batch_size=16, n_epochs=1, seed=0, device="cpu").learn(64)
+print(model.policy.parameters_to_vector().tolist(), venv.bonus.metrics)
+"""
+
+
+def test_a_process_that_only_sb3_seeds_gives_the_weights_of_a_seeded_one(capsys):
+    fresh = subprocess.run([sys.executable, "-c", SEEDED_BY_SB3], capture_output=True, text=True, check=True)
+    torch.manual_seed(0)
+    exec(SEEDED_BY_SB3, {})
+    assert capsys.readouterr().out == fresh.stdout
 
 
 def test_checkpoints_hold_the_bonus_and_training_goes_on_from_them(tmp_path):

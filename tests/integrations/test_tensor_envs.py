@@ -10,8 +10,9 @@ from hypothesis import strategies as st
 from tensor_envs import TensorBatch, TensorVector, without_last_observations
 from wrapped import COUNTING, MODES, Spy, counting_envs, direct, same, truth, unscaled
 
+from offtrail import InputError
 from offtrail.integrations.gymnasium import IntrinsicReward
-from offtrail.rewards import E3B, METHODS
+from offtrail.rewards import E3B, METHODS, make
 
 
 def started(envs, bonus, **options):
@@ -46,10 +47,12 @@ def test_the_bonus_sees_and_trains_on_each_real_transition_once(mode, lengths, u
     assert sum(spy.trained) == len(spy.seen)
 
 
-@pytest.mark.parametrize("name", METHODS)
-def test_every_method_gives_the_raw_bonuses_of_direct_calls(name):
+@pytest.mark.parametrize("name", ["count", "e3b", "icm", "noveld"])
+@pytest.mark.parametrize("tensor_path", [False, True])
+def test_the_raw_bonuses_are_those_of_direct_calls(name, tensor_path):
     with torch.inference_mode():
-        envs = started(TensorVector(last="final_observation"), unscaled(name), update_every=16)
+        bonus = unscaled(name).to("cpu", tensor_path)
+        envs = started(TensorVector(last="final_observation"), bonus, update_every=16)
         added = bonuses(envs, 24)
     np.testing.assert_allclose(added, direct(name, (3, 5), 24, rollout=8), rtol=2e-3, atol=1e-4)
 
@@ -102,3 +105,32 @@ def test_a_saved_state_gives_the_same_next_bonuses_and_opens_for_numpy_envs(tmp_
     for _ in range(4):
         arrays.step([1, 1])
     assert arrays.bonus.global_step == 14 + 8
+
+
+def test_a_bad_value_on_the_device_is_reported_by_the_next_update():
+    envs = started(TensorVector(), E3B(COUNTING).to("cpu", tensor_path=True), update_every=8)
+    envs.unwrapped.state[0, 0] = torch.inf
+    assert bonuses(envs, 3).isfinite().all()
+    with pytest.raises(InputError, match="NaN or infinite"):
+        play(envs, 1)
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_every_method_runs_on_the_device(name):
+    envs = started(TensorVector(device="meta"), make(name, COUNTING, device="meta"), update_every=4)
+    assert play(envs, 3, "meta")[-1][1].is_meta
+    assert envs.coverage is None
+
+
+@pytest.mark.parametrize("last", [None, "final_obs"])
+@pytest.mark.parametrize("mode", MODES)
+def test_no_value_is_read_back_from_the_device(mode, last):
+    """On the meta device, reading a value or copying to the host raises."""
+    bonus = make("e3b+rnd", COUNTING, device="meta")
+    envs = started(TensorVector(mode, last=last, device="meta"), bonus, update_every=4)
+    _, rewards, *_, info = play(envs, 5, "meta")[-1]
+    assert (rewards.device.type, rewards.shape, info["intrinsic_reward"].device.type) == (
+        "meta",
+        (2,),
+        "meta",
+    )

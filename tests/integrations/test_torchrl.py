@@ -10,6 +10,7 @@ from wrapped import COUNTING, Spy, counting_envs, truth
 
 from offtrail import InputError
 from offtrail.integrations.gymnasium import IntrinsicReward
+from offtrail.rewards import RND
 
 torchrl_envs = pytest.importorskip("torchrl.envs")
 
@@ -110,6 +111,18 @@ def test_spaces_are_those_of_one_env():
     spaces = spaces_of(torchrl_envs.GymWrapper(envs))
     assert spaces.observation_space["observation"] == envs.single_observation_space
     assert spaces.action_space == envs.single_action_space
+
+
+def test_no_value_is_read_back_from_the_device():
+    """TorchRL's own loop reads the flags, so the transform is called as that loop calls it."""
+    env = TensorEnv(device="meta")
+    transform = IntrinsicRewardTransform(env, RND(spaces_of(env), device="meta"), update_every=4)
+    actions = TensorDict({"action": torch.ones(2, dtype=torch.long, device="meta")}, [2])
+    transform._reset(actions, env._reset(None))
+    for _ in range(3):
+        step = transform._step(actions, env._step(actions))
+        transform._reset(TensorDict({"_reset": step["done"]}, [2]), env._reset(None))
+    assert step["reward"].is_meta
 
 
 @pytest.mark.parametrize(

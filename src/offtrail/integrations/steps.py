@@ -18,7 +18,6 @@ from offtrail.core.spaces import Spaces
 from offtrail.core.transitions import Step, Transitions
 from offtrail.envs.autoreset import StepMaker
 from offtrail.integrations.last_observations import last_observation, last_observations
-from offtrail.rewards import Batch
 
 
 class ArraySteps:
@@ -76,8 +75,8 @@ class ArraySteps:
     def stack(self, steps: Sequence[Step]) -> Step:
         return Step.stack(steps)
 
-    def samples(self, stacked: Step) -> Batch:
-        return Batch.of(stacked)
+    def samples(self, stacked: Step) -> Step:
+        return stacked
 
     def zeros(self) -> np.ndarray:
         return np.zeros(self._lead, np.float32)

@@ -101,7 +101,8 @@ class BonusStream:
             bonus.end_episodes(None if self._interrupted is True else self._interrupted)
             self._interrupted = False
             _last_streams[bonus] = id(self)
-        values = steps.output(bonus.compute(steps.samples(steps.stack([step])), sync=False))
+        # On a GPU, bad values are reported by the next update, so that a step never waits for the device.
+        values = steps.output(bonus.compute(steps.samples(steps.stack([step])), sync=False, check=False))
         if missing is not None:  # a made-up successor must not make ending an episode worthwhile
             values *= ~(missing & (values > 0))
         self._pending.append(step)
