@@ -3,9 +3,13 @@
     pip install --no-deps --target .peers rllte-core==1.0.1 termcolor nvidia-ml-py
     PYTHONPATH=.peers python benchmarks/reward_speed.py
 
-Both get the same random-policy rollouts, encoder, minibatch size (256) and samples to train on (all, once),
-and are timed over `watch` for every step, then `compute` with its update. It takes about four minutes and
-writes results/reward_speed.csv. With --device cuda it times wall seconds and writes reward_speed_cuda.csv.
+Both get the same rollouts, encoder, minibatch size and samples to train on (all, once), and are timed over
+`watch` for every step, then `compute` with its update. It takes about six minutes and writes
+results/reward_speed.csv. With --device cuda it times wall seconds and writes reward_speed_cuda.csv.
+
+`minigrid` and `atari` are rollouts of a random policy, in minibatches of 256. `vectors` is made up, in the
+shape of a legged robot's: random walks of 48 floats in 4,096 envs, in minibatches of 16,384. There RND is
+also timed as a few lines of plain PyTorch, which check nothing.
 
 A method's arithmetic limit is the time that the matrix products and convolutions which it runs would take
 at the rate of one large float32 product.
@@ -22,14 +26,16 @@ import numpy as np
 import tables
 import torch
 from arithmetic import count_flops, peak_flops, seconds
+from torch import nn
 
 import offtrail
 from offtrail import rewards
 
 METHODS = ["ICM", "RND", "Disagreement", "NGU", "PseudoCounts", "RIDE", "RE3", "E3B"]
-WORKLOADS = {  # the env, steps, envs, the encoder, and how many rollouts are timed after the first
-    "minigrid": ("MiniGrid-DoorKey-16x16-v0", 32, 256, "espeholt", 3),
-    "atari": ("ALE/MontezumaRevenge-v5", 128, 8, "mnih", 2),
+WORKLOADS = {  # the env, steps, envs, the encoder, the minibatch, and how many rollouts are timed after the first
+    "minigrid": ("MiniGrid-DoorKey-16x16-v0", 32, 256, "espeholt", 256, 3),
+    "atari": ("ALE/MontezumaRevenge-v5", 128, 8, "mnih", 256, 2),
+    "vectors": (None, 24, 4096, "mnih", 16_384, 2),
 }
 FIELDS = ("observations", "actions", "rewards", "terminateds", "truncateds", "next_observations")
 Rollout = dict[str, torch.Tensor]
@@ -51,6 +57,18 @@ def collect(
     return collector.spaces, rollouts
 
 
+def random_walks(steps: int, num_envs: int, count: int) -> tuple[offtrail.Spaces, list[offtrail.Transitions]]:
+    """48 floats and 12 actions. No state comes twice, and an episode lasts 500 steps on average."""
+    rng, lead = np.random.default_rng(0), (steps, num_envs)
+    states, rollouts = rng.standard_normal((1, num_envs, 48), np.float32), []
+    for _ in range(count):
+        moves = 0.1 * rng.standard_normal((*lead, 48), np.float32)
+        states = np.concatenate([states[-1:], moves]).cumsum(0)
+        actions, ends = rng.uniform(-1, 1, (*lead, 12)).astype(np.float32), rng.random(lead) < 0.002
+        rollouts.append(offtrail.Transitions(states[:-1], actions, rng.random(lead), ends, ends & False, states[1:]))
+    return offtrail.Spaces(gym.spaces.Box(-np.inf, np.inf, (48,)), gym.spaces.Box(-1, 1, (12,))), rollouts
+
+
 def as_tensors(rollout: offtrail.Transitions, device: str) -> Rollout:
     """Channels first, as RLeXplore needs them."""
     tensors = {name: torch.tensor(getattr(rollout, name), device=device) for name in FIELDS}
@@ -60,21 +78,50 @@ def as_tensors(rollout: offtrail.Transitions, device: str) -> Rollout:
     return tensors | {"rewards": tensors["rewards"].float()}
 
 
-class Recorded(gym.vector.VectorEnv):
-    """RLeXplore steps its env to start its statistics, which is not timed. This one replays a rollout."""
+class Described(gym.vector.VectorEnv):
+    """The spaces of a rollout, as RLeXplore reads them."""
 
     def __init__(self, spaces: offtrail.Spaces, rollout: Rollout) -> None:
-        self.frames, self.steps = rollout["next_observations"].cpu(), 0
-        self.num_envs = self.frames.shape[1]
-        self.single_observation_space = gym.spaces.Box(0, 255, self.frames.shape[2:], np.uint8)
+        _, self.num_envs, *shape = rollout["observations"].shape
+        pictures = gym.spaces.Box(0, 255, shape, np.uint8)
+        self.single_observation_space = pictures if len(shape) > 1 else spaces.observation_space
         self.single_action_space = spaces.action_space
 
-    def reset(self, **_: Any) -> tuple[torch.Tensor, dict[str, Any]]:
-        return self.frames[0], {}
 
-    def step(self, actions: Any) -> tuple[Any, ...]:
-        self.steps += 1
-        return self.frames[self.steps % len(self.frames)].float(), None, None, None, {}
+def build_peer(cls: type, envs: Described, rollout: Rollout, **options: Any) -> Any:
+    """RLeXplore steps its env to start its statistics, which is not timed. Here a rollout starts them."""
+
+    def start(self: Any) -> None:
+        self.obs_norm.update(rollout["observations"].flatten(0, 1).float().cpu())
+
+    # Its NGU takes the keyword `mrs`, but fails for not keeping it.
+    return type(cls.__name__, (cls,), {"init_normalization": start, "mrs": 5.0})(envs, **options)
+
+
+class PlainRND:
+    """The same networks and arithmetic as offtrail's RND on vectors, and nothing else."""
+
+    def __init__(self, device: str, batch_size: int) -> None:
+        self.predictor, self.target = (
+            nn.Sequential(nn.Linear(48, 256), nn.ReLU(), nn.Linear(256, 128)).to(device) for _ in range(2)
+        )
+        self.optimiser = torch.optim.Adam(self.predictor.parameters(), fused=True)
+        self.target.requires_grad_(False)
+        self.batch_size = batch_size
+
+    def watch(self, *step: torch.Tensor) -> None:
+        pass
+
+    def compute(self, rollout: Rollout) -> torch.Tensor:
+        x = rollout["next_observations"].flatten(0, 1)
+        x = ((x - x.mean(0)) / x.std(0)).clamp(-5, 5)
+        with torch.no_grad():
+            errors = (self.predictor(x) - self.target(x)).square().mean(1)
+        for places in torch.randperm(len(x), device=x.device).split(self.batch_size):
+            self.optimiser.zero_grad()
+            (self.predictor(x[places]) - self.target(x[places])).square().mean().backward()
+            self.optimiser.step()
+        return (errors - errors.mean()) / errors.std()
 
 
 def feed(reward: Any, rollout: Rollout) -> None:
@@ -90,13 +137,14 @@ def rate(reward: Any, rollouts: list[Rollout], device: str) -> float:
 
 
 def compare(workload: str, methods: list[str], device: str, peer: Any) -> list[dict[str, Any]]:
-    env, steps, num_envs, encoder, timed = WORKLOADS[workload]
-    spaces, collected = collect(env, steps, num_envs, 2 + timed)
+    env, steps, num_envs, encoder, batch_size, timed = WORKLOADS[workload]
+    spaces, collected = (partial(collect, env) if env else random_walks)(steps, num_envs, 2 + timed)
     *rollouts, counted = (as_tensors(rollout, device) for rollout in collected)
     rows = []
     for method in methods:
-        envs = Recorded(spaces, counted)
+        envs = Described(spaces, counted)
         options = {"device": device, "encoder_model": encoder}
+        options |= {} if method == "RE3" else {"batch_size": batch_size}
         options |= {"ensemble_size": 4} if method == "Disagreement" else {}  # RLeXplore's default
         reward = getattr(rewards, method)(envs, seed=0, **options)
         ours = rate(reward, rollouts, device)
@@ -111,10 +159,10 @@ def compare(workload: str, methods: list[str], device: str, peer: Any) -> list[d
             floats = [
                 {name: x if name == "actions" else x.float() for name, x in each.items()} for each in rollouts
             ]
-            other = getattr(peer, method)(envs, **options)
-            other.mrs = 5.0  # its NGU takes this keyword, but fails for not keeping it
-            theirs = rate(other, floats, device)
+            theirs = rate(build_peer(getattr(peer, method), envs, counted, **options), floats, device)
             row |= {"rlexplore": round(theirs), "ratio": round(ours / theirs, 2)}
+        if (workload, method) == ("vectors", "RND"):
+            row["time_over_plain"] = round(rate(PlainRND(device, batch_size), rollouts, device) / ours, 2)
         print(row, flush=True)
         rows.append(row)
     if peer is not None:

@@ -1,0 +1,68 @@
+"""The most memory that each reward's tensors take on a device, with its defaults, in megabytes.
+
+Rollouts are 24 steps of 48 floats, in episodes so long that every memory is full. It runs on the "meta"
+device, which allocates nothing, and adds up the tensors that are alive. A GPU's allocator and libraries take
+more on top. Takes about three minutes and writes results/reward_memory.csv.
+"""
+
+import weakref
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+import tables
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+import offtrail
+from offtrail.rewards import METHODS
+
+SPACES = offtrail.Spaces(gym.spaces.Box(-np.inf, np.inf, (48,)), gym.spaces.Box(-1, 1, (12,)))
+STEPS = 24
+
+
+class Peak(TorchDispatchMode):
+    """Follows the bytes of the tensors that are made under it."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.alive: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
+        self.most = 0
+
+    def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = function(*args, **kwargs or {})
+        for tensor in tree_leaves(result):
+            if isinstance(tensor, torch.Tensor) and tensor.untyped_storage() not in self.alive:
+                self.alive[tensor.untyped_storage()] = tensor.untyped_storage().nbytes()
+                self.most = max(self.most, sum(self.alive.values()))
+        return result
+
+
+def rollout(steps: int, num_envs: int) -> offtrail.Transitions:
+    states, actions = (torch.empty(steps, num_envs, size, device="meta") for size in (48, 12))
+    flags = torch.empty(steps, num_envs, dtype=torch.bool, device="meta")
+    return offtrail.Transitions(states, actions, actions[..., 0], flags, flags, states)
+
+
+def megabytes(name: str, num_envs: int) -> tuple[int, int]:
+    """What it keeps between rollouts and its peak, once what it keeps has stopped growing."""
+    with Peak() as peak:
+        reward, kept = METHODS[name](SPACES, device="meta"), [0]
+        while len(kept) < 3 or kept[-1] != kept[-2]:
+            reward.compute(rollout(STEPS * 2 ** len(kept), num_envs), sync=False)
+            kept.append(sum(peak.alive.values()) - reward.earned.nbytes)
+        peak.most = 0
+        reward.compute(rollout(STEPS, num_envs))
+    return round(sum(peak.alive.values()) / 1e6), round(peak.most / 1e6)
+
+
+if __name__ == "__main__":
+    rows = []
+    for name in METHODS:
+        row: dict[str, Any] = {"method": name}
+        for num_envs in (4096, 16_384):
+            row[f"kept_{num_envs}"], row[f"peak_{num_envs}"] = megabytes(name, num_envs)
+        print(row, flush=True)
+        rows.append(row)
+    tables.write("reward_memory", rows)
