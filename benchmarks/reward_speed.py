@@ -3,13 +3,14 @@
     pip install --no-deps --target .peers rllte-core==1.0.1 termcolor nvidia-ml-py
     PYTHONPATH=.peers python benchmarks/reward_speed.py
 
-Both get the same rollouts, encoder, minibatch size and samples to train on (all, once), and are timed over
-`watch` for every step, then `compute` with its update. It takes about six minutes and writes
-results/reward_speed.csv. With --device cuda it times wall seconds and writes reward_speed_cuda.csv.
+Both get the same rollouts and encoder, and are timed over `watch` for every step, then `compute` with its
+update. It takes about eight minutes and writes results/reward_speed.csv. With --device cuda it times wall
+seconds and writes reward_speed_cuda.csv.
 
-`minigrid` and `atari` are rollouts of a random policy, in minibatches of 256. `vectors` is made up, in the
-shape of a legged robot's: random walks of 48 floats in 4,096 envs, in minibatches of 16,384. There RND is
-also timed as a few lines of plain PyTorch, which check nothing.
+`minigrid` and `atari` are rollouts of a random policy, and both libraries train once on every sample, in
+minibatches of 256. `vectors` is made up, in the shape of a legged robot's: random walks of 48 floats in 4,096
+envs. There each has its defaults, under which offtrail trains on a quarter of the samples. `all_samples` is
+the ratio when it trains on them all, and `time_over_plain` compares RND with a few lines of plain PyTorch.
 
 A method's arithmetic limit is the time that the matrix products and convolutions which it runs would take
 at the rate of one large float32 product.
@@ -32,12 +33,23 @@ import offtrail
 from offtrail import rewards
 
 METHODS = ["ICM", "RND", "Disagreement", "NGU", "PseudoCounts", "RIDE", "RE3", "E3B"]
-WORKLOADS = {  # the env, steps, envs, the encoder, the minibatch, and how many rollouts are timed after the first
+# The env, steps, envs, the encoder, the minibatch, and how many rollouts are timed after the first.
+WORKLOADS = {
     "minigrid": ("MiniGrid-DoorKey-16x16-v0", 32, 256, "espeholt", 256, 3),
     "atari": ("ALE/MontezumaRevenge-v5", 128, 8, "mnih", 256, 2),
-    "vectors": (None, 24, 4096, "mnih", 16_384, 2),
+    "vectors": (None, 24, 4096, "mnih", None, 2),
 }
 FIELDS = ("observations", "actions", "rewards", "terminateds", "truncateds", "next_observations")
+COLUMNS = (
+    "workload",
+    "method",
+    "offtrail",
+    "share_of_limit",
+    "rlexplore",
+    "ratio",
+    "all_samples",
+    "time_over_plain",
+)
 Rollout = dict[str, torch.Tensor]
 
 
@@ -65,7 +77,9 @@ def random_walks(steps: int, num_envs: int, count: int) -> tuple[offtrail.Spaces
         moves = 0.1 * rng.standard_normal((*lead, 48), np.float32)
         states = np.concatenate([states[-1:], moves]).cumsum(0)
         actions, ends = rng.uniform(-1, 1, (*lead, 12)).astype(np.float32), rng.random(lead) < 0.002
-        rollouts.append(offtrail.Transitions(states[:-1], actions, rng.random(lead), ends, ends & False, states[1:]))
+        rollouts.append(
+            offtrail.Transitions(states[:-1], actions, rng.random(lead), ends, ends & False, states[1:])
+        )
     return offtrail.Spaces(gym.spaces.Box(-np.inf, np.inf, (48,)), gym.spaces.Box(-1, 1, (12,))), rollouts
 
 
@@ -101,13 +115,12 @@ def build_peer(cls: type, envs: Described, rollout: Rollout, **options: Any) -> 
 class PlainRND:
     """The same networks and arithmetic as offtrail's RND on vectors, and nothing else."""
 
-    def __init__(self, device: str, batch_size: int) -> None:
+    def __init__(self, device: str) -> None:
         self.predictor, self.target = (
             nn.Sequential(nn.Linear(48, 256), nn.ReLU(), nn.Linear(256, 128)).to(device) for _ in range(2)
         )
         self.optimiser = torch.optim.Adam(self.predictor.parameters(), fused=True)
         self.target.requires_grad_(False)
-        self.batch_size = batch_size
 
     def watch(self, *step: torch.Tensor) -> None:
         pass
@@ -117,7 +130,7 @@ class PlainRND:
         x = ((x - x.mean(0)) / x.std(0)).clamp(-5, 5)
         with torch.no_grad():
             errors = (self.predictor(x) - self.target(x)).square().mean(1)
-        for places in torch.randperm(len(x), device=x.device).split(self.batch_size):
+        for places in torch.randperm(len(x), device=x.device)[: len(x) // 4].split(4096):
             self.optimiser.zero_grad()
             (self.predictor(x[places]) - self.target(x[places])).square().mean().backward()
             self.optimiser.step()
@@ -144,7 +157,7 @@ def compare(workload: str, methods: list[str], device: str, peer: Any) -> list[d
     for method in methods:
         envs = Described(spaces, counted)
         options = {"device": device, "encoder_model": encoder}
-        options |= {} if method == "RE3" else {"batch_size": batch_size}
+        options |= {"batch_size": batch_size} if batch_size and method != "RE3" else {}
         options |= {"ensemble_size": 4} if method == "Disagreement" else {}  # RLeXplore's default
         reward = getattr(rewards, method)(envs, seed=0, **options)
         ours = rate(reward, rollouts, device)
@@ -161,8 +174,11 @@ def compare(workload: str, methods: list[str], device: str, peer: Any) -> list[d
             ]
             theirs = rate(build_peer(getattr(peer, method), envs, counted, **options), floats, device)
             row |= {"rlexplore": round(theirs), "ratio": round(ours / theirs, 2)}
+            if batch_size is None and method != "RE3":
+                thorough = getattr(rewards, method)(envs, seed=0, batch_size=4 * num_envs, **options)
+                row["all_samples"] = round(rate(thorough, rollouts, device) / theirs, 2)
         if (workload, method) == ("vectors", "RND"):
-            row["time_over_plain"] = round(rate(PlainRND(device, batch_size), rollouts, device) / ours, 2)
+            row["time_over_plain"] = round(rate(PlainRND(device), rollouts, device) / ours, 2)
         print(row, flush=True)
         rows.append(row)
     if peer is not None:
@@ -183,7 +199,10 @@ if __name__ == "__main__":
     torch.set_num_threads(1)
     peer = importlib.import_module("rllte.xplore.reward") if importlib.util.find_spec("rllte") else None
     rows = [row for workload in args.workloads for row in compare(workload, args.methods, args.device, peer)]
-    if peer is None or args.methods != METHODS or args.workloads != list(WORKLOADS):
-        print("The table is written only for a whole run beside RLeXplore.")
+    if peer is None or args.methods != METHODS:
+        print("The table is written only for all eight methods beside RLeXplore.")
     else:
-        tables.write("reward_speed" if args.device == "cpu" else "reward_speed_cuda", rows)
+        name = "reward_speed" if args.device == "cpu" else "reward_speed_cuda"
+        rows += [row for row in tables.read(name) if row["workload"] not in args.workloads]
+        rows.sort(key=lambda row: list(WORKLOADS).index(row["workload"]))
+        tables.write(name, [dict.fromkeys(COLUMNS, "") | row for row in rows])

@@ -14,7 +14,9 @@ from offtrail.rewards.checking.probes import Probes
 VECTORS = Spaces(gym.spaces.Box(-2, 2, (4,), np.float32), gym.spaces.Discrete(3))
 GRIDS = Spaces(gym.spaces.Box(0, 10, (7, 7, 3), np.uint8), gym.spaces.Discrete(7))
 EVERY = [*METHODS, "e3b*rnd", "ride+0.5*count"]
-LEARNERS = [name for name, cls in METHODS.items() if hasattr(cls, "loss")]
+LEARNERS = [
+    name for name, cls in METHODS.items() if hasattr(cls, "loss") and name != "frontier"
+]  # on vectors
 RAW = {"beta": 1.0, "rwd_norm_type": "none"}
 
 

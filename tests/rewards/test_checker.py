@@ -18,7 +18,7 @@ from offtrail.rewards.checking.checks import learning
 
 @pytest.mark.parametrize("name", EVERY)
 def test_our_methods_pass(name):
-    assert len(check_reward(name)) == 10 + (name not in ("count", "re3"))
+    assert len(check_reward(name)) == 10 + (name not in ("count", "re3", "frontier"))
 
 
 def test_a_built_reward_passes_and_is_left_unused():

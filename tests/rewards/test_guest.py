@@ -3,10 +3,12 @@
 import copy
 import inspect
 import io
+import lzma
 import pickle
 import subprocess
 import sys
 from contextlib import contextmanager
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -17,6 +19,10 @@ from reward_data import EVERY, GRIDS, RAW, VECTORS, build, walk
 from offtrail import InputError, Spaces
 from offtrail.core.migration.nets import format_1_readings
 from offtrail.rewards import RND, BaseReward, Count, Fabric, check_reward
+from offtrail.rewards.checking.checks import same_state
+
+FORMAT_1 = Path(__file__).parents[1] / "stored" / "format-1" / "rewards.pt.xz"
+STORED = torch.load(io.BytesIO(lzma.decompress(FORMAT_1.read_bytes())), weights_only=True)
 
 
 @contextmanager
@@ -202,3 +208,19 @@ def test_a_state_brings_the_way_that_it_read_its_observations(name):
     old.compute(samples)
     new.load_state_dict(old.state_dict())
     assert torch.equal(new.compute(samples), old.compute(samples))
+
+
+@pytest.mark.parametrize("name", STORED["rewards"])
+def test_a_state_of_format_1_loses_nothing_and_goes_on_with_tensors(name):
+    stored, options = STORED["rewards"][name], {} if name == "count" else {"latent_dim": 2}
+    first, second = (build(name, seed=seed, **options) for seed in (1, 2))
+    first.load_state_dict(stored["state"])
+    if "terms" not in (old := stored["state"]["state"]):
+        new = first.state_dict()
+        assert same_state(old["rng"], new["base"]["rng"])
+        for key in old.keys() & {"optimiser", "inputs"}:
+            assert same_state(old[key], new["base"][key])
+        assert {key for key in old if key[0] != "_"} <= {*new["base"], *new["state"]}
+    second.load_state_dict(first.state_dict())
+    bonus = second.to("cpu", tensor_path=True).compute(STORED["samples"])
+    torch.testing.assert_close(bonus, first.compute(STORED["samples"]), rtol=1e-2, atol=1e-5)

@@ -133,7 +133,7 @@ def test_it_computes_and_trains_where_no_value_can_be_read(name):
         reward.end_episodes(torch.ones(3, dtype=torch.bool, device="meta"))
         for bonus in (reward.compute(), reward.compute(samples), reward.refresh(samples), reward.earned):
             assert (bonus.shape, bonus.dtype, bonus.is_meta) == ((2, 3), torch.float32, True)
-        assert bool(reward.update(samples)) == (name not in ("count", "re3"))
+        assert bool(reward.update(samples)) == (name not in ("count", "re3", "frontier"))
         assert "bonus/total" in reward.metrics
 
 

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from numbers import Real
 from typing import Any, ClassVar, Literal, Self
 
@@ -11,7 +12,7 @@ import torch
 
 from offtrail.core.arrays import as_array
 from offtrail.core.errors import InputError, RunError
-from offtrail.core.numeric import Array, Scalar, cast, is_tensor, maximum, placed, total
+from offtrail.core.numeric import Array, Scalar, cast, is_tensor
 from offtrail.core.seeds import derive_seed
 from offtrail.core.settings import build, class_settings, setting
 from offtrail.core.spaces import Spaces
@@ -22,7 +23,7 @@ from offtrail.rewards import arguments, saving
 from offtrail.rewards.batch import Batch
 from offtrail.rewards.handwritten import ADAPTED, Adapter
 from offtrail.rewards.isolation import choose_seed, isolated, own_randomness
-from offtrail.rewards.metrics import LazyFloats, read
+from offtrail.rewards.metrics import LazyFloats, Metrics, mean
 from offtrail.rewards.reading.faults import Fault
 from offtrail.rewards.reading.observe import check_observe
 from offtrail.rewards.reading.stream import Stream
@@ -77,7 +78,7 @@ class BaseReward:
         vars(self).update(settings := vars(build(class_settings(cls), options)))
         self.name = cls.__name__.lower()
         self._seed = choose_seed(seed)
-        self._metrics: dict[str, Scalar] = {}
+        self._metrics = Metrics()
         self._last = torch.zeros(0, 0)
         self._updates = 0
         self._adapter = Adapter(self, names) if (names := list(filter(self._overrides, ADAPTED))) else None
@@ -189,11 +190,11 @@ class BaseReward:
     @property
     def metrics(self) -> dict[str, float]:
         """Floats from the last `compute` and `update`. They stay on a GPU until this is read."""
-        return read(self._metrics) if self._stream.device else self._metrics
+        return self._metrics.read()
 
     @metrics.setter
     def metrics(self, metrics: dict[str, float]) -> None:
-        self._metrics = metrics
+        self._metrics.floats, self._metrics.pending = metrics, {}
 
     # As in PyTorch
 
@@ -291,9 +292,11 @@ class BaseReward:
         return self._checked(raw, batch, (len(batch),), "bonus must return")
 
     def _checked(self, raw: Array, batch: Batch, shape: tuple[int, ...], rule: str) -> Array:
-        raw = cast(
-            batch.array(raw.detach().double() if is_tensor(raw) else as_array(raw, "the bonus")), "float64"
-        )
+        if not is_tensor(raw):
+            raw = as_array(raw, "the bonus")
+        elif raw.requires_grad or raw.dtype == torch.bfloat16:
+            raw = raw.detach().double()
+        raw = cast(batch.array(raw), "float64")
         if raw.shape != shape:
             raise InputError(
                 f"{type(self).__name__}.{rule} the shape {tuple(shape)}, not {tuple(raw.shape)}."
@@ -343,24 +346,18 @@ class BaseReward:
         return to_tensor(cast(values, "float32"), self.device)
 
     def _log_raw(self, raw: Array, batch: Batch) -> None:
-        self._metrics[f"bonus/{self.name}"] = mean_of(raw, batch)
+        self._metrics.pending[f"bonus/{self.name}"] = partial(mean, raw, batch.count)
 
     def _log(self, bonus: Array, batch: Batch) -> None:
-        self._metrics["bonus/total"], self._metrics["bonus/weight"] = (
-            mean_of(bonus, batch),
-            self._present_weight,
-        )
+        """`bonus` must not be what the caller gets, who may write to that."""
+        self._metrics.pending["bonus/total"] = partial(mean, bonus, batch.count)
+        self._metrics.pending["bonus/weight"] = partial(getattr, self, "_present_weight")
 
     def _log_losses(self, losses: dict[str, Scalar], prefix: str | None = None) -> Mapping[str, float]:
         self._updates += 1
         prefix = f"{self.name}_" if prefix is None else prefix
-        self._metrics.update({f"loss/{prefix}{name}": loss for name, loss in losses.items()})
+        self._metrics.pending.update({f"loss/{prefix}{name}": loss for name, loss in losses.items()})
         return LazyFloats(losses) if self._stream.device else losses
-
-
-def mean_of(values: Array, batch: Batch) -> Scalar:
-    """The mean over a batch's real transitions, of values [n] or [time, env] that are 0 for the others."""
-    return total(values if batch.on_device else placed(values, None)) / maximum(batch.count, 1)
 
 
 def _shape_of(space: Any) -> Any:

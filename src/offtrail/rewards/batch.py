@@ -111,6 +111,17 @@ class States:
             else values.index_select(0, to_tensor(inverse, values.device))
         )
 
+    def in_pieces(self, function: Callable[["States"], torch.Tensor], size: int) -> torch.Tensor:
+        """`function` of the list; without gradients, of `size` states at a time."""
+        if len(self.index) <= size or torch.is_grad_enabled():
+            return function(self)
+        first = function(self[:size])
+        values = first.new_empty(len(self), *first.shape[1:])
+        values[:size] = first
+        for start in range(size, len(self), size):
+            values[start : start + size] = function(self[start : start + size])
+        return values
+
     def __len__(self) -> int:
         return len(self.index)
 

@@ -97,7 +97,7 @@ class Fabric(BaseReward):
             bonus = self._total([term.compute(batch, sync=False) for term in self.terms])
         else:
             bonus = self._factor() * super()._pay(batch)
-        self._log(bonus, batch)
+        self._log(bonus.double(), batch)
         return bonus
 
     def _raw(self, batch: Batch, replayed: bool = False) -> Array:
@@ -115,7 +115,8 @@ class Fabric(BaseReward):
 
     def _log(self, bonus: Array, batch: Batch) -> None:
         for label, leaf in self._labelled():
-            self._metrics[f"bonus/{label}"] = leaf._metrics.get(f"bonus/{leaf.name}", 0.0)
+            raw = leaf._metrics.get(f"bonus/{leaf.name}")
+            self._metrics.pending[f"bonus/{label}"] = 0.0 if raw is None else raw
         super()._log(bonus, batch)
 
     def _log_losses(self, losses: dict[str, Scalar], prefix: str | None = None) -> Mapping[str, float]:

@@ -47,7 +47,7 @@ class Adapter:
         reward, stream = self._reward, self._reward._stream
         batch = self.batch = isolated(stream.accept)(samples, check)
         marked, updates = stream.marked, reward._updates
-        reward._metrics.pop(f"bonus/{reward.name}", None)
+        reward._metrics.drop(f"bonus/{reward.name}")
         try:
             result = self.call("compute", self.samples(batch), **{"sync": sync} if self._takes_sync else {})
             if sync and not self._takes_sync and reward._updates == updates:  # left to its caller
@@ -57,9 +57,9 @@ class Adapter:
         if stream.marked == marked:
             isolated(stream.mark)(batch)
         reward._last = bonus = self._bonus(result, batch, "compute")
-        if f"bonus/{reward.name}" not in reward._metrics:
-            reward._log_raw(bonus, batch)
-        reward._log(bonus, batch)
+        if reward._metrics.get(f"bonus/{reward.name}") is None:
+            reward._log_raw(bonus.double(), batch)
+        reward._log(bonus.double(), batch)
         return bonus
 
     def update(self, samples: Any) -> Mapping[str, float]:

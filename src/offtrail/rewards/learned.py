@@ -19,7 +19,8 @@ from offtrail.rewards.minibatches import automatic_size, minibatches, share_of
 from offtrail.rewards.networks import StateEncoder, rows_at_once
 
 Losses = dict[str, torch.Tensor]
-LARGEST_INSEPARABLE = 1024  # a loss over all pairs of a minibatch costs the square of its size
+# Automatic minibatches grow no larger, as more samples would hardly change a gradient. The rest are left out.
+LARGEST, LARGEST_INSEPARABLE = 4096, 1024
 
 
 class EncodedReward(BaseReward):
@@ -135,7 +136,7 @@ class LearnedReward(EncodedReward):
         size, proportion, losses = int(self.batch_size), self.update_proportion, {}
         if size == self._automatic:
             wanted = automatic_size(size, self._num_envs, len(batch))
-            size = wanted if self.separable else min(wanted, max(size, LARGEST_INSEPARABLE))
+            size = min(wanted, max(size, LARGEST if self.separable else LARGEST_INSEPARABLE))
             proportion *= size / wanted
         if len(chosen := share_of(batch, proportion, self.rng)):
             with torch.no_grad():

@@ -1,11 +1,11 @@
 """Numbers that stay on their device until somebody reads them."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 import torch
 
-from offtrail.core.numeric import Scalar
+from offtrail.core.numeric import Array, Scalar, maximum, total
 
 
 def read(numbers: dict[str, Scalar]) -> dict[str, float]:
@@ -19,6 +19,33 @@ def read(numbers: dict[str, Scalar]) -> dict[str, float]:
             zip(tensors, [math.nan] * len(values) if values.is_meta else values.tolist(), strict=True)
         )
     return numbers
+
+
+def mean(values: Array, count: Scalar) -> Scalar:
+    """The mean over `count` real transitions, of values that are 0 for the others."""
+    return total(values) / maximum(count, 1)
+
+
+class Metrics:
+    """The latest value of each metric. One that is given as a function is worked out only if it is read."""
+
+    def __init__(self) -> None:
+        self.floats: dict[str, float] = {}
+        self.pending: dict[str, Scalar | Callable[[], Scalar]] = {}
+
+    def get(self, name: str) -> Scalar | Callable[[], Scalar] | None:
+        return self.pending.get(name, self.floats.get(name))
+
+    def drop(self, name: str) -> None:
+        self.pending.pop(name, None)
+        self.floats.pop(name, None)
+
+    def read(self) -> dict[str, float]:
+        pending, self.pending = self.pending, {}
+        self.floats.update(
+            read({name: value() if callable(value) else value for name, value in pending.items()})
+        )
+        return self.floats
 
 
 class LazyFloats(Mapping[str, float]):

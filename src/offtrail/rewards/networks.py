@@ -17,6 +17,7 @@ from offtrail.rewards.batch import Batch, States
 
 HIDDEN = 256
 GRID_HIDDEN = 128
+MOST_KEPT = 2**22  # numbers
 
 
 def msq(vectors: torch.Tensor) -> torch.Tensor:
@@ -66,7 +67,11 @@ class StateEncoder(nn.Module):
         return self._last[0]
 
     def forward(self, states: States) -> torch.Tensor:
-        remembers = self.frozen and states.table.on_host and not states.table.tiny
+        table = states.table  # keeping large outputs would take longer than a small network does
+        worthwhile = not table.tiny and len(table.rows) * self.features <= max(
+            MOST_KEPT, table.rows.nbytes // 4
+        )
+        remembers = self.frozen and table.on_host and worthwhile
         return states.once(self._remembered if remembers else self._run)
 
     def train(self, mode: bool = True) -> Self:
@@ -87,15 +92,18 @@ class StateEncoder(nn.Module):
         """The embeddings of states that this batch will not be asked for again."""
         return states.once(self._run)
 
+    @property
+    def at_once(self) -> int:
+        return rows_at_once(self._width, self.last.weight.device)
+
     def _run(self, states: States) -> torch.Tensor:
         if self.training and len(states) == 1:  # a user's batch norm refuses to train on one row
             return self._run(states.join(states))[:1]
+        return self._encode(states) if states.table.tiny else states.in_pieces(self._encode, self.at_once)
+
+    def _encode(self, states: States) -> torch.Tensor:
         if states.read_by != self._inputs or not self._shares:
-            device = self.last.weight.device
-            size = rows_at_once(self._width, device)
-            if len(states) > size and not torch.is_grad_enabled():
-                return torch.cat([self._run(states[i : i + size]) for i in range(0, len(states), size)])
-            states.read_by, states.tensors = self._inputs, self._inputs(states.on(device))
+            states.read_by, states.tensors = self._inputs, self._inputs(states.on(self.last.weight.device))
         return self.net.forward(states.tensors)
 
     def _remembered(self, states: States) -> torch.Tensor:
@@ -107,8 +115,11 @@ class StateEncoder(nn.Module):
         missing = ~known[states.index]
         if len(new := states if missing.all() else states[missing]):
             with torch.no_grad():
-                vectors.index_copy_(0, to_tensor(new.index, device), self._run(new))
+                found = self._run(new)
+            vectors.index_copy_(0, to_tensor(new.index, device), found)
             known[new.index] = True
+            if new is states:
+                return found
         return vectors.index_select(0, to_tensor(states.index, device))
 
 
@@ -120,7 +131,13 @@ class Distillation(nn.Module):
         self.predictor, self.target = predictor, target
 
     def forward(self, states: States) -> torch.Tensor:
-        return states.once(lambda each: msq(self.predictor.forward(each) - self.target.forward(each)))
+        return states.once(self._error if states.table.tiny else self._errors)
+
+    def _errors(self, states: States) -> torch.Tensor:
+        return states.in_pieces(self._error, self.predictor.at_once)
+
+    def _error(self, states: States) -> torch.Tensor:
+        return msq(self.predictor.forward(states) - self.target.forward(states))
 
 
 def action_features(codec: ActionCodec, actions: Array, device: torch.device) -> torch.Tensor:

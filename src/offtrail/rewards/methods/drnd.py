@@ -33,7 +33,7 @@ class DRND(LearnedReward):
         return self.alpha * ((f - mean) ** 2).sum(1) + (1 - self.alpha) * count.sum(1)
 
     def bonus(self, batch: Batch) -> torch.Tensor:
-        return batch.next_observations.once(self.novelty)
+        return batch.next_observations.once(lambda each: each.in_pieces(self.novelty, self.predictor.at_once))
 
     def loss(self, batch: Batch) -> Losses:
         drawn = like(self.rng.integers(self.ensemble_size, size=len(batch)), batch.step)

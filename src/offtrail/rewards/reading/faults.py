@@ -25,7 +25,7 @@ def wait(faults: Sequence[Fault], numbers: Iterable[torch.Tensor] = ()) -> list[
     The "meta" device holds no values, so there it gives None.
     """
     flags = [fault.bad.any() for fault in faults]
-    if not (wanted := [*flags, *numbers]) or wanted[0].is_meta:
+    if not (wanted := [*flags, *numbers]) or any(value.is_meta for value in wanted):
         return None
     values = torch.stack([value.to(wanted[0].device, torch.int64) for value in wanted]).tolist()
     for fault, found in zip(faults, values, strict=False):
