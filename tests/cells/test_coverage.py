@@ -4,7 +4,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from runs import tiny_run, weights
-from toy_envs import Corridor
+from toy_envs import OBSERVATION_SPACES, Corridor, Noise
 
 import offtrail
 from offtrail.cells.base import Cells
@@ -68,6 +68,14 @@ def test_automatic_cells_count_places_whatever_the_units_and_the_noise(scale, no
     codec, steps = play(lambda: Walk(scale, noise))
     coverage = feed(Coverage(codec), steps, 16)
     assert (coverage.count(), coverage.noisy_entries) == (36, ["obs[2]", "obs[3]"][:noise])
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("name", OBSERVATION_SPACES)
+def test_any_space_is_counted_from_any_few_steps(name):
+    for length, count in [(1, 1), (2, 3), (23, 1), (12, 4)]:
+        codec, steps = play(lambda: Noise(OBSERVATION_SPACES[name](), gym.spaces.Discrete(2)), length, count)
+        assert 1 <= feed(Coverage(codec), steps, 5).count() <= 2 * length * count
 
 
 def test_reading_early_and_saving_change_no_later_count():

@@ -187,5 +187,6 @@ def test_without_the_tasks_reward_a_goal_tile_is_like_a_deadly_one(tmp_path, com
         loop.compiled = compiled
         return values(advanced(loop, 500))
 
-    assert (first := trained("S...G\n....X\n")).any()
+    first = trained("S...G\n....X\n")
+    assert first.any()
     np.testing.assert_array_equal(first, trained("S...X\n....G\n"))

@@ -1,8 +1,11 @@
 """The wrapper in every autoreset mode, and the cells that it offers."""
 
+from pathlib import Path
+
 import gymnasium as gym
 import numpy as np
 import pytest
+import torch
 from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from toy_envs import Noise
@@ -10,7 +13,10 @@ from toy_envs import Noise
 import offtrail
 from offtrail import InputError
 from offtrail.cells.base import NOWHERE
-from offtrail.envs import Collector, find_task
+from offtrail.core.state import decode
+from offtrail.envs import Collector, find_task, make
+from offtrail.experiments.config.sources import saved_config
+from offtrail.experiments.folder import RunFolder
 from offtrail.poter import CurriculumSettings, PotER, draw
 
 
@@ -162,3 +168,13 @@ def test_the_picture_numbers_the_goals_at_their_tiles():
         "S": (0, 0),
         "1": (2, 2),
     }
+
+
+def test_a_wrappers_own_state_of_format_1_loads():
+    folder = RunFolder(Path(__file__).parents[1] / "stored" / "format-1" / "q-poter")
+    state = decode(torch.load(folder.checkpoint, weights_only=True))["loop"]["collector"]["envs"]
+    settings = saved_config(folder).sections["curriculum"]
+    envs = PotER(make("Maze-A-v0", len(state["lives"])), settings)
+    assert envs.load_state_dict(state)
+    assert envs.curriculum.goals.tolist() == state["goals"].tolist() != []
+    assert envs.curriculum.cells["key"].tolist() == state["curriculum"]["ledger"]["cells"]["key"].tolist()

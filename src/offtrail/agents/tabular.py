@@ -82,7 +82,7 @@ class QLearning(Agent):
         kernels.learn_all(self.table, transitions, self._illegal(next_masks, 0))
 
     def add_goal(self, goal: int, count: int, reward: float) -> None:
-        """Replay the shortest recorded way from the last goal to the new one, as if that had been rewarded."""
+        """Replay the shortest recorded way from the last goal to the new one, as if it were rewarded."""
         history, recorded = self.table.history, self.status["recorded"]
         numbers = np.arange(max(self.status["oldest"], recorded - len(history)), recorded)
         steps = history[numbers % len(history)]

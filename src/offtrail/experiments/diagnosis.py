@@ -56,8 +56,8 @@ def diagnose(config: Config, summary: Row, rows: Sequence[Row]) -> list[str]:
         ]
     if successes.any() and successes[-1] >= 0.5:
         return [
-            f"{found}, and {successes[-1]:.0%} of recent training episodes succeed, but that has stopped rising.",
-            f"Check that the target can be reached. If it can, lower {config.run.agent}.lr or train for longer.",
+            f"{found}, and {successes[-1]:.0%} of recent training episodes succeed, and that is flat.",
+            f"Check that the target is possible. Then lower {config.run.agent}.lr or train for longer.",
         ]
     share = successes[-1] if successes.any() else rewarded
     outcome = "succeed" if successes.any() else "earn one"
@@ -111,7 +111,7 @@ def _exploration(config: Config, summary: Row, rows: Sequence[Row]) -> tuple[lis
 
 def _to_explore(config: Config, summary: Row) -> str:
     if summary.get("search"):
-        return "The search did not get past that either. Give it more steps, or cells of your own with search.cell."
+        return "Search did not get further either. Give it more steps, or your own cells with search.cell."
     if config.run.bonus == "none":
         return "Leave out --bonus none to explore with the default bonus, or try --search."
     return "Try --search, which returns to the frontier on purpose, or compare bonuses with `offtrail sweep`."

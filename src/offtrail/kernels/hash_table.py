@@ -63,6 +63,10 @@ def make_slots(keys: np.ndarray, size: int) -> np.ndarray:
 class KeyTable(Stateful):
     """A table that grows as needed, up to `capacity` entries."""
 
+    _keys: np.ndarray
+    _slots: np.ndarray
+    _size: int
+
     def __init__(self, capacity: int = 2**30) -> None:
         self.capacity = capacity
         self.replace(np.zeros(0, np.int64))

@@ -9,6 +9,7 @@ from numba import njit
 
 from offtrail.kernels.compiling import compiled
 
-kernel: Any = compiled(_nrt=False)  # called from Python
-helper: Any = njit(_nrt=False)  # called from compiled code
-inlined: Any = njit(_nrt=False, forceinline=True)
+_OPTIONS: dict[str, Any] = {"_nrt": False}
+kernel: Any = compiled(**_OPTIONS)  # called from Python
+helper: Any = njit(**_OPTIONS)  # called from compiled code
+inlined: Any = njit(forceinline=True, **_OPTIONS)

@@ -1,6 +1,7 @@
 """A shortcut for Q-learning in a maze: the env, PotER and the table stepped together in compiled code.
 
-It only calls the compiled rules that each of the three has on its own, and a test holds it to the general loop.
+It only calls the compiled rules that each of the three has on its own. A test checks that it takes the
+same steps as the general loop.
 """
 
 import math
@@ -30,8 +31,10 @@ from offtrail.replay.rollout import Rollout
 
 TEST_EPISODES = 20
 TRACE = np.dtype(
-    [("state", "i4"), ("reached", "i4"), ("action", "i8"), ("length", "i8"), ("reward", "f8")]
-    + [("terminated", "?"), ("truncated", "?")],
+    [
+        *((name, "i8") for name in ("state", "reached", "action", "length")),
+        *(("reward", "f8"), ("terminated", "?"), ("truncated", "?")),
+    ],
     align=True,
 )
 
@@ -111,10 +114,11 @@ class CompiledMaze:
         collector.recent = (collector.recent + collector.finished)[-RECENT_EPISODES:]
 
         trace, valid = trace[:, None], np.ones((len(trace), 1), bool)
-        outcome = (trace[name].copy() for name in ("reward", "terminated", "truncated"))
-        steps = Step(
-            _rows(trace["state"]), trace["action"][..., None], *outcome, _rows(trace["reached"]), valid
+        rewards, terminated, truncated = (
+            trace[name].copy() for name in ("reward", "terminated", "truncated")
         )
+        before, after, actions = _rows(trace["state"]), _rows(trace["reached"]), trace["action"][..., None]
+        steps = Step(before, actions, rewards, terminated, truncated, after, valid)
         positions = self._positions[trace["reached"]]
         return Rollout(steps, ~valid, notes={"positions": positions, "task_rewards": steps.rewards})
 

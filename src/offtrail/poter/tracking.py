@@ -1,4 +1,4 @@
-"""The compiled bookkeeping of a curriculum: cells, episodes and success rates. `Curriculum` takes the decisions.
+"""The compiled bookkeeping of cells, episodes and success rates. `Curriculum` takes the decisions.
 
 The anchor is the last goal or, while there is none, any start. A round is a phase of exploration.
 """

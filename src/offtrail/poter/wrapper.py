@@ -169,7 +169,7 @@ class PotER(VectorWrapper):
         self.cells = self._choose_cells(self._maker.observation_codec)
 
     def _load_cells(self, state: Mapping[str, Any]) -> Mapping[str, Any]:
-        """Returns the state in the present format. Goals are hashes of observations as they were read then."""
+        """Returns the upgraded state. Its goals are hashes of observations as they were read then."""
         state = upgrade_wrapper(state, self.env.single_observation_space)
         if state["readings"] != self._maker.observation_codec.readings:
             self._read_with(state["readings"])

@@ -1,4 +1,4 @@
-"""An agent's whole acting as one module of plain tensor operations, from the env's observation to its action."""
+"""An agent's whole acting as plain tensor operations, from the env's observation to its action."""
 
 import copy
 from collections.abc import Sequence
@@ -35,6 +35,8 @@ class PolicyGraph(nn.Module):
         takes_mask: Whether masks come beside the observation, and not in it.
     """
 
+    network: nn.Module
+
     def __init__(self, agent: Agent, stages: StageGraph | None, masked: bool, sample: bool) -> None:
         super().__init__()
         self.actions, self.stages, self.sample = agent.action_codec, stages, sample
@@ -45,7 +47,7 @@ class PolicyGraph(nn.Module):
         self.state_size = self._memory_size + (StageGraph.STATE_SIZE if stages else 0)
         if isinstance(agent, OnPolicyAgent):
             self.network, self._act = copy.deepcopy(agent.network), PolicyGraph._actor_critic
-            self.network.inputs = _FromParts(self.network.inputs)  # type: ignore[assignment]
+            self.network.inputs = _FromParts(self.network.inputs)  # type: ignore[arg-type]
         elif isinstance(agent, DQN):
             self.network, self._act = nn.Sequential(_FromParts(agent.inputs), agent.network), PolicyGraph._dqn
         elif isinstance(agent, SAC):

@@ -24,8 +24,8 @@ class StageGraph(nn.Module):
         whole = type(cells) is Cells and all(part.kind in ("categories", "grid") for part in codec.parts)
         if len(goals) and not (whole or isinstance(cells, CoordinateCells)):
             raise InputError(
-                f"This policy follows PotER's goals by {cells.name!r} cells, which a file cannot compute from "
-                "the observation. Only coordinates, and observations of categories or grids, can be exported. "
+                f"This policy follows PotER's goals by {cells.name!r} cells, which a file cannot compute. "
+                "Only cells that are coordinates, or observations of categories or grids, can be exported. "
                 "Use offtrail.load instead."
             )
 

@@ -174,7 +174,5 @@ def _quiet() -> Iterator[None]:
 
 
 def _describe(tensors: Mapping[str, torch.Tensor]) -> dict[str, str]:
-    return {
-        name: f"{str(tensor.dtype).removeprefix('torch.')} [{', '.join(map(str, ('batch', *tensor.shape[1:])))}]"
-        for name, tensor in tensors.items()
-    }
+    forms = {name: ", ".join(map(str, ("batch", *tensor.shape[1:]))) for name, tensor in tensors.items()}
+    return {name: f"{tensors[name].dtype} [{form}]".removeprefix("torch.") for name, form in forms.items()}
