@@ -7,6 +7,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from offtrail import search
     from offtrail.core.errors import InputError, RunError
     from offtrail.core.spaces import Spaces
     from offtrail.core.transitions import Transitions
@@ -15,7 +16,18 @@ if TYPE_CHECKING:
     from offtrail.experiments.policy import load
     from offtrail.experiments.training import resume, train
 
-__all__ = ["InputError", "RunError", "Spaces", "Transitions", "evaluate", "export", "load", "resume", "train"]
+__all__ = [
+    "InputError",
+    "RunError",
+    "Spaces",
+    "Transitions",
+    "evaluate",
+    "export",
+    "load",
+    "resume",
+    "search",
+    "train",
+]
 
 _HOMES = {
     "InputError": "core.errors",
@@ -28,7 +40,18 @@ _HOMES = {
     "resume": "experiments.training",
     "train": "experiments.training",
 }
-_PACKAGES = ("agents", "envs", "experiments", "integrations", "nets", "poter", "reports", "rewards")
+_PACKAGES = (
+    "agents",
+    "cells",
+    "envs",
+    "experiments",
+    "integrations",
+    "nets",
+    "poter",
+    "reports",
+    "rewards",
+    "search",
+)
 
 
 def __getattr__(name: str) -> Any:

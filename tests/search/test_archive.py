@@ -30,7 +30,7 @@ def test_draws_follow_the_true_weights_though_the_stored_ones_are_stale():
         for index in range(4):
             selection.refresh(archive.store, index)
         archive.store.trees[0] *= 2
-    weights = 1 / np.array([2, 3, 5, 8])
+    weights = 1 / np.array([2, 3, 5, 8]) ** 2
     assert counts / 4000 == pytest.approx(weights / weights.sum(), abs=0.025)
 
 

@@ -65,6 +65,10 @@ class Cells(Stateful):
         """The `keys`, and a key for each state's region: a group of cells, such as a room."""
         return self.keys(rows, info), np.zeros(len(rows), np.int64)
 
+    def nuisance_bytes(self) -> np.ndarray:
+        """The indices in a packed row of what `fit` found to be clocks or noise."""
+        return np.zeros(0, np.int64)
+
     def places(self, rows: np.ndarray, info: Info) -> np.ndarray:
         """Where a map shows these states, as (x, y) [env, 2], or -1."""
         position = info.get("position")

@@ -28,11 +28,12 @@ class EntryBins(Stateful):
     have finer bins.
     """
 
-    saved = state_keys("origins", "widths", "region_widths", "axes", "steps_per_cell")
+    saved = state_keys("origins", "widths", "region_widths", "axes", "nuisances", "steps_per_cell")
 
     def __init__(self) -> None:
         self.origins, self.region_widths, self.widths = np.zeros(0), np.zeros(0), np.zeros((LEVELS, 0))
         self.axes = np.zeros(0, np.int64)  # the two entries that a map shows
+        self.nuisances = np.zeros(0, np.int64)  # the entries that are clocks or noise
         self.steps_per_cell = 1.0
 
     def fit(self, values: list[np.ndarray], samples: list[Sample], labels: np.ndarray) -> None:
@@ -50,6 +51,7 @@ class EntryBins(Stateful):
         exact = labels | (two_valued & ((moves > 0).sum(0) < BUSY * len(moves))) | ~moves.any(0)
         noise = noisy(values, samples)
         clocks = uncontrolled(values, samples) & ~noise
+        self.nuisances = varied[clocks | noise]
         widths[clocks & ~exact] *= CLOCK_BIN
         with np.errstate(divide="ignore", invalid="ignore"):
             order = np.argsort(-seen.std(0) / np.sqrt((moves**2).sum(0)), kind="stable")

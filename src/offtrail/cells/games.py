@@ -36,13 +36,15 @@ def _memories(info: Info) -> list[bytes]:
 
 
 class MontezumaCells(GameCells):
-    """The level and room, what the agent carries, what is left in the room, and the position."""
+    """The level and room, what the agent carries, which of the room's doors are shut, and the position."""
 
+    _ROOMS_WITH_DOORS = (1, 5, 17)
     _PYRAMID = tuple((4 - row + i, row - 1) for row in range(1, 5) for i in range(2 * row + 1))
 
     def read(self, ram: bytes) -> tuple[int, tuple[int, ...] | None]:
         airborne, dying = ram[88] > 0 or ram[86] != 255, ram[55] > 0
-        cell = ram[65], ram[66], ram[42] // 8, ram[43] // 16
+        doors = ram[66] & 0b1100 if ram[3] in self._ROOMS_WITH_DOORS else 0
+        cell = ram[65], doors, ram[42] // 8, ram[43] // 16
         return ram[57] << 8 | ram[3], None if airborne or dying else cell
 
     def place(self, ram: bytes) -> tuple[int, int]:

@@ -26,7 +26,7 @@ class PixelCells(Cells):
 
     name = "pixels"
     influence = 10
-    saved = state_keys("background", "_still")
+    saved = state_keys("background", still="_still")
 
     def __init__(self, codec: ObservationCodec) -> None:
         pictures = [

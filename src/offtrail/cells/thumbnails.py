@@ -17,9 +17,13 @@ SAMPLES_PER_CELL = 10
 _LUMINANCE = np.array([0.299, 0.587, 0.114], np.float32)
 
 
+def _stride(height: int, width: int) -> int:
+    return -(-max(height, width) // LONGEST_SIDE)
+
+
 def newest_frames(pictures: np.ndarray) -> np.ndarray:
     """The last frame of pictures [n, channels, height, width] in grey, as float32 [n, height, width]."""
-    stride = -(-max(pictures.shape[2:]) // LONGEST_SIDE)
+    stride = _stride(*pictures.shape[2:])
     pictures = pictures[:, :, ::stride, ::stride]
     if pictures.shape[1] % 3:
         return pictures[:, -1].astype(np.float32)
@@ -55,6 +59,11 @@ class Thumbnails(Stateful):
     def locate(self, frames: np.ndarray, level: int) -> tuple[np.ndarray, np.ndarray]:
         """The keys of the cells and of the regions."""
         return self._keys(frames, level, *self.sizes[level].tolist()), self._keys(frames, 0, *REGION_SIZE)
+
+    def hidden(self, height: int, width: int) -> np.ndarray:
+        """Which pixels of a whole picture are clocks or noise."""
+        stride = _stride(height, width)
+        return (self.shown[0] == 0).repeat(stride, 0).repeat(stride, 1)[:height, :width]
 
     def _keys(self, frames: np.ndarray, level: int, side: int, shades: int) -> np.ndarray:
         return hash_rows(_shrink(frames, self.shown[level], side, self.darkest, shades / self.contrast))

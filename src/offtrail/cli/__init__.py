@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 
 import typer
 
-from offtrail.cli import check, evaluate, export, listing, report, resume, sweep, train
+from offtrail.cli import check, evaluate, export, listing, report, resume, search, sweep, train
 from offtrail.core.errors import InputError, Notice, RunError
 from offtrail.experiments.stopping import Interrupted
 
@@ -19,6 +19,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command("train")(train.train)
+app.command("search")(search.search)
 app.command("resume")(resume.resume)
 app.command("eval")(evaluate.evaluate)
 app.command("export")(export.export)

@@ -51,3 +51,18 @@ def _methods_used(config: Config, summary: Mapping[str, Any]) -> list[str]:
 def print_cut_episodes(result: Mapping[str, Any], remedy: str) -> None:
     if cut := result.get("cut_episodes"):
         print(f"{cut} of them did not end, and were cut and counted as they stood. For longer ones: {remedy}")
+
+
+def print_search(run: Run) -> None:
+    from offtrail.experiments.search.running import describe_search
+
+    endings = {"dry": "Found nothing more", "target": "Reached the target", "budget": "Finished"}
+    print(f"{endings[run.stopped_by]} after {run.steps:,} steps and {run.cpu_seconds:,.0f} CPU seconds.")
+    outcome = {True: "  success", False: "  no success", None: ""}[run.success]
+    print(describe_search(run.summary) + outcome)
+    if run.privileged:
+        print(f"The cells read {run.privileged}.")
+    if run.copying_fault:
+        print(f"The env was replayed, not copied. {run.copying_fault}")
+    names = [name for name in ("best.json", "best.gif", "map.png") if (run.path / name).exists()]
+    print(f"{', '.join(names)} are in {run.path}")

@@ -15,8 +15,9 @@ def resume(
     device: Annotated[str | None, Option(metavar="D", help="Go on with another device.")] = None,
     trust: Trust = False,
 ) -> None:
-    """Go on with a run from its last checkpoint."""
-    from offtrail.cli.result import print_result
+    """Go on with a run or a search from its last checkpoint."""
+    from offtrail.cli.result import print_result, print_search
     from offtrail.experiments import training
 
-    print_result(training.resume(folder, steps, device=device, trust=trust))
+    run = training.resume(folder, steps, device=device, trust=trust)
+    (print_search if run.summary.get("kind") == "search" else print_result)(run)

@@ -25,6 +25,7 @@ from offtrail.experiments.config.schema import overlay
 from offtrail.experiments.config.sources import import_rule, named_modules, read_settings, saved_config
 from offtrail.experiments.folder import Run, RunFolder, new_folder, refuse_existing
 from offtrail.experiments.runner import Callback, Runner
+from offtrail.experiments.search import resume_search
 from offtrail.loops.base import Loop
 
 
@@ -122,6 +123,10 @@ def resume(
         functions: Functions that the run was given as settings, as in `ppo={"encoder": make_encoder}`.
     """
     began, found = clocks(), RunFolder(folder)
+    if found.read_config().get("kind") == "search":
+        if callback is not None or bonus is not None or device is not None:
+            raise InputError("A search takes no callback, bonus or device.")
+        return resume_search(folder, steps, env=env, trust=trust, progress=progress, **functions)
     earlier = Config.from_table(found.read_config())
     changes = {"steps": steps, "device": device, "bonus": None if bonus is None else _name_bonus(bonus)}
     config = saved_config(found, env, functions, {k: v for k, v in changes.items() if v is not None})

@@ -73,6 +73,7 @@ class EpisodeSearch(Stateful):
                 "Raise search.max_cells or search.max_megabytes, or lower search.explorers."
             )
         self.archive = Archive(limit, rng_seed, state)
+        self.archive.store.totals["varies"] = self._copies  # a longer path costs nothing to return to
         key, region = (int(values[0]) for values in cells.locate(start.rows, start.info))
         selection.offer_one(self.archive.store, _START if key == NOWHERE else key, region, 0.0, 0)
         self._keep(np.zeros((1, 2), np.int64), self._everyone, start)
@@ -119,6 +120,21 @@ class EpisodeSearch(Stateful):
         """The longest of the shortest paths in the archive."""
         return self._path(int(self.archive.entries["node"][self._deepest()]))
 
+    def map(self) -> tuple[np.ndarray, np.ndarray]:
+        """The cells that have a place, as (x, y, fewest steps) [n, 3], and the best path's places.
+
+        The path keeps its last place wherever it is in no cell.
+        """
+        entries = self.archive.entries
+        places = np.stack([entries["x"], entries["y"], entries["length"]], 1)
+        placed = np.flatnonzero(places[:, 0] >= 0)
+        node = entries["node"][self._deepest()] if self.best is None else self._best_node[0]
+        indices = dict(zip(self.archive.store.keys[placed].tolist(), placed.tolist(), strict=True))
+        trail = placed[:1].tolist()
+        for key in self.tree.keys(int(node)).tolist() if trail else ():
+            trail.append(indices.get(key, trail[-1]))
+        return places[placed], places[trail, :2]
+
     def copying_fault(self) -> str:
         """Compare the deepest entry's state with a replay of it. Describes a difference, or gives ""."""
         restorer, index = self._restorer, self._deepest()
@@ -130,7 +146,7 @@ class EpisodeSearch(Stateful):
 
     def state_dict(self) -> dict[str, Any]:
         states = listed(self._restorer.copy(self._everyone)) if self._copies else None
-        return super().state_dict() | {"best": self.best and dict(vars(self.best)), "envs": states}
+        return super().state_dict() | {"best": self.best and self.best.to_state(), "envs": states}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Envs that cannot copy their state replay their open runs."""
@@ -241,6 +257,7 @@ class EpisodeSearch(Stateful):
             self.best, self._best_node[0] = self._path(node, success, ended), node
             self._rules["best"] = max(score, self._rules["best"][0])
             self._can_shorten = bool(success or (success is None and terminated and reward > 0))
+            self.archive.store.totals["shortens"] = self._can_shorten
             self.paths_improved += 1
 
     def _path(self, node: int, success: bool | None = None, ended: bool = False) -> Path:

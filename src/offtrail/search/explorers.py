@@ -11,9 +11,9 @@ from offtrail.kernels.compiling import compiled
 from offtrail.kernels.splitmix import uniform
 from offtrail.search.paths import ROOT
 from offtrail.search.selection import (
-    DOOMED,
     RICHEST,
     RICHEST_KEY,
+    STALE,
     Store,
     draw,
     exceeds,
@@ -230,11 +230,16 @@ def _note_action(store: Store, explorer: np.void, action: float, stayed: bool, e
 
 
 @helper
-def _end_run(store: Store, explorer: np.void, quick_death: bool) -> None:
-    explorer["running"] = False
-    index = find(store, explorer["origin"])
-    if index >= 0 and store.entries[index]["deaths"] < DOOMED:
-        store.entries[index]["deaths"] = store.entries[index]["deaths"] + 1 if quick_death else 0
+def _end_run(store: Store, explorer: np.void, rules: np.void, died: bool) -> None:
+    """A run that soon dies counts double, as its entry may hold a state that is already lost."""
+    explorer["running"], index = False, find(store, explorer["origin"])
+    if index >= 0:
+        entry = store.entries[index]
+        per_cell = rules["steps_per_cell"]
+        doomed = died and per_cell > 1 and explorer["age"] <= QUICK_DEATH * per_cell
+        failed = explorer["idle"] + 1 >= explorer["age"]
+        entry["failures"] = min(entry["failures"] + 1 + doomed, STALE) if failed else 0
+        entry["chosen"] += doomed
 
 
 @compiled
@@ -291,8 +296,10 @@ def record(
                 if index >= 0:
                     store.entries[index]["node"] = node
                     kept[kept_count, 0], kept[kept_count, 1], kept_count = index, j, kept_count + 1
-                    fresh = index >= entries or store.entries[index]["kind"] == RICHEST
-                    explorer["idle"] = 0 if fresh else max(0, explorer["idle"] - 1)
+                    if index >= entries or store.entries[index]["visits"] <= 1 / per_cell:
+                        explorer["idle"] = 0
+                    elif store.totals[0]["time_limit"]:
+                        explorer["idle"] = max(0, explorer["idle"] - 1)
         if explorer["script"]:
             explorer["script"] -= 1
             explorer["idle"] = 0
@@ -301,8 +308,6 @@ def record(
         if over or explorer["idle"] >= max(
             rules["patience"], rules["patience_per_step"] * explorer["length"]
         ):
-            _end_run(
-                store, explorer, deaths[j] and per_cell > 1 and explorer["age"] <= QUICK_DEATH * per_cell
-            )
+            _end_run(store, explorer, rules, deaths[j])
             finished += 1
     return kept[:kept_count], notable[:notable_count], finished

@@ -1,6 +1,7 @@
 """The actions that lead to each cell, kept as a tree whose branches share their beginnings."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -32,7 +33,7 @@ class Path:
     def __len__(self) -> int:
         return len(self.actions)
 
-    @property
+    @cached_property
     def score(self) -> float:
         """The sum of its rewards, added in order."""
         return float(self.rewards.cumsum()[-1]) if len(self) else 0.0
@@ -41,6 +42,9 @@ class Path:
     def rank(self) -> tuple[bool, float, int]:
         """Larger is better: success first, then the return, then brevity."""
         return bool(self.success), self.score, -len(self)
+
+    def to_state(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
 
 
 class PathTree(Stateful):
@@ -57,6 +61,10 @@ class PathTree(Stateful):
         """The actions and rewards from the reset to `node`."""
         lineage = _lineage(self.nodes, node)
         return self.actions[lineage], self.nodes["reward"][lineage]
+
+    def keys(self, node: int) -> np.ndarray:
+        """The cell after each step from the reset to `node`."""
+        return self.nodes["key"][_lineage(self.nodes, node)]
 
     def compact(self, *references: np.ndarray) -> None:
         """Drop the nodes that lead to none in `references`, renumber those in place, and leave room."""

@@ -121,6 +121,10 @@ class Search(Stateful):
         """The path to the cell that is furthest from the start."""
         return self._current().deepest()
 
+    def map(self) -> tuple[np.ndarray, np.ndarray]:
+        """The cells' (x, y, fewest steps) [n, 3], none if they have no places, and the best path's (x, y)."""
+        return self._current().map()
+
     def begin(self, seed: int | None = None, known: Sequence[Path | np.ndarray] = ()) -> None:
         """Start on the episode of a reset seed, with an empty archive and the cells learned so far.
 
@@ -163,7 +167,7 @@ class Search(Stateful):
         episode = self._episode and self._episode.state_dict() | {"seed": self._episode.seed}
         state = {"steps": self.steps, "restoring": self.restoring, "explorers": self.restorer.num_envs}
         state |= {"level": self.cells.level, "episode": episode}
-        return super().state_dict() | state | {"paths": [dict(vars(path)) for path in self._earlier]}
+        return super().state_dict() | state | {"paths": [path.to_state() for path in self._earlier]}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """With copied states it goes on exactly. Otherwise it first replays the open runs, which counts."""

@@ -20,7 +20,10 @@ SHORTEST, RICHEST = 0, 1
 RICHEST_KEY = 0x2545F4914F6CDD1D  # xor-ed with a cell's key, it is the key of that cell's second entry
 REGION_BITS = 14  # regions whose keys collide share their counts
 TOLERANCE = 1e-9  # returns that differ by less, relative to their size, are equal
-DOOMED = 4  # after this many quick deaths in a row, any other visit replaces an entry
+STALE = 3  # after this many runs in a row that found nothing, another visit may replace an entry
+VARY = 0.5  # ... with this chance for each crossing of its cell
+ALL_TRIED = 0.001  # the factor of an entry's weight once every action has been tried there
+SHORTENED = 0.7  # under a time limit, the factor of an entry's visits for each step saved
 MOST_RICHEST = 0.7  # the largest share of draws for that kind
 
 ENTRY = np.dtype(
@@ -33,17 +36,21 @@ ENTRY = np.dtype(
         ("chosen", "f4"),
         ("region", "i4"),
         ("kind", "i1"),
-        ("deaths", "i1"),
-        ("settled", "?"),  # it has been doomed before, so a shorter path no longer replaces it
+        ("failures", "i1"),  # runs in a row that found nothing
+        ("varied", "?"),  # it replaced a stale entry, and is not the shortest visit on purpose
         ("open", "?"),  # an action is still untried
     ]
 )
 REGION = np.dtype([("visits", "f8", 2), ("score", "f8"), ("tried", "u8"), ("useful", "u8")])
 TOTALS = np.dtype(
     [
-        *[(name, "i8") for name in ("size", "cells", "found", "time_limit")],
-        ("score", "f8"),
-        ("rules", "f8", 8),
+        ("size", "i8"),
+        ("cells", "i8"),
+        ("found", "i8"),  # cells ever added
+        ("time_limit", "i8"),  # 0 until it is known
+        ("score", "f8"),  # the highest return
+        ("shortens", "?"),  # whether a prize has been found, so that shorter paths are the aim
+        ("varies", "?"),  # whether stale entries are replaced, to vary what their cells do not tell apart
     ]
 )
 
@@ -51,7 +58,7 @@ helper: Any = njit(_nrt=False)  # for functions that allocate nothing; counting 
 
 
 class Store(NamedTuple):
-    """`totals[0]` has the entries and cells held, the cells ever found, and the highest return."""
+    """An archive, as compiled code sees it. `totals` and `random` have one item each."""
 
     slots: np.ndarray
     keys: np.ndarray
@@ -65,33 +72,25 @@ class Store(NamedTuple):
 def make_store(limit: int, seed: int) -> Store:
     slots = np.zeros(hash_table.slot_count(limit), np.int32)
     arrays = np.zeros(limit, np.int64), np.zeros(limit, ENTRY), np.zeros(2**REGION_BITS, REGION)
-    store = Store(slots, *arrays, np.zeros((2, len(slots))), np.zeros(1, TOTALS), np.array([seed], np.uint64))
-    store.totals["rules"] = RULES
-    return store
-
-
-RULES = [2, 1, 0.5, 0.01, 2, 0.7, 2, 0]
+    return Store(slots, *arrays, np.zeros((2, len(slots))), np.zeros(1, TOTALS), np.array([seed], np.uint64))
 
 
 @helper
 def weight(store: Store, index: int) -> float:
-    """Prefers entries that are seldom chosen or visited, in a seldom visited region, with untried actions.
+    """Prefers entries that are seldom chosen or visited, in a seldom visited region, with time left.
 
-    Of the richest entries, it prefers those that have their region's best return, and a high one.
+    Of the shortest entries, those with an untried action come first. Of the richest, it prefers those
+    whose return is the best of their region, and near the best of all.
     """
-    entry = store.entries[index]
+    entry, totals = store.entries[index], store.totals[0]
     region = store.regions[entry["region"]]
-    rules = store.totals[0]["rules"]
-    value = 1 / ((1.0 + entry["chosen"]) ** rules[0] * (1.0 + entry["visits"]) ** rules[1])
-    value /= (1 + region["visits"][entry["kind"]]) ** rules[2]
-    time_limit = store.totals[0]["time_limit"]
-    if time_limit > 0:
-        value *= max(1 - entry["length"] / time_limit, 0.01) ** rules[6]
+    value = 1 / ((1.0 + 2 * entry["chosen"] + entry["visits"]) ** 2 * (1 + region["visits"][entry["kind"]]))
+    if totals["time_limit"] > 0:
+        value *= max(1 - entry["length"] / totals["time_limit"], 0.01) ** 2
     if entry["kind"] == SHORTEST:
-        return value if entry["open"] else rules[3] * value
-    top = store.totals[0]["score"]
-    share = max(entry["score"] / top, 0.1) if top > 0 else 0.1
-    return value * share ** rules[4] * (0.1 if exceeds(region["score"], entry["score"]) else 1.0)
+        return value if entry["open"] else ALL_TRIED * value
+    share = max(entry["score"] / totals["score"], 0.1) if totals["score"] > 0 else 0.1
+    return value * share**2 * (0.1 if exceeds(region["score"], entry["score"]) else 1.0)
 
 
 @helper
@@ -126,30 +125,37 @@ def _offer_to(store: Store, kind: int, key: int, region: int, score: float, leng
     index = hash_table.add(store.slots, store.keys, key, totals["size"])
     entry, new = store.entries[index], index == totals["size"]
     richer, poorer = exceeds(score, entry["score"]), exceeds(entry["score"], score)
-    shorter = length < entry["length"] and not entry["settled"]
+    varies = totals["varies"] and not totals["shortens"]
+    varies = varies and not 0 < totals["time_limit"] < 2 * max(length, entry["length"])
+    shorter = length < entry["length"] and not (varies and entry["varied"])
     if kind == SHORTEST:
         better = shorter or (richer and length == entry["length"])
     else:
         better = richer or (shorter and not poorer)
-    doomed = entry["deaths"] >= DOOMED and entry["length"] > 0 and (kind == SHORTEST or not poorer)
+    stale = entry["failures"] >= STALE and entry["length"] > 0 and (kind == SHORTEST or not poorer)
+    stale = stale and varies and uniform(store.random) < share * VARY
     entry["visits"] += share
     store.regions[region]["visits"][kind] += share
-    if not (new or better or doomed):
+    if not (new or better or stale):
         return -1
     if new:
         totals["size"] += 1
         totals["cells"] += kind == SHORTEST
         totals["found"] += kind == SHORTEST
         entry["kind"], entry["open"] = kind, True
-    elif shorter:
-        entry["visits"] *= totals["rules"][5] ** (entry["length"] - length)
+    elif shorter and (totals["time_limit"] > 0 or totals["shortens"]):
+        if totals["shortens"]:  # so that the cells beyond it gain too
+            entry["tried"], entry["open"] = entry["useless"], True
+        entry["chosen"] = 0
+        entry["visits"] *= SHORTENED ** (entry["length"] - length)
     if kind == RICHEST and richer:
-        entry["visits"], entry["settled"], totals["score"] = share, False, max(totals["score"], score)
+        entry["visits"], entry["chosen"] = share, 0
+        totals["score"] = max(totals["score"], score)
         if exceeds(score, store.regions[region]["score"]):
             store.regions[region]["score"], store.regions[region]["visits"][kind] = score, 0
-    entry["settled"] |= doomed and not better
+    entry["varied"] = stale and not better
     entry["score"], entry["length"], entry["region"] = score, length, region
-    entry["chosen"] = entry["deaths"] = 0
+    entry["failures"] = 0
     refresh(store, index)
     return index
 

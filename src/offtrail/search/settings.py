@@ -1,14 +1,17 @@
 """The settings of a search."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from offtrail.core.settings import setting
 
 
 @dataclass(frozen=True)
 class SearchSettings:
-    cell: str = setting("auto", "auto, observation, info, view, ram, pixels or module:function")
+    cell: str | Callable[..., Any] = setting(
+        "auto", "auto, observation, info, view, ram, pixels or module:function"
+    )
     restore: Literal["auto", "replay", "copy"] = setting("auto", "auto copies states where the env can")
     max_cells: int = setting(200_000, "The most entries of the archive", least=16, most=50_000_000)
     max_megabytes: float = setting(1000.0, "The most memory for copied states", positive=True)

@@ -1,0 +1,141 @@
+"""What a search leaves in its folder besides its state: `best.json`, `best.gif` and `map.png`."""
+
+import json
+import math
+import warnings
+from collections.abc import Callable, Iterator
+from pathlib import Path as File
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+from gymnasium.vector import VectorEnv
+
+from offtrail.core.actions import ActionCodec
+from offtrail.core.errors import InputError, Notice, RunError
+from offtrail.core.files import replace, write_text
+from offtrail.core.observations import ObservationCodec
+from offtrail.envs.task import Task
+from offtrail.experiments.video import Recorder
+from offtrail.search.paths import Path
+
+PICTURE_SIDE = 320
+LARGEST_MAP = 4000  # cells along a side; a wider map is drawn coarser
+
+
+def write_best(folder: File, path: Path, codec: ActionCodec, task: Task) -> None:
+    facts = {"env": task.id, "options": task.options, "seed": path.seed, "return": path.score}
+    facts |= {"length": len(path), "success": path.success, "ended": path.ended}
+    text = json.dumps(facts | {"actions": codec.unpack(path.actions).tolist()}, default=str)
+    write_text(folder / "best.json", text + "\n")
+
+
+def confirm(task: Task, path: Path) -> None:
+    """Replay the path in a new env, as a user would, and raise unless it has the same rewards."""
+    with task.closing(task.make(1, path.seed)) as envs:
+        rewards = [reward for _, reward in _replay(envs, path)][1:]
+    if rewards != path.rewards.tolist():
+        raise RunError(
+            f"The best path returned {path.score:g} in the search, but {sum(rewards):g} in a new env. "
+            "It does not repeat itself, or its state_dict leaves something out (try search.restore=replay)."
+        )
+
+
+def _replay(envs: VectorEnv, path: Path) -> Iterator[tuple[Any, float]]:
+    """The observations and reward after the reset, and after each step."""
+    yield envs.reset(seed=path.seed)[0], 0.0
+    for action in ActionCodec(envs.single_action_space).unpack(path.actions):
+        observations, rewards, *_ = envs.step(np.asarray(action)[None])
+        yield observations, float(rewards[0])
+
+
+def write_gif(folder: File, task: Task, path: Path, places: np.ndarray, trail: np.ndarray) -> None:
+    """The env's own frames. If it draws none: its pictures, or the path on the map, or its numbers."""
+    file = folder / "best.gif"
+    with task.closing(task.make(1, path.seed)) as envs:
+        try:
+            # A compiled grid draws itself. Its reference env would make another layout from the seed.
+            if task.compiled or envs.render_mode == "rgb_array":
+                _record(envs, path, envs, file)
+            else:
+                with task.closing(task.make(1, path.seed, render=True)) as drawing:
+                    _record(drawing, path, drawing, file)
+            return
+        except InputError as error:
+            codec = ObservationCodec(envs.single_observation_space)
+            on_map = len(places) > 0 and codec.kind != "picture"
+            shown = "the path on the map" if on_map else "the observations"
+            warnings.warn(f"best.gif shows {shown}. {error}", Notice, stacklevel=2)
+        draw = _map_frames(places, trail) if on_map else _observation_frames(codec)
+        screen = SimpleNamespace(metadata={}, render=None)
+        _record(envs, path, screen, file, lambda t, seen: setattr(screen, "render", lambda: [draw(t, seen)]))
+
+
+def _record(envs: VectorEnv, path: Path, screen: Any, file: File, show: Any = None) -> None:
+    recorder = Recorder(screen)
+    for t, (observations, _) in enumerate(_replay(envs, path)):
+        if t < len(path) or not path.ended:  # after its last step, the env has been reset
+            if show:
+                show(t, observations)
+            recorder.capture()
+    recorder.write(file)
+
+
+def _enlarged(picture: np.ndarray) -> np.ndarray:
+    scale = max(1, PICTURE_SIDE // max(picture.shape[:2]))
+    return picture.astype(np.uint8).repeat(scale, 0).repeat(scale, 1)
+
+
+def _observation_frames(codec: ObservationCodec) -> Callable[[int, Any], np.ndarray]:
+    """The first picture of an observation, or else all its numbers as a square of greys."""
+
+    def draw(_: int, observations: Any) -> np.ndarray:
+        arrays = [array[0].astype(float) for array in codec.split(codec.pack(observations, (1,)))]
+        if codec.kind == "picture":
+            planes = arrays[[part.kind for part in codec.parts].index("picture")]
+            planes = planes[-1:] if len(planes) % 3 else planes[-3:]
+        else:
+            numbers = np.concatenate([array.ravel() for array in arrays])
+            side = math.isqrt(len(numbers) - 1) + 1
+            planes = np.pad(numbers, (0, side**2 - len(numbers))).reshape(1, side, side)
+        planes = 255 * (planes - planes.min()) / (np.ptp(planes) or 1)
+        return _enlarged(np.broadcast_to(planes, (3, *planes.shape[1:])).transpose(1, 2, 0))
+
+    return draw
+
+
+def _map_frames(places: np.ndarray, trail: np.ndarray) -> Callable[[int, Any], np.ndarray]:
+    lengths, trail = _squares(places, trail)
+    floor = np.where(np.isfinite(lengths), 235, 90)[..., None].repeat(3, 2)
+
+    def draw(t: int, _: Any) -> np.ndarray:
+        picture, (x, y) = floor.copy(), trail[: t + 1].T
+        picture[y, x], picture[y[-1], x[-1]] = (160, 190, 240), (30, 70, 200)
+        return _enlarged(picture)
+
+    return draw
+
+
+def _squares(places: np.ndarray, trail: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The fewest steps to each square [height, width], and the trail in those squares."""
+    corner = places[:, :2].min(0)
+    stride = np.ptp(places[:, :2], axis=0) // LARGEST_MAP + 1
+    x, y = ((places[:, :2] - corner) // stride).T
+    lengths = np.full((y.max() + 1, x.max() + 1), np.inf)
+    np.minimum.at(lengths, (y, x), places[:, 2])
+    return lengths, ((trail - corner) // stride).clip(0, [x.max(), y.max()])
+
+
+def write_map(folder: File, places: np.ndarray, trail: np.ndarray) -> None:
+    """The places that were reached, as (x, y, steps) [n, 3], with the best path's trail [steps + 1, 2]."""
+    from matplotlib.figure import Figure
+
+    lengths, trail = _squares(places, trail)
+    shape = np.clip(lengths.shape[0] / lengths.shape[1], 0.25, 1.2)
+    figure = Figure(figsize=(7, 5.6 * shape + 0.5), layout="constrained")
+    axes = figure.add_subplot(
+        xticks=[], yticks=[], facecolor="0.85", title="Places reached, and the best path"
+    )
+    figure.colorbar(axes.imshow(lengths, aspect="auto", interpolation="nearest"), label="fewest steps")
+    axes.plot(*trail.T, color="tab:red", linewidth=1)
+    replace(folder / "map.png", lambda file: figure.savefig(file, format="png", dpi=130))

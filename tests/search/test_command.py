@@ -1,0 +1,121 @@
+import json
+import signal
+import time
+
+import numpy as np
+import pytest
+import search_envs
+from commands import call, spawn
+from PIL import Image
+
+import offtrail
+from offtrail import InputError
+
+pytestmark = pytest.mark.filterwarnings("ignore::offtrail.core.errors.Notice")
+
+
+def replay_best(folder, env, **options):
+    best = json.loads((folder / "best.json").read_text())
+    envs = offtrail.envs.make(env, 1, **options)
+    envs.reset(seed=best["seed"])
+    score = sum(envs.step(np.array([action]))[1][0] for action in best["actions"])
+    assert score == best["return"]
+    return score
+
+
+def rows(folder):
+    return [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
+
+
+@pytest.mark.parametrize("env", ["TrapSnake-v0", "Maze-B-v0"])
+def test_the_command_writes_a_path_that_replays_and_its_pictures(env, tmp_path, capsys):
+    assert call("search", env, "--until-return", 1, "--out", tmp_path) == 0
+    assert "best return 1 in" in capsys.readouterr().out
+    assert replay_best(tmp_path, env) == 1
+    assert Image.open(tmp_path / "best.gif").n_frames > 10
+    assert Image.open(tmp_path / "map.png").width > 100
+    assert call("search", env, "--out", tmp_path) == 2
+    assert "already holds a run" in capsys.readouterr().err
+
+
+def test_report_reads_the_folder_and_eval_explains_itself(tmp_path, capsys):
+    run = offtrail.search("TrapDeepSea10-v0", out=tmp_path / "s", progress=False)
+    assert (run.stopped_by, run.success, run.restoring, run.coverage) == ("dry", True, "replay", 55)
+    assert call("report", run.path, "--out", tmp_path / "report.html") == 0
+    assert "TrapDeepSea10-v0" in (tmp_path / "report.html").read_text()
+    assert call("eval", run.path) == 2
+    assert "search" in capsys.readouterr().err
+
+
+def test_a_function_without_frames_is_searched_drawn_and_extended(tmp_path):
+    settings = {"search": {"cell": lambda observation, info: observation[0]}, "progress": False}
+    run = offtrail.search(search_envs.Copyable, out=tmp_path, steps=600, **settings)
+    assert Image.open(tmp_path / "best.gif").n_frames > 1
+    with pytest.raises(InputError, match="Pass it again"):
+        offtrail.resume(tmp_path, 1200, env=search_envs.Copyable)
+    assert run.steps < 1200 <= offtrail.resume(tmp_path, 1200, env=search_envs.Copyable, **settings).steps
+
+
+def test_an_env_that_does_not_repeat_leaves_no_folder(tmp_path):
+    with pytest.raises(InputError, match="does not repeat itself"):
+        offtrail.search(search_envs.GlobalNumpy, out=tmp_path / "s")
+    assert not (tmp_path / "s").exists()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ([], "Name an env"),
+        (["TrapRooms-v0", "--set", "cell=info"], "search.cell"),
+        (["TrapRooms-v0", "--set", "search.cell=ram"], "only for Atari"),
+        (["TrapRooms-v0", "--set", "search.cell=info"], "info['cell']"),
+        (["TrapRooms-v0", "--set", "search.max_cells=3"], "at least 16"),
+        (["TrapRooms-v0", "--set", "ppo.lr=1"], "Unknown setting 'ppo'"),
+    ],
+)
+def test_a_mistake_is_named(arguments, message, tmp_path, capsys):
+    assert call("search", *arguments, "--out", tmp_path / "s") == 2
+    assert message in capsys.readouterr().err
+    assert not (tmp_path / "s").exists()
+
+
+def test_a_foreign_folder_imports_nothing_without_trust(tmp_path, capsys):
+    offtrail.search("Maze-A-v0", out=tmp_path, steps=500, progress=False)
+    config = tmp_path / "config.toml"
+    config.write_text(config.read_text().replace('cell = "auto"', 'cell = "stranger:cell"'))
+    assert call("resume", tmp_path, "--steps", 5000) == 2
+    assert "--trust" in capsys.readouterr().err
+
+
+def test_a_killed_search_resumes_to_the_same_result(tmp_path):
+    pytest.importorskip("minigrid")
+    env, killed, whole = "MiniGrid-KeyCorridorS6R3-v0", tmp_path / "killed", tmp_path / "whole"
+    process = spawn("search", env, "--steps", "50M", "--out", killed, "--set", "log.checkpoint_seconds=0.02")
+    steps = 0
+    while steps < 20_000 and process.poll() is None:
+        time.sleep(0.02)
+        if (killed / "summary.json").exists():
+            steps = json.loads((killed / "summary.json").read_text())["steps"]
+    process.kill()
+    process.communicate()
+    assert process.returncode == -signal.SIGKILL
+    total = rows(killed)[-1]["steps"] + 100_000
+    resumed = offtrail.resume(killed, total, progress=False)
+    run = offtrail.search(env, out=whole, steps=total, progress=False)
+    assert (resumed.steps, resumed.coverage) == (run.steps, run.coverage)
+    assert (killed / "best.json").read_text() == (whole / "best.json").read_text()
+    assert replay_best(killed, env) > 0
+    assert (np.diff([row["steps"] for row in rows(killed)]) > 0).all()
+
+
+@pytest.mark.parametrize(
+    ("game", "cell"), [("MontezumaRevenge", "ram"), ("MontezumaRevenge", "pixels"), ("Seaquest", "auto")]
+)
+def test_atari_with_sticky_actions_is_copied_and_replays(game, cell, tmp_path):
+    pytest.importorskip("ale_py")
+    env = f"ALE/{game}-v5"
+    offtrail.search(env, out=tmp_path, steps=900, search={"cell": cell, "explorers": 2}, progress=False)
+    run = offtrail.resume(tmp_path, 1300, progress=False)
+    assert (run.restoring, run.privileged is None) == ("copy", cell == "pixels")
+    assert run.coverage > 10
+    replay_best(tmp_path, env)
