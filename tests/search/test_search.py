@@ -43,12 +43,13 @@ def test_every_step_is_counted(env):
     assert search.steps == Corridor.steps
 
 
-def test_it_shortens_the_path_and_then_runs_dry():
+def test_it_runs_dry_and_goes_on_shortening_the_path():
     search = search_of("TrapRooms-v0")
     first = solve(search, 12_000)
     assert not search.dry
     search.advance(30_000, until=lambda: search.dry)
     assert search.dry
+    search.advance(6000)
     assert 58 <= len(search.best) <= 66 < len(first)
     assert search.archive.cells in range(285, 6 * 49)
 

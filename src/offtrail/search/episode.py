@@ -24,7 +24,9 @@ Policy = Callable[[np.ndarray, np.ndarray | None], np.ndarray]
 
 PATIENCE = 12  # in cells crossed
 PATIENCE_PER_REPLAYED_STEP = 0.6
-SHORTENING_SHARE = 0.25  # of the steps after a prize is found, the most that go to shortening its path
+SHORTENING_SHARE = (
+    0.25  # of the steps after a prize is found, about the share that goes to shortening its path
+)
 POLICY_SHARE, POLICY_NOISE = 0.5, 0.1  # the runs that follow a policy, and their steps that do not
 UNBOUNDED_ACTION = 2.0  # how far random actions reach where a Box has no bound
 _START = NOWHERE + 1  # the key of a first state that is in no cell
@@ -193,13 +195,16 @@ class EpisodeSearch(Stateful):
         if self._shortening_steps > 0 and self.best is not None:
             goal, target = (int(self._best_node[0]), len(self.best), self.best.score), NOWHERE
             chance = self._rng.choice([1.0, 0.3, 3 / len(self.best)])
-            self._shortening_steps -= len(self.best)
+            self._shortening_steps -= len(self.best) / 2
         elif not self._copies and self._rng.random() < max(arrived, 0.2):
             goal, target = (explorer["node"], explorer["length"], explorer["score"]), explorer["key"]
             chance = 1.0
         else:
             return index
         start, nodes = explorers.shortcut(self.archive.store, self.tree.nodes, *goal, chance)
+        if start < 0 and target == NOWHERE:  # the best path has nothing to cut, so look beside it
+            key = int(self._rng.choice(self.tree.keys(goal[0])))
+            start = selection.find_one(self.archive.store, key)
         return index if start < 0 else self._begin_script(i, start, self.tree.actions[nodes], target)
 
     def _begin_script(self, i: int, index: int, backwards: np.ndarray, target: int) -> int:
@@ -256,7 +261,14 @@ class EpisodeSearch(Stateful):
         if self.best is None or _outranks((bool(success), score, -length), self.best.rank):
             self.best, self._best_node[0] = self._path(node, success, ended), node
             self._rules["best"] = max(score, self._rules["best"][0])
-            self._can_shorten = bool(success or (success is None and terminated and reward > 0))
+            prize = bool(success or (success is None and terminated and reward > 0))
+            if prize and not self._can_shorten:  # actions tried on long paths are worth trying on short ones
+                self.archive.entries["tried"], self.archive.entries["open"] = (
+                    self.archive.entries["useless"],
+                    True,
+                )
+                selection.reweigh(self.archive.store)
+            self._can_shorten = prize
             self.archive.store.totals["shortens"] = self._can_shorten
             self.paths_improved += 1
 

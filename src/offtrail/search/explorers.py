@@ -222,7 +222,8 @@ def _note_action(store: Store, explorer: np.void, action: float, stayed: bool, e
     index = find(store, explorer["key"])
     if index >= 0:
         entry, region, bit = store.entries[index], store.regions[explorer["region"]], ONE << np.uint64(action)
-        entry["tried"] |= bit
+        if explorer["length"] <= entry["length"] or not store.totals[0]["shortens"]:
+            entry["tried"] |= bit
         region["tried"] |= bit
         region["useful"] |= NONE if stayed else bit
         entry["useless"] = entry["useless"] | bit if stayed or ended else entry["useless"] & ~bit

@@ -144,8 +144,6 @@ def _offer_to(store: Store, kind: int, key: int, region: int, score: float, leng
         totals["found"] += kind == SHORTEST
         entry["kind"], entry["open"] = kind, True
     elif shorter and (totals["time_limit"] > 0 or totals["shortens"]):
-        if totals["shortens"]:  # so that the cells beyond it gain too
-            entry["tried"], entry["open"] = entry["useless"], True
         entry["chosen"] = 0
         entry["visits"] *= SHORTENED ** (entry["length"] - length)
     if kind == RICHEST and richer:
@@ -210,3 +208,8 @@ def reweigh(store: Store) -> np.ndarray:
         refresh(store, index)
         weights[index] = weight(store, index)
     return weights
+
+
+@compiled
+def find_one(store: Store, key: int) -> int:
+    return find(store, key)

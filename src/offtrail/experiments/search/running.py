@@ -12,12 +12,12 @@ import numpy as np
 from offtrail.core.errors import InputError, RunError, shell_quote
 from offtrail.core.imports import FROM_PYTHON, restricted_imports
 from offtrail.core.spaces import describe
+from offtrail.core.tables import merge
 from offtrail.envs.registry import env_name, find_task
 from offtrail.envs.task import Task
 from offtrail.experiments.accounts import clocks, versions
 from offtrail.experiments.checkpoint import read_checkpoint, restoring, write_checkpoint
 from offtrail.experiments.config.sources import import_rule, named_modules, read_settings
-from offtrail.core.tables import merge
 from offtrail.experiments.folder import Run, RunFolder, new_folder, refuse_existing
 from offtrail.experiments.logs import Logs
 from offtrail.experiments.progress import ProgressBar, format_return
