@@ -13,6 +13,7 @@ from offtrail.core.parts import Path, label_of
 from offtrail.envs.infos import copied
 
 MakeOne = Callable[[], gym.Env[Any, Any]]
+_INT64 = np.dtype(np.int64)
 _MUTABLE = (np.ndarray, dict, list, tuple)
 _ARRAYS = (gym.spaces.Box, gym.spaces.Discrete, gym.spaces.MultiDiscrete, gym.spaces.MultiBinary)
 
@@ -36,22 +37,27 @@ class ObservationBuffer:
             path: np.ndarray((count, *leaf.shape), leaf.dtype, memory, start)
             for (path, leaf), start in zip(shaped.items(), starts, strict=False)
         }
+        self._targets = [(path, array, array.dtype, array.shape[1:]) for path, array in self.arrays.items()]
 
     def write(self, i: int, observation: Any) -> list[Any]:
         """Store env i's observation, and return those of its leaves that no array can hold."""
-        for path, array in self.arrays.items():
+        for path, array, dtype, shape in self._targets:
             value = _at(observation, path) if path else observation
-            if type(value) is not np.ndarray or value.dtype != array.dtype or value.shape != array.shape[1:]:
-                value = _converted(value, array, path, i)
-            array[i] = value
+            if type(value) is int:
+                fits = dtype is _INT64 and not shape
+            else:
+                fits = getattr(value, "dtype", None) is dtype and value.shape == shape
+            array[i] = value if fits else _converted(value, array, path, i)
         return [copied(_at(observation, path)) for path in self.unshaped] if self.unshaped else []
 
     def read(self, unshaped: Sequence[Sequence[Any]]) -> Any:
         """A copy of the observations as Gymnasium batches them, given what `write` returned for each env."""
+        if () in self.arrays:
+            return self.arrays[()].copy()
         leaves: dict[Path, Any] = {path: array.copy() for path, array in self.arrays.items()}
         if self.unshaped:
             leaves.update(zip(self.unshaped, zip(*unshaped, strict=True), strict=True))
-        return leaves[()] if () in leaves else _nested(self._space, leaves, ())
+        return _nested(self._space, leaves, ())
 
 
 class EnvGroup:
@@ -87,8 +93,8 @@ class EnvGroup:
     def step(self, actions: Sequence[Any]) -> list[tuple[Any, ...]]:
         """For each env: reward, terminated, truncated, info and unshaped leaves."""
         results, write = [], self.buffer.write
-        for i, env in enumerate(self.envs):
-            observation, reward, terminated, truncated, info = env.step(actions[i])
+        for i, (env, action) in enumerate(zip(self.envs, actions, strict=True)):
+            observation, reward, terminated, truncated, info = env.step(action)
             if terminated or truncated:
                 info = with_mask(env, info, self._masked[i] and not terminated)
                 last = {"final_obs": copied(observation), "final_info": info}
@@ -159,15 +165,15 @@ def _at(observation: Any, path: Path) -> Any:
 
 def _converted(value: Any, array: np.ndarray, path: Path, i: int) -> Any:
     """A leaf in the shape and dtype of its space. NumPy would broadcast, wrap or truncate in silence."""
-    if type(value) is int and array.ndim == 1 and array.dtype == np.int64:
-        return value
     name = f"observation{label_of(path)} of env {i}"
     given, shape = as_array(value, f"The {name}"), array.shape[1:]
     if given.shape != shape and not given.size == math.prod(shape) == 1:
         raise InputError(f"The {name} should have the shape {shape}, but has {given.shape}.")
-    with np.errstate(invalid="ignore", over="ignore"):
+    if np.can_cast(given.dtype, array.dtype, "same_kind" if array.dtype.kind == "f" else "safe"):
+        return given.reshape(shape)
+    with np.errstate(invalid="ignore"):
         cast = given.astype(array.dtype).reshape(shape)
-    if array.dtype.kind != "f" and not (cast == given).all():
+    if not (cast == given).all():
         raise InputError(
             f"The {name} holds values that its space's dtype, {array.dtype}, cannot. "
             "Declare a dtype that fits them."

@@ -1,5 +1,7 @@
 """Batching the `info` dicts of single envs, whatever they hold."""
 
+import functools
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -14,15 +16,14 @@ def batch_infos(infos: Sequence[Any]) -> dict[str, Any]:
     Numbers, and arrays of one shape, are stacked. Dicts are batched in turn. Anything else, or a mixture,
     becomes an array of objects.
     """
-    columns: dict[Any, dict[int, Any]] = {}
+    columns: defaultdict[Any, dict[int, Any]] = defaultdict(dict)
     for i, info in enumerate(infos):
-        if info:
-            for key, value in info.items():
-                columns.setdefault(key, {})[i] = value
+        for key in info or ():
+            columns[key][i] = info[key]
     batched: dict[str, Any] = {}
     for key, column in columns.items():
         given = np.zeros(len(infos), bool)
-        given[list(column)] = True
+        given[slice(None) if len(column) == len(infos) else list(column)] = True
         batched[key] = objects(column, len(infos)) if key == "final_obs" else _batch(column, given)
         batched.setdefault(f"_{key}", given)
     return batched
@@ -30,9 +31,9 @@ def batch_infos(infos: Sequence[Any]) -> dict[str, Any]:
 
 def objects(column: Mapping[int, Any], count: int) -> np.ndarray:
     """An array of `count` objects: those of `column` at their indices, and None elsewhere."""
-    array = np.full(count, None, object)
+    array = np.empty(count, object)
     for i, value in column.items():
-        array[i] = copied(value)
+        array[i] = value
     return array
 
 
@@ -49,13 +50,10 @@ def copied(value: Any) -> Any:
 
 def _batch(column: Mapping[int, Any], given: np.ndarray) -> Any:
     values = list(column.values())
-    types = set(map(type, values))
-    if all(issubclass(kind, dict) for kind in types):
+    form = _form(frozenset(map(type, values)))
+    if form is dict:
         return batch_infos([column.get(i) for i in range(len(given))])
-    alike = (
-        types == {np.ndarray} and len({(value.shape, value.dtype.kind in "biuf") for value in values}) == 1
-    )
-    if not alike and not all(issubclass(kind, _NUMBERS) for kind in types):
+    if form is object or (form is np.ndarray and len({(v.shape, v.dtype.kind in "biuf") for v in values}) > 1):
         return objects(column, len(given))
     stacked = np.array(values)
     if len(values) == len(given):
@@ -63,3 +61,9 @@ def _batch(column: Mapping[int, Any], given: np.ndarray) -> Any:
     array = np.zeros((len(given), *stacked.shape[1:]), stacked.dtype)
     array[given] = stacked
     return array
+
+
+@functools.lru_cache
+def _form(types: frozenset[type]) -> Any:
+    """What values of these types all are: dicts, arrays, numbers, or just objects."""
+    return next(form for form in (dict, np.ndarray, _NUMBERS, object) if all(issubclass(t, form) for t in types))

@@ -83,7 +83,7 @@ class SimulatorVectorEnv(VectorEnv):
         return self._buffer.read(self._unshaped), batch_infos(infos)
 
     def step(self, actions: Any) -> tuple[Any, ...]:  # type: ignore[override]
-        if isinstance(self.action_space, gym.spaces.Dict | gym.spaces.Tuple):
+        if self.action_space.shape is None:  # a Dict or a Tuple
             actions = list(iterate(self.action_space, actions))
         else:
             actions = checked_actions(self, actions)
@@ -220,7 +220,7 @@ def _load(env: Any, state: dict[str, Any]) -> None:
 def _column(values: tuple[Any, ...], dtype: Any, name: str) -> np.ndarray:
     """One number for each env. Some envs give theirs in an array of one."""
     try:
-        return np.array(values, dtype).reshape(len(values))
+        return np.fromiter(values, dtype, len(values))
     except (TypeError, ValueError):
         try:
             return np.array([np.asarray(value).item() for value in values], dtype)
@@ -234,7 +234,7 @@ def checked_actions(envs: VectorEnv, actions: Any) -> Any:
     if actions.shape != envs.action_space.shape:
         raise InputError(f"actions must have the shape {envs.action_space.shape}, but have {actions.shape}.")
     if isinstance(space, gym.spaces.Discrete):
-        first, last, given = int(space.start), int(space.start + space.n - 1), actions.tolist()
+        first, last, given = int(space.start), int(space.start) + int(space.n) - 1, actions.tolist()
         if actions.dtype.kind not in "iu" or min(given) < first or max(given) > last:
             raise InputError(f"actions must be whole numbers from {first} to {last}, but are {actions}.")
     return actions

@@ -1,5 +1,6 @@
 """From packed observations to what networks read: scaled or standardised tensors."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -145,7 +146,8 @@ class _RunningNorm(_Scaler):
         if on_host and samples.dtype == np.uint8:
             self.moments.merge(len(samples), *byte_moments(samples))
         else:
-            step = max(1, (2**18 if on_host else 2**24) // self.part.nbytes)  # bounds the float64 temporaries
+            # Pieces bound the float64 temporaries: on the host, to what fits the cache.
+            step = max(1, (2**16 if on_host else 2**26) // math.prod(self.part.shape))
             for piece in (slice(start, start + step) for start in range(0, len(samples), step)):
                 self.moments.update(samples[piece], None if mask is None else mask[piece])
         self._refresh()

@@ -120,6 +120,7 @@ class MarioTask(Task):
 
     ids = ("SuperMarioBros-1-1-v3", "SuperMarioBrosRandomStages-v3", "any stage up to SuperMarioBros-8-4-v3")
     defaults: ClassVar[dict[str, Any]] = {"steps": 1_000_000, "log": {"eval_episodes": 8, "every": 2048}}
+    time_limit = 401 * 24 // REPEAT  # the clock counts down from 400, once in 24 frames
 
     def __init__(self, id: str, options: Mapping[str, Any]) -> None:
         super().__init__(id, options)

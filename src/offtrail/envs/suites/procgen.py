@@ -45,6 +45,7 @@ class ProcgenVectorEnv(VectorEnv):
             "start_level": options.start_level,
         }
         self._pool = self._new_pool(seed)
+        self.time_limit = self._pool.config["max_episode_steps"]
         self.single_observation_space = gym.spaces.Box(0, 255, (3, 64, 64), np.uint8)
         self.single_action_space = gym.spaces.Discrete(self._pool.action_space.n)
         self.observation_space = batch_space(self.single_observation_space, num_envs)
@@ -120,7 +121,9 @@ class ProcgenTask(Task):
         return id.lower().startswith(PREFIX.lower())
 
     def make(self, num_envs: int, seed: int, *, threads: int = 1, render: bool = False) -> VectorEnv:
-        return ProcgenVectorEnv(self.id.removeprefix(PREFIX), self._options, num_envs, seed, threads)
+        envs = ProcgenVectorEnv(self.id.removeprefix(PREFIX), self._options, num_envs, seed, threads)
+        self.time_limit = envs.time_limit
+        return envs
 
     def success(self, episode: Episode) -> bool:
         return bool(episode.info["complete"])

@@ -128,6 +128,7 @@ class RoboticsTask(Task):
         ]
         if id not in known:
             raise unknown("maze", id, known)
+        self.time_limit = self._options.max_episode_steps or gym.spec(id).max_episode_steps
 
     @classmethod
     def claims(cls, id: str) -> bool:
