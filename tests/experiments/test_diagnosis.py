@@ -41,6 +41,8 @@ def said(coverage=STALLS, successes=FLAT, returns=None, settings=None, **facts):
             ["easy reward", "--search"],
         ),
         ({"steps_to_first_reward": 9, "successes": FLAT + 0.8}, ["80% of recent training episodes succeed"]),
+        ({"target": {"mean_return": 0}, "returns": RISES - 9}, ["still improving"]),
+        ({"success_rate": 0.1}, ["Some episodes succeeded", "0% of recent training episodes succeed"]),
         ({"successes": FLAT + 0.02, "returns": FLAT - 200}, ["Some episodes succeeded", "not learned"]),
     ],
 )

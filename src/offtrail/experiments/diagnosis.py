@@ -28,10 +28,12 @@ def diagnose(config: Config, summary: Row, rows: Sequence[Row]) -> list[str]:
     findings, advice = _exploration(config, summary, rows)
     if not config.task.reward_weight:
         return findings
-    succeeded = successes.any() or summary.get("success_rate")
+    succeeded = len(successes) and (successes.any() or summary.get("success_rate"))
     if first is None and not succeeded:
         if not summary.get("target") and len(returns) and returns[-1] > returns[0]:
             return []  # a task of costs alone, which have fallen
+        if "mean_return" in (summary.get("target") or {}) and _is_rising(returns):
+            return ["The return was still improving at the end.", LONGER]
         return [f"The task gave no positive reward in {summary['steps']:,} steps.", *findings, advice]
 
     curve = successes if successes.any() else returns
@@ -59,10 +61,13 @@ def diagnose(config: Config, summary: Row, rows: Sequence[Row]) -> list[str]:
             f"{found}, and {successes[-1]:.0%} of recent training episodes succeed, and that is flat.",
             f"Check that the target is possible. Then lower {config.run.agent}.lr or train for longer.",
         ]
-    share = successes[-1] if successes.any() else rewarded
-    outcome = "succeed" if successes.any() else "earn one"
+    outcome = (
+        f"{successes[-1]:.0%} of recent training episodes succeed"
+        if succeeded
+        else f"{rewarded:.0%} of recent episodes earn one"
+    )
     return [
-        f"{found}, but it was not learned: {share:.0%} of recent episodes {outcome}.",
+        f"{found}, but that was not learned: {outcome}.",
         _to_learn_rare_rewards(config, summary),
     ]
 
