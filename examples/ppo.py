@@ -12,7 +12,7 @@ import torch
 from minigrid.wrappers import ImgObsWrapper
 from torch import nn
 
-from offtrail.rewards import NovelD
+from offtrail.rewards import Frontier
 
 STEPS = int(sys.argv[1]) if len(sys.argv) > 1 else 300_000
 ENV = sys.argv[2] if len(sys.argv) > 2 else "MiniGrid-DoorKey-6x6-v0"
@@ -24,7 +24,7 @@ envs = gym.vector.SyncVectorEnv(
     [lambda: gym.wrappers.RecordEpisodeStatistics(ImgObsWrapper(gym.make(ENV)))] * ENVS,
     autoreset_mode=gym.vector.AutoresetMode.SAME_STEP,
 )
-bonus = NovelD(envs)  # bonus
+bonus = Frontier(envs)  # bonus
 
 
 def network(outputs):

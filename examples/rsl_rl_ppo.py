@@ -11,7 +11,7 @@ from rsl_rl.runners import OnPolicyRunner
 from tensordict import TensorDict
 
 from offtrail.integrations.rsl_rl import RslIntrinsicReward, spaces_of
-from offtrail.rewards import RND
+from offtrail.rewards import Frontier
 
 STEPS = int(sys.argv[1]) if len(sys.argv) > 1 else 100_000
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
@@ -43,7 +43,7 @@ class Corridor(VecEnv):
 
 torch.manual_seed(0)
 env = Corridor()
-env = RslIntrinsicReward(env, RND(spaces_of(env, "policy"), device=env.device, seed=0))
+env = RslIntrinsicReward(env, Frontier(spaces_of(env, "policy"), device=env.device, seed=0))
 
 network = {"class_name": "MLPModel", "hidden_dims": [32, 32]}
 config = {

@@ -8,13 +8,13 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
 
 from offtrail.integrations.sb3 import LogBonus, VecIntrinsicReward
-from offtrail.rewards import E3B
+from offtrail.rewards import Frontier
 
 STEPS = int(sys.argv[1]) if len(sys.argv) > 1 else 200_000
 ENV = sys.argv[2] if len(sys.argv) > 2 else "MiniGrid-DoorKey-6x6-v0"
 
 venv = make_vec_env(ENV, n_envs=16, seed=0, wrapper_class=ImgObsWrapper)
-venv = VecIntrinsicReward(venv, E3B(venv, seed=0))
+venv = VecIntrinsicReward(venv, Frontier(venv, seed=0))
 
 # MiniGrid's cells are small codes, which SB3 would take for pixels and divide by 255.
 network = {"normalize_images": False, "net_arch": [128, 64]}

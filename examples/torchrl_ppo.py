@@ -4,14 +4,14 @@ import sys
 
 import gymnasium as gym
 import torch
-from tensordict.nn import TensorDictModule
+from tensordict.nn import InteractionType, TensorDictModule
 from torchrl.envs import GymWrapper, RewardSum
 from torchrl.modules import MLP, ProbabilisticActor, ValueOperator
 from torchrl.objectives import ClipPPOLoss
 from torchrl.objectives.value import GAE
 
 from offtrail.integrations.torchrl import IntrinsicRewardTransform, spaces_of
-from offtrail.rewards import RND
+from offtrail.rewards import Frontier
 
 STEPS = int(sys.argv[1]) if len(sys.argv) > 1 else 200_000
 ENV = sys.argv[2] if len(sys.argv) > 2 else "Acrobot-v1"
@@ -21,12 +21,16 @@ torch.manual_seed(0)
 # TorchRL resets finished envs itself, so it wants Gymnasium's autoreset off.
 envs = gym.make_vec(ENV, ENVS, "sync", {"autoreset_mode": gym.vector.AutoresetMode.DISABLED})
 env = GymWrapper(envs, categorical_action_encoding=True).append_transform(RewardSum())  # the task's return
-env = env.append_transform(IntrinsicRewardTransform(env, RND(spaces_of(env), seed=0)))
+env = env.append_transform(IntrinsicRewardTransform(env, Frontier(spaces_of(env), seed=0)))
 
 width, choices = envs.single_observation_space.shape[0], int(envs.single_action_space.n)
 logits = TensorDictModule(MLP(width, choices, num_cells=[64, 64]), ["observation"], ["logits"])
 actor = ProbabilisticActor(
-    logits, ["logits"], distribution_class=torch.distributions.Categorical, return_log_prob=True
+    logits,
+    ["logits"],
+    distribution_class=torch.distributions.Categorical,
+    default_interaction_type=InteractionType.RANDOM,
+    return_log_prob=True,
 )
 critic = ValueOperator(MLP(width, 1, num_cells=[64, 64]), ["observation"])
 advantages = GAE(gamma=0.99, lmbda=0.95, value_network=critic, average_gae=True)

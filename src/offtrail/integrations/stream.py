@@ -181,7 +181,7 @@ class BonusStream:
 
 def check_is_reward(bonus: Any) -> None:
     if not isinstance(bonus, BaseReward):
-        raise InputError(f"bonus must be a reward such as offtrail.rewards.E3B(envs), but is {bonus!r}.")
+        raise InputError(f"bonus must be a reward such as offtrail.rewards.Frontier(envs), but is {bonus!r}.")
 
 
 def _check_spaces(bonus: BaseReward, spaces: Spaces) -> None:
