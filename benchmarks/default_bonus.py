@@ -63,7 +63,10 @@ def play(env_id: str, policy: Callable, seed: int) -> dict:
             total, ended = total + reward, terminated or truncated
         returns.append(total)
         successes.append(info.get("is_success"))
-    return {"mean_return": np.mean(returns), "success_rate": None if None in successes else np.mean(successes)}
+    return {
+        "mean_return": np.mean(returns),
+        "success_rate": None if None in successes else np.mean(successes),
+    }
 
 
 def our_ppo(env: str, bonus: str, seed: int, steps: int, target: float | None) -> dict:
@@ -71,7 +74,9 @@ def our_ppo(env: str, bonus: str, seed: int, steps: int, target: float | None) -
         return play(env, lambda task, _: task.action_space.sample(), seed)
     with tempfile.TemporaryDirectory() as folder:
         goal = {"until_success": target} if target else {}
-        return offtrail.train(env, bonus=bonus, seed=seed, steps=steps, out=folder, progress=False, **goal).summary
+        return offtrail.train(
+            env, bonus=bonus, seed=seed, steps=steps, out=folder, progress=False, **goal
+        ).summary
 
 
 def sb3_ppo(env: str, bonus: str, seed: int, steps: int, target: float) -> dict:
@@ -121,7 +126,9 @@ TABLES = {
     "sb3": Table(trap_budgets("DeepSea10 Rooms RoomsClock RoomsNoise RoomsCost"), 0.9, learner=sb3_ppo),
     "tv": Table(grid_budgets("NoisyTV-DoorKey-8x8 NoisyTV-MultiRoom-N6", 600_000), 0.95),
     "grids": Table(
-        grid_budgets("DoorKey-8x8 MultiRoom-N6 KeyCorridorS4R3", 2_000_000), 0.95, (FRONTIER, "--bonus noveld")
+        grid_budgets("DoorKey-8x8 MultiRoom-N6 KeyCorridorS4R3", 2_000_000),
+        0.95,
+        (FRONTIER, "--bonus noveld"),
     ),
     "dense": Table(DENSE, None, (FRONTIER, "--bonus none", "random actions")),
 }

@@ -49,9 +49,10 @@ def distance(scale=1.0):
     return lambda: -scale * abs(rng.normal(size=ENVS) + 0.1 * rng.normal(size=(32, ENVS)).cumsum(0))
 
 
-def lured(scale=1.0, convert=np.asarray):
+def lured(scale=1.0, convert=np.asarray, solved=False):
     """Random play sees 50 cells, ten of them once. Then the agent only takes a reward beside the start."""
     weight, first = Weight("auto", 0), np.arange(32 * ENVS)
+    weight.automatic.rounds.solved = solved
     cells = np.where(first < 10, 40 + first, first % 40)
     play(weight, 1, prize(scale), cells.reshape, convert=convert)
     play(weight, 4000, prize(scale), convert=convert)
@@ -135,6 +136,11 @@ def test_a_lure_is_outweighed_and_the_prize_beyond_it_is_not():
     assert 32 * weight.value > 1  # the bonus of one episode is worth more than the lure
     play(weight, 20_000, prize(10))
     assert 32 * weight.value < 0.05 * 10
+
+
+def test_a_task_that_is_known_to_be_solved_gets_no_round():
+    weight = lured(solved=True)
+    assert weight.value < 0.0011
 
 
 def test_a_round_that_finds_nothing_ends_and_is_not_repeated():

@@ -168,6 +168,11 @@ class BaseReward:
         if (ended := self._stream.end_episodes(mask)) is not None:
             self._weight.end_episodes(ended)
 
+    def set_solved(self, solved: bool) -> None:
+        """Say whether most episodes succeed. While they do, beta="auto" does not start exploring again."""
+        for part in self._parts():
+            part._weight.automatic.rounds.solved = bool(solved)
+
     @isolated
     def scale(self, raw: Array) -> torch.Tensor:
         """Normalise and weigh a raw bonus [time, env]. A handwritten `compute` calls it once."""

@@ -99,6 +99,7 @@ class Rounds(Portable):
         better: How many such episodes the round has had.
         news_step: The step at which the round last found better episodes or new cells.
         effort_steps: The steps that it took to find the best result so far, or to give up on a better one.
+        solved: Set by a trainer that knows that episodes succeed. Stalled returns then start no round.
     """
 
     saved = state_keys(
@@ -115,6 +116,7 @@ class Rounds(Portable):
         self.known: Scalar = 0
         self.effort_steps: Scalar = 0
         self.rate: Scalar = 0.0
+        self.solved = False
 
     @property
     def weight(self) -> Scalar:
@@ -150,6 +152,8 @@ class Rounds(Portable):
         self._end(task, known, rarely_visited)
         if first:
             strength = STRENGTH * where(task.largest > 0, 0.0, self.cost.size)
+        elif self.solved:
+            strength = 0.0
         else:
             unfinished = (rarely_visited > 0.03) & (rarely_visited < 0.5) & (known <= SLOTS / 4)
             strength = STRENGTH * where(unfinished & self._stalled(task), self.rate, 0.0)

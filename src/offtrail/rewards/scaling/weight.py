@@ -1,12 +1,24 @@
 """The weight of a bonus beside the task's reward: a fixed schedule, or one that follows the task."""
 
 import math
-from typing import Literal
+from functools import cached_property
+from typing import Any, Literal
 
 import numpy as np
 
 from offtrail.core.errors import InputError
-from offtrail.core.numeric import Array, Portable, Scalar, cast, exp, maximum, minimum, total, where
+from offtrail.core.numeric import (
+    Array,
+    Portable,
+    Scalar,
+    cast,
+    exp,
+    is_tensor,
+    maximum,
+    minimum,
+    total,
+    where,
+)
 from offtrail.core.state import state_keys
 from offtrail.rewards.scaling.rounds import Rounds
 from offtrail.rewards.scaling.task_rewards import TaskRewards
@@ -28,7 +40,7 @@ class AutomaticWeight(Portable):
     def __init__(self) -> None:
         self.task, self.rounds = TaskRewards(), Rounds()
 
-    @property
+    @cached_property
     def value(self) -> Scalar:
         task = self.task
         lead = LEAD * task.largest * exp(-task.large_rewards / LEAD_REWARDS)
@@ -46,6 +58,11 @@ class AutomaticWeight(Portable):
         self.follow(rewards)
         returns = self.task.update(rewards, ends, valid)
         self.rounds.update(self.task, rewards, returns, ends, valid, cells)
+        vars(self).pop("value", None)
+
+    def move(self, device: Any) -> None:
+        super().move(device)
+        vars(self).pop("value", None)
 
 
 class Weight(Portable):
@@ -89,7 +106,8 @@ class Weight(Portable):
         if self.beta == "auto":
             rewards = cast(where(valid, rewards, 0), "float64")
             self.automatic.update(rewards, (terminateds | truncateds) & valid, valid, cells)
-            bonus = bonus + TERMINATION_STEPS * minimum(zero, 0.0) * terminateds
+            if is_tensor(terminateds) or terminateds.any():
+                bonus = bonus + TERMINATION_STEPS * minimum(zero, 0.0) * terminateds
         if self.kappa:
             counts = cast(valid.sum(1), "float64")
             bonus = bonus * ((1 - self.kappa) ** (self.steps + counts.cumsum(0) - counts))[:, None]
