@@ -20,7 +20,8 @@ DOOR_KEY = "MiniGrid-DoorKey-8x8-v0"
 SHORT = {"ppo": {"rollout": 16}}
 JOBS = {
     "DoorKey-8x8": {"env": DOOR_KEY} | SHORT,
-    "DoorKey-8x8, ICM on espeholt": {"env": DOOR_KEY, "bonus": "icm", "reward": {"encoder_model": "espeholt"}} | SHORT,
+    "DoorKey-8x8, ICM on espeholt": {"env": DOOR_KEY, "bonus": "icm", "reward": {"encoder_model": "espeholt"}}
+    | SHORT,
     "DoorKey-8x8 from pictures": {"env": f"Pictures/{DOOR_KEY}", "ppo": {"rollout": 32}},
     "CartPole, DQN": {"env": "CartPole-v1", "agent": "dqn", "bonus": "none", "dqn": {"learning_starts": 200}},
 }

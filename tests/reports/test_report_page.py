@@ -12,6 +12,7 @@ from run_folders import write_run, write_seeds
 
 from offtrail import InputError, reports
 from offtrail.cli.report import report as command
+from offtrail.experiments.search import search
 from offtrail.reports.exploration import default_entries, early_and_late, read_sample, visit_map
 
 ODD = "=1+<script>document.title='ran'</script> [bold]$\\frac$ \x1b[31m"
@@ -175,3 +176,17 @@ def test_each_panel_is_a_file_of_the_width_asked_for(tmp_path):
     with pytest.raises(InputError, match="from 0 to 2"):
         reports.report(run, map=(0, 3))
     assert panel.exists()
+
+
+def test_a_searchs_folder_gets_its_own_table_curves_and_map(tmp_path, capsys):
+    found = search("Maze-A-v0", out=tmp_path / "search", steps=6000, progress=False)
+    command([found.path])
+    assert "Searches: 1." in capsys.readouterr().out
+    drawn = sorted(path.name.split("-")[2] for path in (found.path / "report_files").glob("*.png"))
+    assert drawn == ["best", "cells", "map"]
+
+    write_run(tmp_path / "run", env="Maze-A-v0", rows=0, status="running")
+    result = reports.report(tmp_path)
+    ((row,), (trained,)) = result.tables["searches"].rows, result.tables["results"].rows
+    assert (row["best return"], row["coverage"], trained["seeds"]) == (1, found.coverage, 0)
+    assert [run.folder.name for run in reports.load_runs([tmp_path])[0]] == ["run"]

@@ -80,5 +80,7 @@ def test_mistakes_are_named(monkeypatch):
 def test_another_robotics_task_runs_under_the_declared_versions():
     collector = Collector(make("gymnasium_robotics:FetchReach-v4"), 0)
     step = collector.step(np.ones((1, 4), np.float32))
-    before, after = (collector.maker.observation_codec.unpack(rows) for rows in (step.observations, step.next_observations))
+    before, after = (
+        collector.maker.observation_codec.unpack(rows) for rows in (step.observations, step.next_observations)
+    )
     assert (after["achieved_goal"] > before["achieved_goal"]).all()

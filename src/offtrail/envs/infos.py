@@ -53,7 +53,9 @@ def _batch(column: Mapping[int, Any], given: np.ndarray) -> Any:
     form = _form(frozenset(map(type, values)))
     if form is dict:
         return batch_infos([column.get(i) for i in range(len(given))])
-    if form is object or (form is np.ndarray and len({(v.shape, v.dtype.kind in "biuf") for v in values}) > 1):
+    if form is object or (
+        form is np.ndarray and len({(v.shape, v.dtype.kind in "biuf") for v in values}) > 1
+    ):
         return objects(column, len(given))
     stacked = np.array(values)
     if len(values) == len(given):
@@ -66,4 +68,6 @@ def _batch(column: Mapping[int, Any], given: np.ndarray) -> Any:
 @functools.lru_cache
 def _form(types: frozenset[type]) -> Any:
     """What values of these types all are: dicts, arrays, numbers, or just objects."""
-    return next(form for form in (dict, np.ndarray, _NUMBERS, object) if all(issubclass(t, form) for t in types))
+    return next(
+        form for form in (dict, np.ndarray, _NUMBERS, object) if all(issubclass(t, form) for t in types)
+    )
