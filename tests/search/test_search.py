@@ -54,6 +54,32 @@ def test_it_runs_dry_and_goes_on_shortening_the_path():
     assert search.archive.cells in range(285, 6 * 49)
 
 
+def test_position_cells_cross_rooms_that_look_alike():
+    search = search_of("MiniGrid-MultiRoom-N12-S10-v0", cell="position")
+    solve(search, 25_000)
+    assert search.cells.privileged
+
+
+def test_it_passes_gates_that_a_clock_opens():
+    class Gate(Corridor):
+        """Each move forward works only at one moment in six, and otherwise ends the episode."""
+
+        length, limit = 12, 90
+
+        def step(self, action):
+            if action == 1 and self.t % 6 != self.x % 2:
+                return self.observe(), 0.0, True, False, {"is_success": False}
+            return super().step(action)
+
+        def move(self, action):
+            return int(action == 1)
+
+        def extra(self):
+            return self.t % 6
+
+    solve(search_of(Gate), 40_000)
+
+
 def test_a_reward_near_the_start_does_not_use_up_the_episode():
     assert solve(search_of(worlds.Fountain), 6000).score >= 5
 

@@ -3,7 +3,7 @@
 from offtrail.cells.automatic import AutomaticCells, RamByteCells
 from offtrail.cells.base import CellFunction, Cells, FunctionCells, InfoCells
 from offtrail.cells.games import GAME_CELLS
-from offtrail.cells.views import ViewCells
+from offtrail.cells.views import PositionCells, ViewCells
 from offtrail.core.errors import InputError, choose
 from offtrail.core.imports import FROM_PYTHON, import_object
 from offtrail.core.observations import ObservationCodec
@@ -11,7 +11,9 @@ from offtrail.envs.suites.atari import STACK, AtariTask
 from offtrail.envs.suites.minigrid import MiniGridTask
 from offtrail.envs.task import Task
 
-KINDS = ("auto", "observation", "info", "view", "ram", "pixels")
+KINDS = ("auto", "observation", "info", "view", "position", "ram", "pixels")
+_MINIGRID = MiniGridTask, "MiniGrid"
+_OF_A_SUITE = {"ram": (AtariTask, "Atari games"), "view": _MINIGRID, "position": _MINIGRID}  # auto: the first
 CellChoice = str | CellFunction | Cells
 
 
@@ -22,7 +24,7 @@ def resolve_cell(cell: CellChoice, task: Task) -> CellChoice:
     if ":" in cell or cell.startswith(FROM_PYTHON):
         return import_object(cell, "search.cell")
     kind = choose("search.cell", cell, KINDS)
-    for own, suite, name in (("ram", AtariTask, "Atari games"), ("view", MiniGridTask, "MiniGrid")):
+    for own, (suite, name) in _OF_A_SUITE.items():
         if kind == own and not isinstance(task, suite):
             raise InputError(f"search.cell={own} is only for {name}.")
         if kind == "auto" and isinstance(task, suite):
@@ -46,5 +48,5 @@ def make_cells(cell: CellChoice, task: Task, codec: ObservationCodec) -> Cells:
         return GAME_CELLS[task.game]() if task.game in GAME_CELLS else RamByteCells(codec)
     if cell == "pixels" and codec.kind != "picture":
         raise InputError("search.cell=pixels needs an observation that holds a picture.")
-    plain = {"observation": Cells, "info": InfoCells, "view": ViewCells}
+    plain = {"observation": Cells, "info": InfoCells, "view": ViewCells, "position": PositionCells}
     return plain[cell]() if cell in plain else AutomaticCells(codec)

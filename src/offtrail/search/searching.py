@@ -20,6 +20,7 @@ from offtrail.search.paths import Path
 from offtrail.search.settings import SearchSettings
 
 COMPILED_EXPLORERS, COPYING_EXPLORERS, REPLAYING_EXPLORERS = 64, 8, 4
+REFINING_STALLS = 2.5  # finer cells are many more, so they wait for a stall this many times as long
 FIRST_AUDIT, AUDIT_GROWTH = 400, 4
 STALL_STEPS = 600  # for each explorer, the fewest steps without progress that are a stall
 
@@ -252,8 +253,8 @@ class Search(Stateful):
         return waited > factor * max(least, (self._progress_step - self._first_step) / 2)
 
     def _refine(self, episode: EpisodeSearch) -> None:
-        """Go on with finer cells. If a reward has been found, the present ones get longer first."""
-        if not self.dry or self._stalled(3):
+        """Go on with finer cells after a long stall, or a longer one if a reward has been found."""
+        if self._stalled(2 * REFINING_STALLS if self.dry else REFINING_STALLS):
             self.cells.level += 1
             self._progress_step = self.steps
             episode.archive.forget_counts()

@@ -10,7 +10,7 @@ from offtrail.core.settings import setting
 @dataclass(frozen=True)
 class SearchSettings:
     cell: str | Callable[..., Any] = setting(
-        "auto", "auto, observation, info, view, ram, pixels or module:function"
+        "auto", "auto, observation, info, view, position, ram, pixels or module:function"
     )
     restore: Literal["auto", "replay", "copy"] = setting("auto", "auto copies states where the env can")
     max_cells: int = setting(200_000, "The most entries of the archive", least=16, most=50_000_000)
