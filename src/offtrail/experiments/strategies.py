@@ -81,7 +81,7 @@ def _searching(
     curriculum = BackwardCurriculum(task, starts, settings, derive_seed(run.seed, "starts"))
     finder = PathFinder(task, settings, curriculum, derive_seed(run.seed, "search"), run.threads, log)
     clones = settings.clone_updates and isinstance(config.learner, OnPolicySettings)
-    return [finder, curriculum, *([Cloning(curriculum, settings.clone_updates)] if clones else [])]
+    return [finder, curriculum, *([Cloning(curriculum, finder, settings.clone_updates)] if clones else [])]
 
 
 def defaults(chosen: Config, task: Task) -> Table:

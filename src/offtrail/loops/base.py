@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from offtrail.core.errors import RunError
+from offtrail.core.observations import ObservationCodec
 from offtrail.core.state import Stateful, state_keys
 from offtrail.core.threads import flushing_denormals
 from offtrail.core.transitions import Step, Transitions
@@ -14,7 +15,7 @@ from offtrail.envs.collector import Collector
 from offtrail.loops.strategy import Files, Strategy
 from offtrail.nets.devices import to_array
 from offtrail.replay.rollout import Rollout
-from offtrail.rewards import BaseReward, Batch
+from offtrail.rewards import BaseReward
 
 S = TypeVar("S", bound=Strategy)
 
@@ -58,7 +59,7 @@ class Loop(Stateful):
         self._counts: dict[str, int] = {}
         for strategy in self.strategies:
             strategy.attach(self)
-        self._bonus_reads_rows = bonus is not None and bonus.reader.observations.matches(self.env_codec)
+        self._check_reading()
 
     def advance(self) -> None:
         """Collect some steps and learn from them. Between calls the loop can be saved."""
@@ -112,8 +113,15 @@ class Loop(Stateful):
         for strategy in self.strategies:
             if strategy.name in state["strategies"]:
                 strategy.load_state_dict(state["strategies"][strategy.name])
+        self._check_reading()
         if not going_on:
             self._end_episodes()
+
+    def _check_reading(self) -> None:
+        """A bonus that the user built may read the observations in another way than the agent does."""
+        self._bonus_reads_rows = self.bonus is None or ObservationCodec.of(self.bonus.spaces).matches(
+            self.env_codec
+        )
 
     def _end_episodes(self) -> None:
         """The envs were reset because their state could not be saved."""
@@ -163,18 +171,18 @@ class Loop(Stateful):
             rollout.earned = rollout.bonus if train else to_array(self.bonus.earned)
             self._log(self.bonus.metrics)
 
-    def _for_bonus(self, steps: Step) -> Batch | Transitions:
+    def _for_bonus(self, steps: Step) -> Step | Transitions:
         """Stacked steps as the env knew them: its own observations, and actions within its bounds."""
         codec, actions = self.env_codec, self.collector.maker.action_codec
         before, after = steps.observations[..., : codec.width], steps.next_observations[..., : codec.width]
-        if not self._bonus_reads_rows:  # it was built to read the space in another way
+        if not self._bonus_reads_rows:
             rest = steps.rewards, steps.terminateds, steps.truncateds
             return Transitions(
                 codec.unpack(before), actions.unpack(steps.actions), *rest, codec.unpack(after), steps.valid
             )
         if actions.continuous:
             steps = steps._replace(actions=actions.pack(actions.unpack(steps.actions), steps.valid.shape))
-        return Batch.of(steps._replace(observations=before, next_observations=after))
+        return steps._replace(observations=before, next_observations=after)
 
     def _log(self, metrics: Mapping[str, float]) -> None:
         for name, value in metrics.items():

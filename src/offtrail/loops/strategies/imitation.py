@@ -95,11 +95,15 @@ class Imitation(Strategy):
             losses.append(loss.detach())
         return torch.stack(losses).mean().item()
 
+    def _observations(self, slots: np.ndarray) -> np.ndarray:
+        rows = self.store.observations(slots)
+        if self.goals is not None:
+            self.goals.write_stages(rows, self.store.columns["stages"][slots])
+        return rows
+
     def _evaluate_actions(self, slots: np.ndarray) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
         """The log-probabilities of the stored actions, the entropies and the task's values."""
-        columns, rows = self.store.columns, self.store.observations(slots)
-        if self.goals is not None:
-            self.goals.write_stages(rows, columns["stages"][slots])
+        columns, rows = self.store.columns, self._observations(slots)
         masks = ~columns["illegal"][slots] if "illegal" in columns else None
         arrays = rows, columns["hidden_states"][slots], columns["actions"][slots], masks
         log_probs, entropy, values = self.agent.evaluate_actions(*map(self.agent.tensor, arrays))

@@ -8,9 +8,11 @@ from offtrail.core.state import state_keys
 from offtrail.loops.strategies.imitation import Imitation
 from offtrail.loops.strategies.imitation_settings import ImitationSettings
 from offtrail.loops.strategies.paths.backward import BackwardCurriculum
+from offtrail.loops.strategies.paths.finder import PathFinder
 from offtrail.replay.rollout import Rollout
 
 CAPACITY, BATCH_SIZE, LONGEST = 10_000, 256, 2000
+SHUFFLED = 0.75  # the share of a batch whose clocks and noise are swapped for those of other steps
 LEARNED = 0.95  # the rate of matches from true starts at which cloning rests
 
 
@@ -21,9 +23,9 @@ class Cloning(Imitation):
     noted = ("quality",)
     saved = Imitation.saved | state_keys("slots")
 
-    def __init__(self, curriculum: BackwardCurriculum, updates: int) -> None:
+    def __init__(self, curriculum: BackwardCurriculum, finder: PathFinder, updates: int) -> None:
         super().__init__(ImitationSettings(capacity=CAPACITY, longest=LONGEST, updates=updates))
-        self._curriculum = curriculum
+        self._curriculum, self._finder = curriculum, finder
         self.slots = np.zeros(0, np.int64)
 
     def learn(self, rollout: Rollout) -> Mapping[str, float]:
@@ -37,6 +39,16 @@ class Cloning(Imitation):
             self.slots, (self.settings.updates, BATCH_SIZE), p=weights / weights.sum()
         )
         return {"loss/cloning": self._clone(batches, entropy=0.0)}
+
+    def _observations(self, slots: np.ndarray) -> np.ndarray:
+        """A few paths can be recited from a clock or from their noise, so those entries are made useless.
+
+        Some steps keep theirs, in case the task does depend on them.
+        """
+        rows, nuisances = super()._observations(slots), self._finder.nuisance_bytes()
+        count = int(SHUFFLED * len(rows))
+        rows[:count, nuisances] = rows[-count:, nuisances]
+        return rows
 
     def _consider(self, episode: np.ndarray) -> None:
         quality = self.store.columns["quality"]

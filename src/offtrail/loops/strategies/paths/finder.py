@@ -82,6 +82,10 @@ class PathFinder(Strategy):
             self._refusal, self._credit = str(error), 0
             self.close()
 
+    def nuisance_bytes(self) -> np.ndarray:
+        """Where a packed observation holds what the search found to be clocks or noise."""
+        return np.zeros(0, np.int64) if self._search is None else self._search.cells.nuisance_bytes()
+
     def metrics(self) -> Mapping[str, Any]:
         return {} if self._search is None else {"search/steps": self._search.steps}
 
