@@ -5,8 +5,9 @@ from functools import partial
 import numpy as np
 import pytest
 import torch
+from gymnasium.spaces import Discrete
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
-from toy_envs import Counting
+from toy_envs import Counting, Noise, picture
 
 from offtrail.agents.dqn import DQN
 from offtrail.agents.ppo import PPO
@@ -15,7 +16,7 @@ from offtrail.agents.settings import DQNSettings, PPOSettings
 from offtrail.envs import Collector
 from offtrail.loops.off_policy import OffPolicyLoop
 from offtrail.loops.on_policy import OnPolicyLoop
-from offtrail.rewards import BaseReward
+from offtrail.rewards import RND, BaseReward
 
 CPU = torch.device("cpu")
 PLAIN = {"beta": 1.0, "rwd_norm_type": "none"}
@@ -181,3 +182,38 @@ def test_the_squashed_gaussian_equals_that_of_pytorch():
     normal = torch.distributions.Normal(outputs[:, :2], outputs[:, 2:].exp())
     squashed = torch.distributions.TransformedDistribution(normal, torch.distributions.TanhTransform())
     torch.testing.assert_close(log_probs, squashed.log_prob(actions).sum(1))
+
+
+@pytest.mark.parametrize("mode", AutoresetMode)
+def test_scoring_on_the_device_gives_the_same_bonus_and_sends_each_picture_once(mode):
+    def collect(on_device):
+        env = partial(Noise, picture(1, 36, 36), Discrete(2))
+        envs = Collector(SyncVectorEnv([env] * 2, autoreset_mode=mode), seed=0)
+        agent = PPO(envs.spaces, PPOSettings(rollout=40, features=8), 0, CPU)
+        loop = OnPolicyLoop(envs, agent, RND(envs.spaces, seed=0, latent_dim=8, **PLAIN), budget=100)
+        loop.scores_on_device, sent, send = on_device, [], agent.tensor
+        agent.tensor = lambda array: sent.append(array) or send(array)
+        loop.advance()
+        pictures = [array for array in sent if isinstance(array, np.ndarray) and array.dtype == np.uint8]
+        return (
+            loop.take_metrics()["bonus/total"],
+            sum(array.size for array in pictures) / 36**2,
+            envs.episodes,
+        )
+
+    (expected, _, _), (found, pictures, episodes) = collect(False), collect(True)
+    assert found == pytest.approx(expected, rel=1e-4)
+    assert pictures <= 2 * (40 + 2) + 2 * episodes  # an episode's last picture serves the value and the bonus
+
+
+def test_the_correction_for_priorities_rises_to_1_over_the_budget():
+    envs = collector(3)
+    settings = DQNSettings(
+        prioritised=True, priority_beta=0.4, learning_starts=0, batch_size=4, train_every=64
+    )
+    loop, betas = OffPolicyLoop(envs, DQN(envs.spaces, settings, 0, CPU), None, budget=192), []
+    sample = loop._priorities.sample
+    loop._priorities.sample = lambda count, beta, rng: betas.append(beta) or sample(count, beta, rng)
+    for _ in range(3):
+        loop.advance()
+    assert betas == pytest.approx([0.6, 0.8, 1])

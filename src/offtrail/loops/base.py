@@ -167,9 +167,12 @@ class Loop(Stateful):
         """Give a new rollout its bonus."""
         if self.bonus is not None:
             with flushing_denormals() if train else nullcontext():
-                rollout.bonus = to_array(self.bonus.compute(self._for_bonus(rollout.steps), sync=train))
+                rollout.bonus = to_array(self.bonus.compute(self._to_score(rollout), sync=train))
             rollout.earned = rollout.bonus if train else to_array(self.bonus.earned)
             self._log(self.bonus.metrics)
+
+    def _to_score(self, rollout: Rollout) -> Step | Transitions:
+        return self._for_bonus(rollout.steps)
 
     def _for_bonus(self, steps: Step) -> Step | Transitions:
         """Stacked steps as the env knew them: its own observations, and actions within its bounds."""

@@ -9,7 +9,7 @@ from offtrail.agents.on_policy import Decision, OnPolicyAgent, Samples
 from offtrail.core.memory import check_fits
 from offtrail.core.returns import advantages
 from offtrail.core.state import state_keys
-from offtrail.core.transitions import Step
+from offtrail.core.transitions import Step, Transitions
 from offtrail.loops.base import Loop
 from offtrail.loops.scale import RewardScale
 from offtrail.replay.rollout import Acting, Rollout
@@ -28,6 +28,9 @@ class OnPolicyLoop(Loop):
         per_step = 5 * agent.observation_codec.width + 16 * agent.network.state_size + 300
         per_step += 32 * agent.action_codec.features
         check_fits(size * per_step, f"A rollout of {size:,} steps", "Lower task.num_envs or rollout.")
+        self.scores_on_device = (
+            agent.device.type != "cpu" and getattr(self.bonus, "device", None) == agent.device
+        )
         self._hidden_states = agent.first_states(num_envs)
         self._starts = np.ones(num_envs, bool)
         self._scale = RewardScale(num_envs, settings.gamma)
@@ -95,6 +98,17 @@ class OnPolicyLoop(Loop):
         self._log(agent.update(samples, self.collector.num_envs))
         if agent.network.inputs.norms:
             agent.network.inputs.update(steps.observations[steps.valid])
+
+    def _to_score(self, rollout: Rollout) -> Step | Transitions:
+        """On a GPU the bonus reads the observations that crossed for acting. Only last ones cross again."""
+        steps, tensor = super()._to_score(rollout), self.agent.tensor
+        if not self.scores_on_device or not isinstance(steps, Step):
+            return steps
+        width = self.env_codec.width
+        before = rollout.acting.observations[..., :width]
+        after = torch.cat([before[1:], tensor(self.collector.maker.observations[None, :, :width])])
+        after[tuple(map(tensor, steps.ends.nonzero()))] = tensor(steps.next_observations[steps.ends])
+        return Step._make(map(tensor, steps._replace(observations=before, next_observations=after)))
 
     def _next_values(self, steps: Step, decided: Decision) -> np.ndarray:
         """The values [time, env, head] to bootstrap from. A time limit uses the true last observation."""
