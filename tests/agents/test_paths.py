@@ -146,7 +146,7 @@ def test_search_starts_by_itself_only_where_learning_needs_it(env, settings, sea
 
 
 def test_an_env_that_does_not_repeat_itself_is_refused_if_search_was_asked_for_and_else_trained(tmp_path):
-    with pytest.raises(InputError, match="does not repeat itself.*np.random"):
+    with pytest.raises(InputError, match=r"does not repeat itself.*np.random"):
         tiny_run(partial(Unrepeatable, 40), tmp_path / "asked", search=True)
     assert not (tmp_path / "asked").exists()
     run = tiny_run(partial(Unrepeatable, 40), tmp_path / "auto", steps=2000, search={"after": 600})

@@ -2,22 +2,18 @@
 
 from contextlib import closing
 from functools import cache, partial
-from pathlib import Path
 
 import numpy as np
 
 from offtrail.agents.settings import OnPolicySettings
-from offtrail.cells.ram import game_of
 from offtrail.core.errors import InputError
 from offtrail.core.seeds import derive_seed
 from offtrail.core.settings import build
-from offtrail.core.tables import Table, merge, read_table
 from offtrail.envs.collector import Collector
 from offtrail.envs.restoring import Starts
-from offtrail.envs.suites.maze import MazeTask
-from offtrail.envs.suites.minigrid import MiniGridTask
 from offtrail.envs.task import Task
 from offtrail.experiments.config import Config
+from offtrail.experiments.config.strategy_defaults import strategy_tables
 from offtrail.loops.strategies.coverage import CoverageLog
 from offtrail.loops.strategies.dares import Dares
 from offtrail.loops.strategies.imitation_settings import ImitationSettings
@@ -54,7 +50,7 @@ def build_strategies(config: Config, task: Task, collector: Collector) -> list[S
             strategies.append(Dares(learner.dares))
         if not imitation and (dares or learner.imitate_after is not None):
             longest = min(LATE_EPISODE, LATE_OPEN_STEPS // collector.num_envs)
-            late = _tables()["sil"][config.run.agent]["imitation"] | {"longest": longest}
+            late = strategy_tables()["sil"][config.run.agent]["imitation"] | {"longest": longest}
             strategies.append(
                 LateImitation(build(ImitationSettings, late), goals, learner.imitate_after, dares)
             )
@@ -82,28 +78,6 @@ def _searching(
     finder = PathFinder(task, settings, curriculum, derive_seed(run.seed, "search"), run.threads, log)
     clones = settings.clone_updates and isinstance(config.learner, OnPolicySettings)
     return [finder, curriculum, *([Cloning(curriculum, finder, settings.clone_updates)] if clones else [])]
-
-
-def defaults(chosen: Config, task: Task) -> Table:
-    """The settings that follow from choosing PotER or self-imitation."""
-    tables, layers = _tables(), []
-    if imitation := chosen.sections.get("imitation"):
-        if chosen.run.agent not in tables["sil"]:
-            raise InputError(f"Self-imitation (--sil) works with a2c and ppo, not with {chosen.run.agent}.")
-        layers.append(tables["rapid"] if imitation.method == "rapid" else tables["sil"][chosen.run.agent])
-    if curriculum := chosen.sections.get("curriculum"):
-        layers.append(tables["poter"])
-        if isinstance(task, MazeTask | MiniGridTask) and chosen.run.agent in tables["poter_on_grids"]:
-            layers.append(tables["poter_on_grids"])
-        own = ":" in curriculum.cell + curriculum.death and task.id.startswith("ALE/")
-        if own or (game_of(task.id) and curriculum.cell.lower() in ("auto", "ram")):
-            layers.append({"task": {"options": {"ram": True}}})
-    return merge(*layers)
-
-
-@cache
-def _tables() -> Table:
-    return read_table(Path(__file__).with_name("strategies.toml"))
 
 
 def _background(wrapper: PotER, task: Task) -> np.ndarray | None:

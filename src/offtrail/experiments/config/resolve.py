@@ -50,9 +50,9 @@ def resolve(given: Mapping[str, Any], task: Task | None = None) -> Config:
         task.defaults,
     ]
     if chosen.run.poter or chosen.run.sil:
-        from offtrail.experiments import strategies
+        from offtrail.experiments.config.strategy_defaults import strategy_defaults
 
-        defaults.append(strategies.defaults(chosen, task))
+        defaults.append(strategy_defaults(chosen, task))
     if isinstance(given.get("search"), Mapping):  # giving its settings asks for it, unless it is automatic
         defaults.insert(0, {"search": True})
     automatic = not ("bonus" in given or chosen.run.preset or chosen.run.poter or chosen.run.sil)

@@ -81,6 +81,7 @@ class PathFinder(Strategy):
                 raise
             self._refusal, self._credit = str(error), 0
             self.close()
+            self._search = self._search if self._seeds else None
 
     def nuisance_bytes(self) -> np.ndarray:
         """Where a packed observation holds what the search found to be clocks or noise."""
@@ -90,17 +91,16 @@ class PathFinder(Strategy):
         return {} if self._search is None else {"search/steps": self._search.steps}
 
     def summary(self) -> Mapping[str, Any]:
+        refusal = {"search_refusal": self._refusal or None}
         if (search := self._search) is None:
-            return {"search": None, "search_refusal": self._refusal or None}
+            return {"search": None} | refusal
         facts = {
             "restoring": search.restoring,
             "cell": search.cells.name,
             "privileged": search.cells.privileged,
         }
-        return {
-            "search": facts
-            | {"steps": search.steps, "seeds": self._seeds, "paths": len(self._curriculum.paths)}
-        }
+        counts = {"steps": search.steps, "seeds": self._seeds, "paths": len(self._curriculum.paths)}
+        return {"search": facts | counts} | refusal
 
     def close(self) -> None:
         if self._search is not None:
