@@ -1,22 +1,26 @@
 """Steps and CPU seconds until a task is solved: `python benchmarks/learning.py [TABLE ...] [--seeds N]`.
 
-Each run is an `offtrail train` process on one thread, so start-up counts. `offtrail.evaluate` then plays
+Each run is `offtrail train` on one thread. `offtrail.evaluate` then plays
 unseen episodes, on the `minigrid` package for its tasks. Rows go to results/learning_TABLE.csv as they
 finish, and rows that are already there are not run again: delete the file to measure anew.
 """
 
 import argparse
+import io
 import os
 import shlex
 import subprocess
 import sys
 import tempfile
+import time
+from contextlib import redirect_stdout
 from functools import partial
 from typing import NamedTuple
 
 import tables
 
 import offtrail
+from offtrail.cli import app
 from offtrail.experiments.folder import RunFolder
 from offtrail.rewards import METHODS
 
@@ -35,13 +39,32 @@ class Table(NamedTuple):
     variants: list[str] = [""]  # noqa: RUF012
     seeds: int = 3
     episodes: int = 100
+    own_process: bool = True  # else the runs share this one, and their seconds leave out start-up
 
 
 def grids(*names: str) -> list[str]:
     return [f"MiniGrid-{name}-v0" for name in names]
 
 
+def traps(names: str) -> list[str]:
+    return [f"Trap{name}-v0" for name in names.split()]
+
+
+TRAPS = traps(
+    "DeepSea10 DeepSea20 DeepSea30 Snake SnakeUnits Rooms RoomsClock RoomsNoise RoomsLure RoomsCost"
+)
+HELD_OUT = traps("SnakeInertia RoomsLureCost RoomsSlippery RoomsShuffled KeyDoor Bridge Lock")
+SHARED = partial(Table, own_process=False)
+
 TABLES = {
+    "traps_search": SHARED(TRAPS, f"{SOLVE} --search --steps 150k", seeds=5),
+    "traps": SHARED(TRAPS, f"{SOLVE} --steps 300k", seeds=5),
+    "traps_held_out": SHARED(HELD_OUT, f"{SOLVE} --steps 300k"),
+    "deep_sea_50": SHARED(traps("DeepSea50"), f"{SOLVE} --search --steps 300k", seeds=5, episodes=40),
+    "deep_sea_100": SHARED(traps("DeepSea100"), f"{SOLVE} --search --steps 2M", seeds=5, episodes=40),
+    "obstructed_search": Table(
+        ["MiniGrid-ObstructedMaze-Full-v1"], "--search --until-success 0.9 --steps 20M", episodes=50
+    ),
     "recipe": Table(
         grids(*ROOMS, *COMPARED[:2], "Dynamic-Obstacles-16x16", "KeyCorridorS4R3", "ObstructedMaze-2Dlh"),
         f"{SOLVE} --steps 2M",
@@ -81,25 +104,35 @@ TABLES = {
 }
 
 
+def train(arguments: list[str], own_process: bool) -> tuple[float, int | None]:
+    """The CPU seconds of `offtrail ARGUMENTS`, and its peak megabytes if it had a process of its own."""
+    if not own_process:
+        began = time.process_time()
+        with redirect_stdout(io.StringIO()):
+            app(arguments, standalone_mode=False)
+        return time.process_time() - began, None
+    process = subprocess.Popen([sys.executable, "-m", "offtrail", *arguments], stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise SystemExit(f"offtrail {shlex.join(arguments)} failed.")
+    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss // 1024
+
+
 def measure(table: Table, env: str, variant: str, seed: int) -> dict[str, object]:
     with tempfile.TemporaryDirectory() as folder:
         arguments = shlex.split(f"train {env} {table.flags} {variant} --seed {seed}")
-        process = subprocess.Popen(
-            [sys.executable, "-m", "offtrail", *arguments, "--out", folder], stdout=subprocess.DEVNULL
-        )
-        _, status, usage = os.wait4(process.pid, 0)
-        if status:
-            raise SystemExit(f"offtrail {shlex.join(arguments)} failed.")
+        seconds, megabytes = train([*arguments, "--out", folder], table.own_process)
         summary, result = RunFolder(folder).read_summary(), offtrail.evaluate(folder, table.episodes)
     return {
         "flags": table.flags,
         "steps": summary["steps"],
         "steps_to_success": summary["steps_to_success"],
-        "cpu_seconds": round(usage.ru_utime + usage.ru_stime, 1),
-        "peak_megabytes": usage.ru_maxrss // 1024,
+        "cpu_seconds": round(seconds, 1),
+        "peak_megabytes": megabytes,
         "eval_episodes": result["episodes"],
         "eval_return": round(result["mean_return"], 3),
         "eval_success": result["success_rate"],
+        "search_steps": (summary.get("search") or {}).get("steps", 0),
     }
 
 

@@ -16,7 +16,7 @@ def write(name: str, rows: list[dict]) -> None:
     path = RESULTS / f"{name}.csv"
     path.parent.mkdir(exist_ok=True)
     with path.open("w", newline="") as file:
-        writer = csv.DictWriter(file, rows[0], lineterminator="\n")
+        writer = csv.DictWriter(file, {key: None for row in rows for key in row}, lineterminator="\n")
         writer.writeheader()
         writer.writerows(rows)
 
