@@ -99,6 +99,10 @@ class OnPolicyLoop(Loop):
         if agent.network.inputs.norms:
             agent.network.inputs.update(steps.observations[steps.valid])
 
+    def may_be_solved(self, training_success: float, target: float) -> bool:
+        noisy = self.agent.action_codec.continuous  # evaluation takes the mean action, and training samples
+        return training_success >= (target / 4 if noisy else target)
+
     def _to_score(self, rollout: Rollout) -> Step | Transitions:
         """On a GPU the bonus reads the observations that crossed for acting. Only last ones cross again."""
         steps, tensor = super()._to_score(rollout), self.agent.tensor

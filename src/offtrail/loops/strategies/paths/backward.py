@@ -160,7 +160,7 @@ class BackwardCurriculum(Strategy):
         return {"search/paths": len(self.paths), "search/reach": self._reach} if self.paths else {}
 
     def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | {"paths": [dict(vars(path)) for path in self.paths]}
+        return super().state_dict() | {"paths": [path.to_state() for path in self.paths]}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
