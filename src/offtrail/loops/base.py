@@ -61,6 +61,11 @@ class Loop(Stateful):
             strategy.attach(self)
         self._check_reading()
 
+    @property
+    def solved(self) -> float:
+        """The share of recent episodes that succeeded, as far as learning may know: 0 if it is reward-free."""
+        return self.collector.solved if self.reward_weight else 0.0
+
     def advance(self) -> None:
         """Collect some steps and learn from them. Between calls the loop can be saved."""
         for strategy in self.strategies:
@@ -166,6 +171,7 @@ class Loop(Stateful):
     def _score(self, rollout: Rollout, *, train: bool) -> None:
         """Give a new rollout its bonus."""
         if self.bonus is not None:
+            self.bonus.set_solved(self.solved >= 0.5)
             with flushing_denormals() if train else nullcontext():
                 rollout.bonus = to_array(self.bonus.compute(self._to_score(rollout), sync=train))
             rollout.earned = rollout.bonus if train else to_array(self.bonus.earned)

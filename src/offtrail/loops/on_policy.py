@@ -41,8 +41,7 @@ class OnPolicyLoop(Loop):
 
     def collect(self) -> Rollout:
         agent, collector = self.agent, self.collector
-        solved = collector.solved if self.reward_weight else 0.0  # reward-free training ignores success too
-        agent.update_schedule(spent=collector.steps / self.budget, solved=solved)
+        agent.update_schedule(spent=collector.steps / self.budget, solved=self.solved)
         taken, decisions, observations, hidden_states, starts = [], [], [], [self._hidden_states], []
         for _ in range(agent.settings.rollout):
             observations.append(agent.tensor(collector.maker.observations))
