@@ -2,6 +2,7 @@ import json
 import signal
 import time
 
+import gymnasium as gym
 import numpy as np
 import pytest
 import search_envs
@@ -54,6 +55,16 @@ def test_a_function_without_frames_is_searched_drawn_and_extended(tmp_path):
     with pytest.raises(InputError, match="Pass it again"):
         offtrail.resume(tmp_path, 1200, env=search_envs.Copyable)
     assert run.steps < 1200 <= offtrail.resume(tmp_path, 1200, env=search_envs.Copyable, **settings).steps
+
+
+@pytest.mark.parametrize("render_modes", [[], ["rgb_array"]])
+def test_an_env_that_cannot_draw_still_gets_a_gif(render_modes, tmp_path, monkeypatch):
+    monkeypatch.setattr(search_envs.Corridor, "metadata", {"render_modes": render_modes})
+    monkeypatch.setitem(
+        gym.registry, "Undrawn-v0", gym.envs.registration.EnvSpec("Undrawn-v0", search_envs.Corridor)
+    )
+    assert offtrail.search("Undrawn-v0", out=tmp_path, until_return=1, progress=False).status == "finished"
+    assert Image.open(tmp_path / "best.gif").n_frames > 1
 
 
 def test_an_env_that_does_not_repeat_leaves_no_folder(tmp_path):

@@ -12,7 +12,7 @@ import numpy as np
 from gymnasium.vector import VectorEnv
 
 from offtrail.core.actions import ActionCodec
-from offtrail.core.errors import InputError, Notice, RunError
+from offtrail.core.errors import Notice, RunError
 from offtrail.core.files import replace, write_text
 from offtrail.core.observations import ObservationCodec
 from offtrail.envs.task import Task
@@ -51,34 +51,39 @@ def _replay(envs: VectorEnv, path: Path) -> Iterator[tuple[Any, float]]:
 
 def write_gif(folder: File, task: Task, path: Path, places: np.ndarray, trail: np.ndarray) -> None:
     """The env's own frames. If it draws none: its pictures, or the path on the map, or its numbers."""
-    file = folder / "best.gif"
     with task.closing(task.make(1, path.seed)) as envs:
-        try:
-            # A compiled grid draws itself. Its reference env would make another layout from the seed.
-            if task.compiled or envs.render_mode == "rgb_array":
-                _record(envs, path, envs, file)
-            else:
-                with task.closing(task.make(1, path.seed, render=True)) as drawing:
-                    _record(drawing, path, drawing, file)
-            return
-        except InputError as error:
+        recorder = _own_frames(task, envs, path)
+        if recorder is None:
             codec = ObservationCodec(envs.single_observation_space)
             on_map = len(places) > 0 and codec.kind != "picture"
-            shown = "the path on the map" if on_map else "the observations"
-            warnings.warn(f"best.gif shows {shown}. {error}", Notice, stacklevel=2)
-        draw = _map_frames(places, trail) if on_map else _observation_frames(codec)
-        screen = SimpleNamespace(metadata={}, render=None)
-        _record(envs, path, screen, file, lambda t, seen: setattr(screen, "render", lambda: [draw(t, seen)]))
+            recorder = _record(
+                envs, path, _map_frames(places, trail) if on_map else _observation_frames(codec)
+            )
+        recorder.write(folder / "best.gif")
 
 
-def _record(envs: VectorEnv, path: Path, screen: Any, file: File, show: Any = None) -> None:
-    recorder = Recorder(screen)
-    for t, (observations, _) in enumerate(_replay(envs, path)):
+def _own_frames(task: Task, envs: VectorEnv, path: Path) -> Recorder | None:
+    try:
+        # A compiled grid draws itself. Its reference env would make another layout from the seed.
+        if task.compiled or envs.render_mode == "rgb_array":
+            return _record(envs, path)
+        if "rgb_array" in envs.metadata.get("render_modes", ()):
+            with task.closing(task.make(1, path.seed, render=True)) as drawing:
+                return _record(drawing, path)
+    except Exception as error:  # such as a missing display, which must not fail a finished search
+        warnings.warn(f"best.gif does not show the env's own frames: {error}", Notice, stacklevel=2)
+    return None
+
+
+def _record(envs: VectorEnv, path: Path, draw: Callable[[int, Any], np.ndarray] | None = None) -> Recorder:
+    """Replay the path, and record the env's frames or what `draw(step, observations)` gives."""
+    t, observations = 0, None
+    screen: Any = draw and SimpleNamespace(metadata={}, render=lambda: [draw(t, observations)])
+    recorder = Recorder(screen or envs)
+    for t, (observations, _) in enumerate(_replay(envs, path)):  # noqa: B007 (`render` reads them)
         if t < len(path) or not path.ended:  # after its last step, the env has been reset
-            if show:
-                show(t, observations)
             recorder.capture()
-    recorder.write(file)
+    return recorder
 
 
 def _enlarged(picture: np.ndarray) -> np.ndarray:

@@ -200,8 +200,8 @@ class SearchRunner:
         places, trail = self._search.map()
         if len(places):
             results.write_map(folder, places, trail)
+        self._summarise("finished")  # first, since a simulator's renderer can end the process
         results.write_gif(folder, self._task, path, places, trail)
-        self._summarise("finished")
 
     def _figures(self) -> dict[str, Any]:
         search, (cpu, wall) = self._search, (clocks() - self._began).round(3).tolist()
