@@ -19,10 +19,15 @@ from offtrail.experiments.config.resolve import resolve
 DOOR_KEY = "MiniGrid-DoorKey-8x8-v0"
 SHORT = {"ppo": {"rollout": 16}}
 JOBS = {
-    "DoorKey-8x8": {"env": DOOR_KEY} | SHORT,
+    "DoorKey-8x8": {"env": DOOR_KEY, "bonus": "noveld"} | SHORT,
     "DoorKey-8x8, ICM on espeholt": {"env": DOOR_KEY, "bonus": "icm", "reward": {"encoder_model": "espeholt"}}
     | SHORT,
-    "DoorKey-8x8 from pictures": {"env": f"Pictures/{DOOR_KEY}", "ppo": {"rollout": 32}},
+    "DoorKey-8x8 from pictures": {
+        "env": f"Pictures/{DOOR_KEY}",
+        "bonus": "none",
+        "task": {"num_envs": 32},
+        "ppo": {"encoder": "patches", "features": 128, "rollout": 32, "minibatch": 1024, "epochs": 2},
+    },
     "CartPole, DQN": {"env": "CartPole-v1", "agent": "dqn", "bonus": "none", "dqn": {"learning_starts": 200}},
 }
 # kernel: (its job, the function that chooses the fast version)
@@ -33,7 +38,7 @@ KERNELS = {
     "patch_embedding": ("DoorKey-8x8 from pictures", "kernels.patch_embedding:runs_compiled"),
     "adam": ("CartPole, DQN", "kernels.adam:_direct_works"),
 }
-PAIRS = 24
+PAIRS = 12
 
 
 def measure(kernel: str, job: str) -> dict:

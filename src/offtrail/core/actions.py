@@ -106,7 +106,7 @@ class ActionCodec:
 
     def playable(self, masks: np.ndarray) -> np.ndarray:
         """Whether each mask [n, features] leaves a choice for every entry of the action."""
-        return np.logical_or.reduceat(masks, self._firsts, 1).all(1)
+        return np.asarray(np.logical_or.reduceat(masks, self._firsts, 1).all(1))
 
     def check_masks(self, masks: np.ndarray) -> None:
         if not (playable := self.playable(masks)).all():
@@ -117,7 +117,7 @@ class ActionCodec:
 
     def allows(self, actions: np.ndarray, masks: np.ndarray) -> np.ndarray:
         """Whether each of the packed actions [n, width] is legal under its mask [n, features]."""
-        return np.take_along_axis(masks, actions + self._firsts, 1).all(1)
+        return np.asarray(np.take_along_axis(masks, actions + self._firsts, 1).all(1))
 
 
 def _flat(mask: Any, name: str) -> np.ndarray:

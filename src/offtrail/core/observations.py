@@ -72,7 +72,9 @@ class ObservationCodec:
         """Part i of the rows, an array or a tensor, in its standard form."""
         part, alone = self.parts[i], len(self.parts) == 1
         if isinstance(rows, np.ndarray):
-            values = np.ascontiguousarray(rows if alone else rows[..., self.slices[i]]).view(part.dtype)
+            values: Array = np.ascontiguousarray(rows if alone else rows[..., self.slices[i]]).view(
+                part.dtype
+            )
         else:
             torch = namespace(rows)
             if not alone:  # a fresh copy is aligned for its dtype

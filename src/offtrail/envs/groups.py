@@ -27,7 +27,7 @@ class ObservationBuffer:
     def __init__(self, space: gym.Space[Any], count: int, file: str | None = None) -> None:
         self._space = space
         leaves = dict(_leaves(space, ()))
-        shaped = {path: leaf for path, leaf in leaves.items() if isinstance(leaf, _ARRAYS)}
+        shaped: dict[Path, Any] = {path: leaf for path, leaf in leaves.items() if isinstance(leaf, _ARRAYS)}
         self.unshaped = [path for path in leaves if path not in shaped]  # text, graphs and sequences
         sizes = [count * math.prod(leaf.shape) * np.dtype(leaf.dtype).itemsize for leaf in shaped.values()]
         starts = np.cumsum([0, *(-(-size // 64) * 64 for size in sizes)]).tolist()

@@ -24,16 +24,16 @@ class Convolutions(nn.Sequential):
     """Layers on planes, then flattening in channels-last order, which needs no copy.
 
     Attributes:
-        bfloat16: Whether large planes are computed in 16 bits on hardware that has them. The weights and
-            the output stay float32.
+        use_bfloat16: Whether large planes are computed in 16 bits on hardware that has them. The weights
+            and the output stay float32.
     """
 
-    bfloat16 = False
+    use_bfloat16 = False
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         if x.shape[2] * x.shape[3] <= SMALL_PLANE and runs_compiled(x) and self._only_convolves():
             return self._small_forward(x)
-        halved = self.bfloat16 and has_bfloat16(x.device) and not torch.compiler.is_compiling()
+        halved = self.use_bfloat16 and has_bfloat16(x.device) and not torch.compiler.is_compiling()
         with torch.autocast(x.device.type, torch.bfloat16) if halved else nullcontext():
             features = super().forward(x).permute(0, 2, 3, 1).flatten(1)
         return features.float() if halved else features

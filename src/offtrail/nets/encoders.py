@@ -47,7 +47,7 @@ class Encoder(nn.Module):
         self.branches = nn.ModuleList(branches)
         for module in self.modules():
             if isinstance(module, Convolutions):
-                module.bfloat16 = inputs.bfloat16
+                module.use_bfloat16 = inputs.use_bfloat16
         self._grids = [model == "grid" for model in inputs.models]
         if total:
             self.linear = nn.Linear(total, features)

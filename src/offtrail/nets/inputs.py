@@ -41,7 +41,7 @@ class Inputs(nn.Module):
 
     Attributes:
         models: For each part, the name of the network that reads it, or the user's function.
-        bfloat16: Whether the convolutions that read them use 16 bits on hardware that has them.
+        use_bfloat16: Whether the convolutions that read them use 16 bits on hardware that has them.
         norms: The running moments of the standardised parts, by the part's index.
     """
 
@@ -54,7 +54,7 @@ class Inputs(nn.Module):
         bfloat16: bool = False,
     ) -> None:
         super().__init__()
-        self.codec, self.bfloat16 = codec, bfloat16
+        self.codec, self.use_bfloat16 = codec, bfloat16
         model, norm = check_encoder(model), choose("obs_norm_type", norm, OBS_NORM_TYPES)
         if isinstance(model, str) and model not in ENCODER_MODELS:
             model = import_object(model, "encoder")

@@ -34,7 +34,7 @@ def _render(agent: int, kind: int, colour: int, state: int) -> np.ndarray:
 
 
 @compiled
-def _paste(views: np.ndarray, tiles: np.ndarray, drawn: np.ndarray, pictures: np.ndarray) -> tuple[int, ...]:
+def _paste(views: np.ndarray, tiles: np.ndarray, drawn: np.ndarray, pictures: np.ndarray) -> tuple[Any, ...]:
     """Fill `pictures`, or stop at the first cell whose tile is not yet drawn and return it."""
     for i in range(len(views)):
         for y in range(VIEW):
