@@ -119,17 +119,14 @@ DENSE = {f"Hold{size}-v0": 30_000 for size in ("Tiny", "", "Huge")} | {
     "CartPoleDeath-v0": 60_000,
     "CartPole-v1": 80_000,
     "Pendulum-v1": 120_000,
+    "Hopper-v5": 60_000,  # needs MuJoCo
+    "LunarLander-v3": 150_000,  # needs Box2D
 }
 TABLES = {
     "traps": Table(trap_budgets(f"DeepSea10 DeepSea20 {ROOMS} Snake SnakeUnits DeepSea30"), 0.9),
     "held_out": Table(trap_budgets("SnakeInertia SnakeWindy RoomsLureCost Bridge Lock"), 0.9),
     "sb3": Table(trap_budgets("DeepSea10 Rooms RoomsClock RoomsNoise RoomsCost"), 0.9, learner=sb3_ppo),
     "tv": Table(grid_budgets("NoisyTV-DoorKey-8x8 NoisyTV-MultiRoom-N6", 600_000), 0.95),
-    "grids": Table(
-        grid_budgets("DoorKey-8x8 MultiRoom-N6 KeyCorridorS4R3", 2_000_000),
-        0.95,
-        (FRONTIER, "--bonus noveld"),
-    ),
     "dense": Table(DENSE, None, (FRONTIER, "--bonus none", "random actions")),
 }
 

@@ -127,8 +127,33 @@ def test_a_cost_of_effort_is_given_way_to_once_every_cell_is_well_known():
 def test_a_cost_of_effort_is_given_way_to_where_cells_are_too_many_but_a_cost_of_time_is_not():
     for rewards, explores in ((effort(), False), (np.full(32, -1), True)):
         weight = Weight("auto", 0)
-        play(weight, 12_000, rewards, drawn_from(2**60))
+        play(weight, 2048, rewards, drawn_from(2**60))
         assert (weight.value > 1) == explores
+
+
+def test_without_cells_a_cost_of_effort_is_matched_for_a_while():
+    weight, no, rewards = Weight("auto", 0), np.zeros((2048, ENVS), bool), -RNG(0).random((2048, ENVS))
+    values = [weight.advance(no + 1.0, 0, rewards, no, no, ~no, None)[0, 0] for _ in range(8)]
+    assert values[:7] == pytest.approx([0.5] * 7, rel=0.02)
+    assert values[7] < 1e-4
+
+
+def test_a_cost_of_time_starts_no_round_if_episodes_differ_in_length():
+    weight = Weight("auto", 0)
+    for length in (10, 40, 20, 60):
+        play(weight, 1, np.full(length, -1))
+    assert weight.value < 1e-4
+
+
+def test_a_later_round_against_a_cost_of_time_ends_too():
+    weight, rare = Weight("auto", 0), np.minimum(np.arange(60 * ENVS), 30) + np.arange(60 * ENVS) // 60
+    for length in (10, 40, 20):
+        play(weight, 1, np.full(length, -1), drawn_from(20))
+    play(weight, 1, np.full(60, -1), rare.reshape)
+    play(weight, 12_000, np.full(10, -1))
+    assert weight.value > 1
+    play(weight, 110_000, np.full(128, -1))
+    assert weight.value < 1e-4
 
 
 def test_a_lure_is_outweighed_and_the_prize_beyond_it_is_not():

@@ -314,15 +314,20 @@ class BaseReward:
         bonus = self._schedule.advance(
             batch.spread(self._normaliser(raw, batch.valid)), self._normaliser.worn,
             cast(packed.rewards, "float64"), packed.terminateds, packed.truncateds, packed.valid,
-            batch.spread(self._cell_keys(batch)) if self.beta == "auto" else None,
+            self._cell_keys(batch) if self.beta == "auto" else None,
         )  # fmt: skip
         self._log_raw(raw, batch)
         self._log(bonus, batch)
         return self._tensor(bonus)
 
-    def _cell_keys(self, batch: Batch) -> Array:
-        """Keys [n] of the states just reached, by which the automatic weight measures coverage."""
-        return batch.next_observations.keys
+    def _cell_keys(self, batch: Batch) -> Array | None:
+        """Keys [time, env] of the states reached, for the weight; none for floats, which seldom repeat."""
+        codec = self.reader.observations
+        return (
+            None
+            if codec.kind == "vector" and not codec.discrete
+            else batch.spread(batch.next_observations.keys)
+        )
 
     def _train(self, batch: Batch) -> dict[str, Scalar]:
         return {}

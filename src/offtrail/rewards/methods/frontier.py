@@ -62,9 +62,9 @@ class Frontier(NovelD):
             targets, mask = (to_tensor(column[chosen], self.device) for column in (differs, repeated))
             self.noise.add(self.error.target(states), targets, mask)
 
-    def _cell_keys(self, batch: Batch) -> Array:
+    def _cell_keys(self, batch: Batch) -> Array | None:
         """The finest cells. Until they have widths, all states share one."""
-        return batch.extra.pop("cells") if "cells" in batch.extra else super()._cell_keys(batch)
+        return batch.spread(batch.extra.pop("cells")) if "cells" in batch.extra else super()._cell_keys(batch)
 
     def _make_optimiser(self) -> None:
         if self._tiled:

@@ -26,6 +26,7 @@ REVIEW_STEPS = 1024  # how often a round may start or end
 STRENGTH = 4.0  # the weight during a round, in mean absolute rewards of a step
 HANDOVER = 40.0  # a round's weight falls by a factor e over this many better episodes
 PATIENCE = 100_000  # steps that a round goes on without new cells or better episodes
+ALIKE = 0.1  # returns whose deviation is below this share of their size teach little
 
 SLOTS = 2**15  # with over a quarter of them in use, there are too many cells for a round to cover
 FEW_VISITS = 5
@@ -129,11 +130,12 @@ class Rounds(Portable):
         returns: Array | None,
         ends: Array,
         valid: Array,
-        cells: Array,
+        cells: Array | None,
     ) -> None:
         """Take in steps [time, env] that `task` has just taken in, with the `returns` that it gave."""
         self.follow(rewards)
-        self.coverage.visit(cells, valid)
+        if cells is not None:
+            self.coverage.visit(cells, valid)
         if returns is not None:
             better = where(self.strength > 0, total(ends & (returns > self.bar)), 0)
             self.effort_steps = where((better > 0) & (self.better == 0), task.steps, self.effort_steps)
@@ -144,14 +146,15 @@ class Rounds(Portable):
         if not reviews:
             self.cost.update(rewards, valid & ~ends)
         if self.rows // REVIEW_STEPS > reviews:
-            self._review(task, first=not reviews)
+            self._review(task, first=not reviews, has_cells=cells is not None)
 
-    def _review(self, task: TaskRewards, first: bool) -> None:
-        known, rarely_visited = self.coverage.summary()
+    def _review(self, task: TaskRewards, first: bool, has_cells: bool) -> None:
+        known, rarely_visited = self.coverage.summary() if has_cells else (0, 1.0)
         self.rate = maximum(self.rate, task.absolute_sum / maximum(task.steps, 1))
         self._end(task, known, rarely_visited)
-        if first:
-            strength = STRENGTH * where(task.largest > 0, 0.0, self.cost.size)
+        if first:  # without cells nothing can end a round early, so it is milder
+            factor = where(self.cost.constant | has_cells, STRENGTH, 1.0)
+            strength = factor * where(task.largest > 0, 0.0, self.cost.size)
         elif self.solved:
             strength = 0.0
         else:
@@ -161,23 +164,37 @@ class Rounds(Portable):
         self.strength = where(idle, strength, self.strength)
         self.better, self.known = where(idle, 0, self.better), where(idle, known, self.known)
         self.news_step = where(idle, task.steps, self.news_step)
-        usual = task.returns.mean + 4 * task.returns.std + 1e-3 * task.return_scale
-        self.bar = where(
-            idle | (self.bar == math.inf), where(task.returns.count > 0, usual, math.inf), self.bar
-        )
+        self._set_bar(task, (task.returns.count > 0) & (idle | (self.bar == math.inf)))
+
+    def _only_time_costs(self, task: TaskRewards) -> Scalar:
+        return (task.largest == 0) & (self.cost.size > 0) & self.cost.constant
+
+    def _set_bar(self, task: TaskRewards, due: Scalar) -> None:
+        """Against a cost of time any shorter episode is better, and if there are many, no round is needed."""
+        returns, timed = task.returns, self._only_time_costs(task) & (self.effort_steps == 0)
+        bar = returns.mean + where(timed, 0.0, 4 * returns.std) + 1e-3 * task.return_scale
+        self.bar = where(due, bar, self.bar)
+        self._give_up(task, due & timed & (returns.std > ALIKE * task.return_scale))
 
     def _stalled(self, task: TaskRewards) -> Scalar:
         """Whether the task has nothing more to teach. That is later for a reward that was hard to find."""
-        alike = (task.returns.std < 0.1 * task.return_scale) & (task.steps > 1.5 * task.progress_step)
+        alike = (task.returns.std < ALIKE * task.return_scale) & (task.steps > 1.5 * task.progress_step)
         return alike & (task.steps > maximum(task.record_step, self.effort_steps) ** 2 / 200)
 
     def _end(self, task: TaskRewards, known: Scalar, rarely_visited: Scalar) -> None:
+        all_new = known - self.known > 0.85 * (task.steps - self.news_step)
+        too_many = (all_new | (known > SLOTS / 4)) & (self.better < 10)
         grew = known > 1.05 * self.known
         self.known, self.news_step = where(grew, known, self.known), where(grew, task.steps, self.news_step)
         patience = where(rarely_visited > 0, PATIENCE, minimum(2 * self.news_step, PATIENCE))
-        hopeless = (task.steps > self.news_step + patience) | ((known > SLOTS / 4) & (self.better < 10))
-        # While every step costs the same and no episode has done better, there is nothing to go back to.
-        costly = (task.largest > 0) | (self.cost.size == 0) | where(self.cost.constant, False, True)
-        given_up = (self.strength > 0) & hopeless & costly
-        self.effort_steps = where(given_up, task.steps, self.effort_steps)
-        self.strength = where(given_up | (self.better > 5 * HANDOVER), 0.0, self.strength)
+        exhausted = task.steps > self.news_step + patience
+        # While only time costs and no episode has done better, there is nothing to go back to.
+        self._give_up(
+            task,
+            where(self._only_time_costs(task), exhausted & (self.effort_steps > 0), exhausted | too_many),
+        )
+        self.strength = where(self.better > 5 * HANDOVER, 0.0, self.strength)
+
+    def _give_up(self, task: TaskRewards, hopeless: Scalar) -> None:
+        self.effort_steps = where(hopeless & (self.strength > 0), task.steps, self.effort_steps)
+        self.strength = where(hopeless, 0.0, self.strength)

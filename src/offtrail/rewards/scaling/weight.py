@@ -54,7 +54,7 @@ class AutomaticWeight(Portable):
         remaining = abs(self.task.returns.mean) / maximum(self.task.return_scale, 1e-300)
         return maximum(exp(-remaining / TOLERATED_PENALTIES), LEAST)
 
-    def update(self, rewards: Array, ends: Array, valid: Array, cells: Array) -> None:
+    def update(self, rewards: Array, ends: Array, valid: Array, cells: Array | None) -> None:
         self.follow(rewards)
         returns = self.task.update(rewards, ends, valid)
         self.rounds.update(self.task, rewards, returns, ends, valid, cells)
@@ -99,8 +99,8 @@ class Weight(Portable):
         """Weigh the normalised `bonus` of new experience, and move on past it. Arrays are [time, env].
 
         `zero` is what a raw bonus of 0 is normalised to. If that is negative, ending an episode would be a
-        way to avoid it, so "auto" charges for a termination. `cells`, which only "auto" needs, are int64 keys
-        of the states reached.
+        way to avoid it, so "auto" charges for a termination. `cells` are int64 keys of the states
+        reached, if equal places have equal keys.
         """
         self.follow(rewards)
         if self.beta == "auto":
