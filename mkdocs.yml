@@ -19,15 +19,18 @@ plugins:
             members_order: source
 nav:
   - index.md
+  - tutorial.md
   - Bonuses:
       - Which bonus should I use?: choosing.md
       - integrations.md
       - rewards/index.md
       - weight.md
       - rewards/mixes.md
+      - rewards/many-envs.md
       - rewards/write-your-own.md
       - rewards/from-rlexplore.md
   - Methods:
+      - rewards/frontier.md
       - rewards/noveld.md
       - rewards/count.md
       - rewards/rnd.md
@@ -44,8 +47,16 @@ nav:
       - rewards/drnd.md
       - poter.md
       - self-imitation.md
+  - Search:
+      - search.md
+      - search-training.md
+      - traps.md
   - The trainer:
       - training.md
+      - evaluation.md
+      - diagnosis.md
+      - customising.md
+      - export.md
       - agents.md
       - spaces.md
       - minigrid.md

@@ -63,7 +63,7 @@ class Loop(Stateful):
 
     @property
     def solved(self) -> float:
-        """The share of recent episodes that succeeded, as far as learning may know: 0 if it is reward-free."""
+        """The share of recent episodes that succeeded. Reward-free training may not know it, and gets 0."""
         return self.collector.solved if self.reward_weight else 0.0
 
     def advance(self) -> None:
