@@ -53,7 +53,9 @@ class Exploration(Stateful):
         return Step(
             self._observations.pack(steps.observations, lead),
             self._actions.pack(steps.actions, lead),
-            *(field.numpy() for field in (steps.rewards, steps.terminateds, steps.truncateds)),
+            steps.rewards.numpy(),
+            steps.terminateds.numpy(),
+            steps.truncateds.numpy(),
             self._observations.pack(steps.next_observations, lead),
             steps.valid.numpy(),
         )

@@ -45,6 +45,8 @@ class RslIntrinsicReward(Controls):
         frozen: Start as after `freeze()`.
     """
 
+    _returns: torch.Tensor  # the task's, in each env's open episode
+
     def __init__(
         self, env: Any, bonus: BaseReward, *, update_every: int | None = None, frozen: bool = False
     ) -> None:
