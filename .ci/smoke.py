@@ -20,6 +20,7 @@ from offtrail.integrations.gymnasium import IntrinsicReward
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 SMALL = {"steps": 64, "task": {"num_envs": 2}, "ppo": {"rollout": 16}, "log": {"eval_episodes": 0}}
+
 SWEEP = 'env = "CartPole-v1"\nbonus = "none"\nseed = [0]\nsteps = 256\nlog.eval_episodes = 2\n'
 
 
@@ -42,6 +43,12 @@ def test_the_command_line_from_training_to_a_report():
     assert call("eval", "run", "--episodes", 2, "--video", "agent.gif") == 0
     assert call("report", "run", "--out", "report.html") == 0
     assert min(Path(name).stat().st_size for name in ("agent.gif", "report.html")) > 1000
+    assert call("export", "run", "--out", "policy.pt2") == call("export", "run", "--out", "policy.onnx") == 0
+
+
+def test_a_search():
+    assert call("search", "MiniGrid-DoorKey-5x5-v0", "--steps", 20_000, "--out", "search") == 0
+    assert json.loads(Path("search/best.json").read_text())["return"] > 0
 
 
 @pytest.mark.parametrize("name", rewards.METHODS)
@@ -54,7 +61,9 @@ def test_each_reward_in_a_wrapper(name):
     envs.load_bonus("bonus.pt")
 
 
-@pytest.mark.parametrize("env", ["Pendulum-v1", "ALE/Freeway-v5", "PointMaze_UMaze-v3"])
+@pytest.mark.parametrize(
+    "env", ["Pendulum-v1", "ALE/Freeway-v5", "PointMaze_UMaze-v3", "ViZDoom/MyWayHome-v0"]
+)
 def test_a_run_resumes_and_logs_to_wandb(env):
     log = SMALL["log"] | ({"wandb": "smoke"} if env == "Pendulum-v1" else {})
     offtrail.train(env, bonus="none", out="run", progress=False, **SMALL | {"log": log})
