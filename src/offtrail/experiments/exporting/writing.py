@@ -138,12 +138,12 @@ class _Signature(nn.Module):
 def _serialise(
     module: nn.Module, arguments: tuple[Any, ...], suffix: str, inputs: list[str], outputs: list[str]
 ) -> bytes:
-    batch = torch.export.Dim("batch", min=1)
+    batch = torch.export.Dim("batch", min=1, max=2**31 - 1)
     observation, *others = map_leaves(lambda _: {0: batch}, arguments)
     shapes = (observation, tuple(others)) if others else (observation,)
     try:
         with _quiet():
-            program = torch.export.export(module, arguments, dynamic_shapes=shapes)
+            program = torch.export.export(module, arguments, dynamic_shapes=shapes, strict=False)
             for node in program.graph.nodes:
                 node.meta.pop("stack_trace", None)  # it holds paths of this machine
             if suffix == ".onnx":
