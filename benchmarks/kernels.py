@@ -43,7 +43,7 @@ PAIRS = 12
 
 def measure(kernel: str, job: str) -> dict:
     module, name = KERNELS[kernel][1].split(":")
-    plain = mock.patch.object(importlib.import_module(f"offtrail.{module}"), name, lambda *_: False)
+    plain = mock.patch.object(importlib.import_module(f"offtrail.{module}"), name, lambda *_: False)  # noqa: PT008
     config = resolve(JOBS[job])
     task = build_task(config)
     loop = build_loop(config, task, task.make(config.task.num_envs, 0), 0)

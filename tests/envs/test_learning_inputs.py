@@ -74,3 +74,12 @@ def test_a_one_hot_table_trains_exactly_as_when_flattened(tmp_path):
     weights = [offtrail.load(tmp_path / name).agent.network.state_dict()["heads.weight"] for name in makers]
     np.testing.assert_array_equal(*weights)
     assert runs[0].summary["mean_return"] == runs[1].summary["mean_return"]
+
+
+def test_a_run_is_the_same_with_its_envs_in_worker_processes(tmp_path):
+    weights = []
+    for threads in (1, 2):
+        out = tmp_path / str(threads)
+        offtrail.train("CartPole-v1", steps=512, threads=threads, out=out, **QUICK)
+        weights.append(offtrail.load(out).agent.network.state_dict()["heads.weight"])
+    np.testing.assert_array_equal(*weights)

@@ -7,9 +7,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
 from offtrail.core.errors import InputError, shell_quote
 from offtrail.core.imports import object_label, restricted_imports
+from offtrail.core.observations import ObservationCodec
 from offtrail.core.seeds import derive_seed
 from offtrail.core.spaces import Spaces
 from offtrail.core.threads import computing
@@ -194,6 +196,8 @@ def _make_envs(config: Config, task: Task) -> Any:
             "The function returns the same env in every call, but stopping at a target needs a second one "
             "to evaluate on. Make it build a new env each time."
         )
+    if getattr(envs.unwrapped, "workers", None) and ObservationCodec.of(Spaces.of(envs)).kind != "picture":
+        torch.set_num_threads(1)  # small networks gain little, and idle threads spin on the workers' cores
     return envs
 
 

@@ -94,12 +94,7 @@ class ProcgenTask(Task):
     """Success is completing the level. Evaluation plays the same set of levels as training."""
 
     ids = ("Procgen/MazeEasy-v0", "Procgen/MazeHard-v0", "any other Procgen/<Game><Easy or Hard>-v0")
-    defaults: ClassVar[dict[str, Any]] = {  # PPO as in the RLeXplore paper's Table 8
-        "steps": 25_000_000,
-        "log": {"eval_episodes": 100},
-        "ppo": {"rollout": 256, "lr": 5e-4, "epochs": 3, "minibatch": 2048, "clip": 0.2, "gamma": 0.999},
-        "by_agent": {"ppo": {"task": {"num_envs": 64}}},
-    }
+    defaults: ClassVar[dict[str, Any]] = {"steps": 25_000_000, "log": {"eval_episodes": 100}}
 
     def __init__(self, id: str, options: Mapping[str, Any]) -> None:
         super().__init__(id, options)
