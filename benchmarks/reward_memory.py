@@ -2,7 +2,7 @@
 
 Rollouts are 24 steps of 48 floats, in episodes so long that every memory is full. It runs on the "meta"
 device, which allocates nothing, and adds up the tensors that are alive. A GPU's allocator and libraries take
-more on top. Takes about three minutes and writes results/reward_memory.csv.
+more on top. Takes about a minute and writes results/reward_memory.csv.
 """
 
 import weakref
@@ -17,6 +17,9 @@ from torch.utils._pytree import tree_leaves
 
 import offtrail
 from offtrail.rewards import METHODS
+from offtrail.rewards.memories import Bank, Counts
+from offtrail.rewards.memories.ring import Ring
+from offtrail.rewards.memories.sizes import episode_capacity
 
 SPACES = offtrail.Spaces(gym.spaces.Box(-np.inf, np.inf, (48,)), gym.spaces.Box(-1, 1, (12,)))
 STEPS = 24
@@ -45,14 +48,26 @@ def rollout(steps: int, num_envs: int) -> offtrail.Transitions:
     return offtrail.Transitions(states, actions, actions[..., 0], flags, flags, states)
 
 
+def fill(reward: Any) -> None:
+    """Make the memories as large as thousands of steps would, without taking them."""
+    reward._stream.episodes.longest = num_steps = 2**30
+    for value in vars(reward).values():
+        for memory in value if isinstance(value, list) else [value]:
+            if isinstance(memory, Bank):
+                memory._used = num_steps
+            elif isinstance(memory, Ring):
+                memory._most = num_steps
+            elif isinstance(memory, Counts) and torch.is_tensor(memory.keys):
+                room = episode_capacity(memory.capacity, len(memory.keys), 16)
+                memory.keys, memory.counts = (x.new_empty(len(x), room) for x in (memory.keys, memory.counts))
+
+
 def megabytes(name: str, num_envs: int) -> tuple[int, int]:
-    """What it keeps between rollouts and its peak, once what it keeps has stopped growing."""
+    """What it keeps between rollouts, and its peak during one."""
     with Peak() as peak:
-        reward, kept = METHODS[name](SPACES, device="meta"), [0]
-        while len(kept) < 3 or kept[-1] != kept[-2]:
-            reward.compute(rollout(STEPS * 2 ** len(kept), num_envs), sync=False)
-            kept.append(sum(peak.alive.values()) - reward.earned.nbytes)
-        peak.most = 0
+        reward = METHODS[name](SPACES, device="meta")
+        reward.compute(rollout(1, num_envs))
+        fill(reward)
         reward.compute(rollout(STEPS, num_envs))
     return round(sum(peak.alive.values()) / 1e6), round(peak.most / 1e6)
 

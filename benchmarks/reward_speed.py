@@ -37,7 +37,7 @@ METHODS = ["ICM", "RND", "Disagreement", "NGU", "PseudoCounts", "RIDE", "RE3", "
 WORKLOADS = {
     "minigrid": ("MiniGrid-DoorKey-16x16-v0", 32, 256, "espeholt", 256, 3),
     "atari": ("ALE/MontezumaRevenge-v5", 128, 8, "mnih", 256, 2),
-    "vectors": (None, 24, 4096, "mnih", None, 2),
+    "vectors": (None, 24, 4096, "mnih", None, 1),
 }
 FIELDS = ("observations", "actions", "rewards", "terminateds", "truncateds", "next_observations")
 COLUMNS = (
@@ -70,17 +70,20 @@ def collect(
 
 
 def random_walks(steps: int, num_envs: int, count: int) -> tuple[offtrail.Spaces, list[offtrail.Transitions]]:
-    """48 floats and 12 actions. No state comes twice, and an episode lasts 500 steps on average."""
+    """48 floats. No state comes twice, and an episode lasts 500 steps on average.
+
+    The actions are discrete, as RLeXplore's inverse losses fail on continuous ones of several entries.
+    """
     rng, lead = np.random.default_rng(0), (steps, num_envs)
     states, rollouts = rng.standard_normal((1, num_envs, 48), np.float32), []
     for _ in range(count):
         moves = 0.1 * rng.standard_normal((*lead, 48), np.float32)
         states = np.concatenate([states[-1:], moves]).cumsum(0)
-        actions, ends = rng.uniform(-1, 1, (*lead, 12)).astype(np.float32), rng.random(lead) < 0.002
+        actions, ends = rng.integers(12, size=lead), rng.random(lead) < 0.002
         rollouts.append(
             offtrail.Transitions(states[:-1], actions, rng.random(lead), ends, ends & False, states[1:])
         )
-    return offtrail.Spaces(gym.spaces.Box(-np.inf, np.inf, (48,)), gym.spaces.Box(-1, 1, (12,))), rollouts
+    return offtrail.Spaces(gym.spaces.Box(-np.inf, np.inf, (48,)), gym.spaces.Discrete(12)), rollouts
 
 
 def as_tensors(rollout: offtrail.Transitions, device: str) -> Rollout:
@@ -100,16 +103,6 @@ class Described(gym.vector.VectorEnv):
         pictures = gym.spaces.Box(0, 255, shape, np.uint8)
         self.single_observation_space = pictures if len(shape) > 1 else spaces.observation_space
         self.single_action_space = spaces.action_space
-
-
-def build_peer(cls: type, envs: Described, rollout: Rollout, **options: Any) -> Any:
-    """RLeXplore steps its env to start its statistics, which is not timed. Here a rollout starts them."""
-
-    def start(self: Any) -> None:
-        self.obs_norm.update(rollout["observations"].flatten(0, 1).float().cpu())
-
-    # Its NGU takes the keyword `mrs`, but fails for not keeping it.
-    return type(cls.__name__, (cls,), {"init_normalization": start, "mrs": 5.0})(envs, **options)
 
 
 class PlainRND:
@@ -149,6 +142,17 @@ def rate(reward: Any, rollouts: list[Rollout], device: str) -> float:
     return rollouts[0]["rewards"].numel() / statistics.mean(times[1:])
 
 
+def peer_rate(cls: type, envs: Described, rollouts: list[Rollout], options: dict[str, Any]) -> float:
+    def start(self: Any) -> None:
+        """It would step its env to start its statistics, which is not timed."""
+        self.obs_norm.update(rollouts[0]["observations"].flatten(0, 1).float().cpu())
+
+    # Its NGU takes the keyword `mrs`, but fails for not keeping it.
+    reward = type(cls.__name__, (cls,), {"init_normalization": start, "mrs": 5.0})(envs, **options)
+    floats = [{name: x if name == "actions" else x.float() for name, x in each.items()} for each in rollouts]
+    return rate(reward, floats, options["device"])
+
+
 def compare(workload: str, methods: list[str], device: str, peer: Any) -> list[dict[str, Any]]:
     env, steps, num_envs, encoder, batch_size, timed = WORKLOADS[workload]
     spaces, collected = (partial(collect, env) if env else random_walks)(steps, num_envs, 2 + timed)
@@ -169,10 +173,7 @@ def compare(workload: str, methods: list[str], device: str, peer: Any) -> list[d
             "share_of_limit": round(ours / limit, 2),
         }
         if peer is not None:
-            floats = [
-                {name: x if name == "actions" else x.float() for name, x in each.items()} for each in rollouts
-            ]
-            theirs = rate(build_peer(getattr(peer, method), envs, counted, **options), floats, device)
+            theirs = peer_rate(getattr(peer, method), envs, rollouts, options)
             row |= {"rlexplore": round(theirs), "ratio": round(ours / theirs, 2)}
             if batch_size is None and method != "RE3":
                 thorough = getattr(rewards, method)(envs, seed=0, batch_size=4 * num_envs, **options)

@@ -54,17 +54,21 @@ class RE3(EncodedReward):
         states = batch.next_observations
         vectors = batch.array(self.encoder.once(states))
         places, kept = self._sample(batch, batch.valid)
+        everything = not batch.on_device and len(places) == len(batch)
+        new = (states, vectors) if everything else (states[places], vectors[places])
         steps = batch.step[places] if kept is None else where(kept, batch.step[places], 2**62)
-        earlier = namespace(steps).searchsorted(steps, batch.step)
-        distances = self._search(states, vectors, self.k, places, earlier)
-        self._remember(batch, states[places], vectors[places], kept)
+        distances = self._search(
+            states, vectors, self.k, new, namespace(steps).searchsorted(steps, batch.step)
+        )
+        self._remember(batch, *new, kept)
         return self.entropy(distances)
 
     def rescore(self, batch: Batch) -> Array:
         if not len(self.store):
             return batch.rewards * 0
-        states, none = batch.next_observations, batch.step * 0
-        distances = self._search(states, batch.array(self.encoder.once(states)), self.k + 1, none[:0], none)
+        states = batch.next_observations
+        vectors = batch.array(self.encoder.once(states))
+        distances = self._search(states, vectors, self.k + 1, (states[:0], vectors[:0]), batch.step * 0)
         stored = distances[:, :1] == 0  # a replayed state is not its own neighbour
         return self.entropy(where(stored, distances[:, 1:], distances[:, :-1]))
 
@@ -81,15 +85,17 @@ class RE3(EncodedReward):
         places = torch.searchsorted(cast(mask, "int64").cumsum(0), ranks)
         return minimum(places, len(batch) - 1), places < len(batch)
 
-    def _search(self, states: States, vectors: Array, k: int, new: Array, earlier: Array) -> Array:
-        """Each state sees the store and its `earlier` first of the states at `new`, as far as they fit."""
+    def _search(
+        self, states: States, vectors: Array, k: int, new: tuple[States, Array], earlier: Array
+    ) -> Array:
+        """Each state sees the store and its `earlier` first of the `new` states, as far as they fit."""
         xp, store = namespace(vectors), self.store
         store.follow(vectors)
         order, keys, stops = store.oldest_first(), states.keys, len(store) + earlier
         spans = xp.stack([maximum(stops - store.capacity, len(store) - store.size), stops], 1)
-        points = xp.concatenate([store["vectors"], vectors[new]])
-        point_keys = xp.concatenate([store["keys"][order], keys[new]])
-        order = xp.concatenate([order, len(store) + arange(len(new), new)])
+        points = xp.concatenate([store["vectors"], new[1]])
+        point_keys = xp.concatenate([store["keys"][order], new[0].keys])
+        order = xp.concatenate([order, len(store) + arange(len(new[1]), order)])
         return (nearest if xp is np else plain_nearest)(points, order, point_keys, vectors, keys, spans, k)
 
     def _remember(self, batch: Batch, states: States, vectors: Array, mask: Array | None) -> None:
