@@ -21,6 +21,7 @@ import importlib.util
 import statistics
 from functools import partial
 from typing import Any
+from unittest import mock
 
 import gymnasium as gym
 import numpy as np
@@ -147,8 +148,10 @@ def peer_rate(cls: type, envs: Described, rollouts: list[Rollout], options: dict
         """It would step its env to start its statistics, which is not timed."""
         self.obs_norm.update(rollouts[0]["observations"].flatten(0, 1).float().cpu())
 
-    # Its NGU takes the keyword `mrs`, but fails for not keeping it.
-    reward = type(cls.__name__, (cls,), {"init_normalization": start, "mrs": 5.0})(envs, **options)
+    base = importlib.import_module("rllte.common.prototype").BaseReward
+    with mock.patch.object(base, "init_normalization", start):
+        reward = cls(envs, **options)
+    reward.mrs = 5.0  # its NGU takes this keyword, but fails for not keeping it
     floats = [{name: x if name == "actions" else x.float() for name, x in each.items()} for each in rollouts]
     return rate(reward, floats, options["device"])
 
@@ -182,11 +185,20 @@ def compare(workload: str, methods: list[str], device: str, peer: Any) -> list[d
             row["time_over_plain"] = round(rate(PlainRND(device), rollouts, device) / ours, 2)
         print(row, flush=True)
         rows.append(row)
-    if peer is not None:
-        mean = statistics.geometric_mean(row["ratio"] for row in rows)
-        rows.append({"workload": workload, "method": "geometric mean", "ratio": round(mean, 2)})
-        print(rows[-1])
     return rows
+
+
+def record(name: str, rows: list[dict[str, Any]]) -> None:
+    """Put the rows in the table in place of older ones, with the mean of each workload that is complete."""
+    known = {(row["workload"], row["method"]): row for row in [*tables.read(name), *rows]}
+    table = []
+    for workload in WORKLOADS:
+        table += (own := [known[workload, method] for method in METHODS if (workload, method) in known])
+        if len(own) == len(METHODS):
+            mean = statistics.geometric_mean(float(row["ratio"]) for row in own)
+            table.append({"workload": workload, "method": "geometric mean", "ratio": round(mean, 2)})
+            print(table[-1])
+    tables.write(name, [dict.fromkeys(COLUMNS, "") | row for row in table])
 
 
 if __name__ == "__main__":
@@ -200,10 +212,7 @@ if __name__ == "__main__":
     torch.set_num_threads(1)
     peer = importlib.import_module("rllte.xplore.reward") if importlib.util.find_spec("rllte") else None
     rows = [row for workload in args.workloads for row in compare(workload, args.methods, args.device, peer)]
-    if peer is None or args.methods != METHODS:
-        print("The table is written only for all eight methods beside RLeXplore.")
+    if peer is None:
+        print("The table is written only beside RLeXplore.")
     else:
-        name = "reward_speed" if args.device == "cpu" else "reward_speed_cuda"
-        rows += [row for row in tables.read(name) if row["workload"] not in args.workloads]
-        rows.sort(key=lambda row: list(WORKLOADS).index(row["workload"]))
-        tables.write(name, [dict.fromkeys(COLUMNS, "") | row for row in rows])
+        record("reward_speed" if args.device == "cpu" else "reward_speed_cuda", rows)

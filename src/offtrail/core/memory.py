@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from offtrail.core.errors import InputError
+from offtrail.core.numeric import Array, device_of, namespace
 
 
 def check_fits(size: float, what: str, fix: str) -> None:
@@ -21,3 +22,12 @@ def check_fits(size: float, what: str, fix: str) -> None:
         raise InputError(
             f"{what} needs {size / 1e9:,.1f} GB, but only {min(limits) / 1e9:,.1f} GB fit. {fix}"
         )
+
+
+def check_room(size: float, data: Array, what: str, fix: str) -> None:
+    """Raise if `size` bytes cannot fit where `data` is."""
+    device = device_of(data)
+    if device is None or device.type != "cuda":
+        check_fits(size, what, fix)
+    elif size > (limit := namespace(data).cuda.get_device_properties(device).total_memory):
+        raise InputError(f"{what} needs {size / 1e9:,.1f} GB, but {device} has {limit / 1e9:,.1f} GB. {fix}")

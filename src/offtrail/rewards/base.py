@@ -21,10 +21,10 @@ from offtrail.core.transitions import Step
 from offtrail.nets.devices import choose_device, to_tensor
 from offtrail.rewards import arguments, saving
 from offtrail.rewards.batch import Batch
+from offtrail.rewards.faults import Fault
 from offtrail.rewards.handwritten import ADAPTED, Adapter
 from offtrail.rewards.isolation import choose_seed, isolated, own_randomness
 from offtrail.rewards.metrics import LazyFloats, Metrics, mean
-from offtrail.rewards.reading.faults import Fault
 from offtrail.rewards.reading.observe import check_observe
 from offtrail.rewards.reading.stream import Stream
 from offtrail.rewards.scaling.normaliser import Normaliser

@@ -16,7 +16,7 @@ from offtrail.core.transitions import Step
 from offtrail.kernels.hashing import distinct, hash_rows
 from offtrail.kernels.row_keys import row_keys
 from offtrail.nets.devices import to_tensor
-from offtrail.rewards.reading.faults import Fault
+from offtrail.rewards.faults import Fault
 
 Merge = Literal["states", "transitions"]
 PIECE = 4096

@@ -4,11 +4,12 @@ from typing import Any, Literal
 
 import numpy as np
 
+from offtrail.core.memory import check_room
 from offtrail.core.numeric import Array, Portable, padded, zeros
 from offtrail.core.state import state_keys
 from offtrail.kernels import episodic_neighbours as kernel
 from offtrail.rewards.batch import Batch
-from offtrail.rewards.memories.sizes import Size, check_room, episode_capacity
+from offtrail.rewards.memories.sizes import Size, episode_capacity
 
 Distance = Literal["squared", "quasimetric", "ratio"]
 _KINDS = {"squared": kernel.SQUARED, "quasimetric": kernel.QUASIMETRIC, "ratio": kernel.RATIO}

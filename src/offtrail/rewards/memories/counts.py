@@ -5,12 +5,13 @@ from typing import Any
 import numpy as np
 import torch
 
+from offtrail.core.memory import check_room
 from offtrail.core.numeric import Array, Portable, padded, zeros
 from offtrail.core.state import state_keys
 from offtrail.kernels import counting
 from offtrail.kernels.hash_table import make_slots
 from offtrail.rewards.batch import Batch
-from offtrail.rewards.memories.sizes import Size, check_room, episode_capacity
+from offtrail.rewards.memories.sizes import Size, episode_capacity
 
 LIFETIME_STATES = 2_000_000
 WORKING_BYTES = 160  # for each entry, while a device sorts the tables

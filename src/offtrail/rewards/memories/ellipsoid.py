@@ -3,11 +3,11 @@
 import numpy as np
 import torch
 
+from offtrail.core.memory import check_room
 from offtrail.core.numeric import Array, Portable, zeros
 from offtrail.core.state import state_keys
 from offtrail.kernels import ellipsoids
 from offtrail.rewards.batch import Batch
-from offtrail.rewards.memories.sizes import check_room
 
 
 class Ellipsoid(Portable):

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from offtrail.core.memory import check_room
 from offtrail.core.numeric import Array, Portable, Scalar, arange, minimum, padded, placed
 from offtrail.core.state import state_keys
 from offtrail.rewards.batch import Batch
-from offtrail.rewards.memories.sizes import check_room
 
 
 class Ring(Portable):

@@ -1,12 +1,6 @@
-"""How large memories are by default, and refusing those that cannot fit."""
+"""How large memories are by default."""
 
 from typing import Literal
-
-import torch
-
-from offtrail.core.errors import InputError
-from offtrail.core.memory import check_fits
-from offtrail.core.numeric import Array, device_of
 
 Size = int | Literal["auto"]
 
@@ -29,12 +23,3 @@ def store_capacity(capacity: Size, least: int, row_bytes: int, num_envs: int) ->
     """The rows of a store that all envs share; by default `least`, or more for many envs."""
     wanted = max(least, STORE_STEPS * num_envs if num_envs > 128 else 0) if capacity == "auto" else capacity
     return max(2, min(wanted, STORE_BYTES // row_bytes))
-
-
-def check_room(size: float, data: Array, what: str, fix: str) -> None:
-    """Raise if `size` bytes cannot fit where `data` is."""
-    device = device_of(data)
-    if device is None or device.type != "cuda":
-        check_fits(size, what, fix)
-    elif size > (limit := torch.cuda.get_device_properties(device).total_memory):
-        raise InputError(f"{what} needs {size / 1e9:,.1f} GB, but {device} has {limit / 1e9:,.1f} GB. {fix}")

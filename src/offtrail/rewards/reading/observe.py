@@ -18,7 +18,7 @@ from offtrail.core.observations import ObservationCodec
 from offtrail.core.parts import Part
 from offtrail.core.spaces import Spaces
 from offtrail.core.transitions import Step
-from offtrail.rewards.reading.faults import Fault
+from offtrail.rewards.faults import Fault
 from offtrail.rewards.reading.tensors import TensorPacker, unpack_observations
 
 _ENTRIES = re.compile(r"(?:(?P<path>.+)\.)?(?P<entries>-?\d+|(-?\d+)?:(-?\d+)?(:-?[1-9]\d*)?)")

@@ -7,10 +7,10 @@ import torch
 
 from offtrail.core.arrays import leaves_of, map_leaves
 from offtrail.core.errors import InputError
+from offtrail.core.memory import check_room
 from offtrail.core.numeric import Array, device_of, like, namespace, placed
 from offtrail.core.transitions import Step
-from offtrail.rewards.memories.sizes import check_room
-from offtrail.rewards.reading.faults import Fault, wait
+from offtrail.rewards.faults import Fault, wait
 from offtrail.rewards.reading.samples import Fields, Reader, stays
 
 

@@ -12,7 +12,7 @@ from offtrail.core.errors import InputError
 from offtrail.core.observations import ObservationCodec
 from offtrail.core.spaces import Spaces
 from offtrail.core.transitions import Step
-from offtrail.rewards.reading.faults import Fault
+from offtrail.rewards.faults import Fault
 from offtrail.rewards.reading.tensors import TensorPacker
 
 FIELDS = Step._fields[:-1]

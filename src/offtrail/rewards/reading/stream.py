@@ -13,8 +13,8 @@ from offtrail.core.spaces import Spaces
 from offtrail.core.state import Stateful, state_keys
 from offtrail.core.transitions import Step
 from offtrail.rewards.batch import Batch
+from offtrail.rewards.faults import Deferred, Fault, wait
 from offtrail.rewards.reading.episodes import Episodes
-from offtrail.rewards.reading.faults import Deferred, Fault, wait
 from offtrail.rewards.reading.observe import make_observer
 from offtrail.rewards.reading.record import Record
 from offtrail.rewards.reading.samples import Fields, Reader, stays

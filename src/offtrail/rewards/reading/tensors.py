@@ -13,7 +13,7 @@ from offtrail.core.errors import InputError
 from offtrail.core.numeric import like, placed
 from offtrail.core.observations import ObservationCodec
 from offtrail.core.parts import Part
-from offtrail.rewards.reading.faults import Fault
+from offtrail.rewards.faults import Fault
 
 
 class TensorPacker:
