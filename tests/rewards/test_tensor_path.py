@@ -11,7 +11,6 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from offtrail import InputError, RunError, Spaces
 from offtrail.core.arrays import leaves_of, map_leaves
-from offtrail.kernels.linear import prefers_onednn
 from offtrail.rewards import RND, Count, check_reward, make
 from offtrail.rewards.checking.checks import same_state
 from offtrail.rewards.reading.samples import Reader
@@ -164,7 +163,7 @@ def test_more_envs_take_no_more_operations(name):
 @pytest.mark.parametrize("name", ["noveld", "e3b*rnd+etd+re3"])
 def test_watch_never_reads_and_compute_once(name, monkeypatch):
     reward, samples, reads = on_tensors(build(name)), tensors(eventful(VECTORS, 0)), []
-    prefers_onednn()  # which tries a product on the CPU, once
+    reward.compute(samples)  # the first call tries some of PyTorch's kernels on the CPU
     for method in ("tolist", "item", "numpy", "__bool__", "__float__", "__int__", "__index__"):
         original = getattr(torch.Tensor, method)
         monkeypatch.setattr(
