@@ -39,7 +39,7 @@ def placed(values: Any, device: Any) -> Array:
     if device is None:
         return values.numpy(force=True) if is_tensor(values) else values
     if not is_tensor(values):
-        values = sys.modules["torch"].from_numpy(np.require(values, requirements="CW"))
+        values = sys.modules["torch"].from_numpy(np.require(values, requirements=["C", "W"]))
     return values.to(device, non_blocking=device.type != "cpu")
 
 

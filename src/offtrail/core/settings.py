@@ -59,7 +59,7 @@ def build(cls: type[T], values: Mapping[str, Any], section: str = "") -> T:
 
 
 @functools.cache
-def class_settings(cls: type) -> type:
+def class_settings(cls: Any) -> type:
     """The dataclass of the settings that a plain class and its bases declare as attributes.
 
     A subclass changes a default by assigning a plain value.

@@ -23,8 +23,8 @@ def plain_count(
     """
     if visited.shape[1] > capacity:  # a table must fill at most once in a pass
         found = []
-        for piece in zip(*(x.split(capacity, 1) for x in (visited, real, clears)), strict=True):
-            visits, tables = plain_count(tables, *piece, capacity, room)
+        for part, own, cleared in zip(*(x.split(capacity, 1) for x in (visited, real, clears)), strict=True):
+            visits, tables = plain_count(tables, part, own, cleared, capacity, room)
             found.append(visits)
         return torch.cat(found, 1), tables
     keys, counts, _ = tables

@@ -1,7 +1,8 @@
 """Keys for packed observations that a GPU can work out in a few passes, however wide the rows are."""
 
+from typing import Any
+
 import numpy as np
-import torch
 
 from offtrail.core.numeric import Array, padded
 from offtrail.kernels import hashing, hashing_torch
@@ -15,10 +16,9 @@ def row_keys(rows: Array, in_blocks: bool = True) -> Array:
     The hash reads a row word by word. So a wide row is cut into blocks, which are hashed side by side,
     and its key is that of their keys. States stored in format 1 hold keys that were made without blocks.
     """
-    on_host = isinstance(rows, np.ndarray)
-    hash_rows, byte = (hashing.hash_rows, np.uint8) if on_host else (hashing_torch.hash_rows, torch.uint8)
+    hash_rows: Any = hashing.hash_rows if isinstance(rows, np.ndarray) else hashing_torch.hash_rows
     while in_blocks and rows.shape[1] > WIDEST:
         blocks = -(-rows.shape[1] // BLOCK)
         rows = padded(rows, blocks * BLOCK, 1) if rows.shape[1] % BLOCK else rows
-        rows = hash_rows(rows.reshape(len(rows), blocks, BLOCK)).view(byte)
+        rows = hash_rows(rows.reshape(len(rows), blocks, BLOCK)).view(rows.dtype)
     return hash_rows(rows)

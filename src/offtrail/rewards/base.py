@@ -38,9 +38,9 @@ class BaseReward:
 
     Args:
         envs: A Gymnasium env or vector env, an SB3 `VecEnv`, or `Spaces`. Only its spaces are read.
-        device: "cpu", "cuda", "cuda:N", "auto" or "meta".
         seed: Decides all that is random. By default it is the one last given to `torch.manual_seed`, or 0.
-        options: The settings that the class and its bases declare.
+        options: `device` ("cpu", "cuda", "cuda:N", "auto" or "meta"), and the settings that the class and
+            its bases declare.
 
     Attributes:
         episodic: Whether the bonus depends on the episode so far, which makes `score` impossible.

@@ -78,7 +78,8 @@ class Adapter:
 
     def samples(self, batch: Batch) -> Samples:
         """Copies on the reward's device, with floats in PyTorch's default dtype."""
-        packed, reader, floats = batch.packed, self._reward.reader, torch.get_default_dtype()
+        packed: Any = batch.packed
+        reader, floats = self._reward.reader, torch.get_default_dtype()
 
         def own(leaf: Any) -> torch.Tensor:
             tensor = placed(leaf, self._reward.device)

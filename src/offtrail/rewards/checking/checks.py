@@ -229,7 +229,7 @@ def learning(build: Build, probes: Probes) -> None:
         )
 
 
-def _networks(reward: BaseReward) -> dict[str, list[torch.Tensor]]:
+def _networks(reward: BaseReward) -> dict[str, list[torch.nn.Parameter]]:
     """The trainable parameters under each attribute that has any."""
     found = {}
     for name, value in vars(reward).items():

@@ -29,6 +29,7 @@ class Bank(Portable):
     """
 
     saved = state_keys("vectors", "keys", "visits", "stored")
+    _used: int
 
     def __init__(self, width: int, capacity: Size = "auto", distance: Distance = "squared") -> None:
         self.width, self.capacity, self._kind = width, capacity, _KINDS[distance]

@@ -22,6 +22,8 @@ class Counts(Portable):
     """Counts keys, the first state of each episode included. A table that holds `capacity` starts afresh."""
 
     saved = state_keys("keys", "counts", "sizes")
+    keys: Array
+    counts: Array
 
     def __init__(self, episodic: bool, capacity: Size = "auto") -> None:
         self.episodic = episodic

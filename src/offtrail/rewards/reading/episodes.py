@@ -27,7 +27,8 @@ class Episodes(Portable):
     def __init__(self) -> None:
         self.open: Array = np.zeros(0, np.int64)
         self.begun: Scalar = 0
-        self.move(None)
+        self.lengths: Array = None
+        self.longest = 0
 
     def check(self, shape: tuple[int, ...]) -> None:
         """Refuse samples [time, env] with a new number of envs while an episode is under way."""
@@ -44,7 +45,8 @@ class Episodes(Portable):
 
     def mark(self, batch: Batch) -> None:
         """Set the batch's `starts`, `episode` and `longest`, and move on past it."""
-        valid, ends = batch.packed.valid, batch.packed.ends
+        valid: Array = batch.packed.valid
+        ends: Array = batch.packed.ends
         self.follow(valid)
         if len(self.open) != valid.shape[1]:
             self.open, self.longest = zeros(valid.shape[1], valid, "int64") - 1, 0

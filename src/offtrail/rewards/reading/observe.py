@@ -2,6 +2,7 @@
 
 import copy
 import re
+import warnings
 from collections.abc import Callable, Mapping
 from numbers import Integral
 from typing import Any
@@ -155,7 +156,8 @@ class Function:
         space.seed(0)
         rows = np.stack([self._source.pack(space.sample(), ()) for _ in range(self.TRIALS)])
         try:
-            results = self._each(rows)
+            with np.errstate(all="ignore"):
+                results = self._each(rows)
         except Exception as error:
             raise InputError(
                 f"observe failed on an observation from {space} ({type(error).__name__}: {error}). "
@@ -167,9 +169,10 @@ class Function:
 
         def agrees(way: Callable[[Any], Any], rows: Array) -> bool:
             try:
-                found = [as_array(leaf, "") for leaf in leaves_of(way(rows))]
-                if is_tensor(rows):
-                    way(rows.to("meta"))  # fails if it reads a value
+                with warnings.catch_warnings(action="ignore"):
+                    found = [as_array(leaf, "") for leaf in leaves_of(way(rows))]
+                    if is_tensor(rows):
+                        way(rows.to("meta"))  # fails if it reads a value
             except Exception:  # it was not written for this kind of input
                 return False
             alike = [leaf.shape for leaf in found] == [leaf.shape for leaf in expected]
@@ -183,7 +186,8 @@ class Function:
         self.takes_tensors = self._on_device is not None
 
     def __call__(self, steps: Step) -> tuple[Step, list[Fault]]:
-        valid, faults, packed = steps.valid, [], {}
+        packed: dict[str, Array] = {}
+        valid, faults = steps.valid, []
         for field in ("observations", "next_observations"):
             rows, name = getattr(steps, field), f"observe({field})"
             if is_tensor(rows) and self._on_device:
