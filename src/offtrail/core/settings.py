@@ -14,6 +14,7 @@ from typing import Any, Literal, TypeVar
 from offtrail.core.errors import InputError, choose, unknown
 
 T = TypeVar("T")
+_CLASS_SETTINGS: dict[type, type] = {}
 
 
 def setting(
@@ -58,12 +59,13 @@ def build(cls: type[T], values: Mapping[str, Any], section: str = "") -> T:
     return cls(**checked)
 
 
-@functools.cache
-def class_settings(cls: Any) -> type:
+def class_settings(cls: type) -> type:
     """The dataclass of the settings that a plain class and its bases declare as attributes.
 
     A subclass changes a default by assigning a plain value.
     """
+    if cls in _CLASS_SETTINGS:
+        return _CLASS_SETTINGS[cls]
     found: dict[str, tuple[Any, Any, Any]] = {}
     for base in reversed(cls.__mro__):
         for name, value in vars(base).items():
@@ -82,7 +84,7 @@ def class_settings(cls: Any) -> type:
         )
         for name, (hint, default, metadata) in found.items()
     ]
-    return dataclasses.make_dataclass("Settings", fields)
+    return _CLASS_SETTINGS.setdefault(cls, dataclasses.make_dataclass("Settings", fields))
 
 
 def convert(value: Any, hint: Any, name: str) -> Any:
