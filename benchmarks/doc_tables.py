@@ -126,7 +126,19 @@ def recipe_speed() -> Rows:
 
 def reward_speed() -> Rows:
     names = {"workload": "Rollouts", "method": "Method", "offtrail": "offtrail", "rlexplore": "RLeXplore"}
-    return plain("reward_speed", **names, ratio="Ratio", share_of_limit="Share of the limit")
+    return plain(
+        "reward_speed", **names, ratio="Ratio", all_samples="All samples", share_of_limit="Share of the limit"
+    )
+
+
+def reward_memory() -> Rows:
+    fewer, more = {"kept_4096": "Kept, 4,096 envs", "peak_4096": "Peak"}, {"kept_16384": "Kept, 16,384 envs"}
+    return plain("reward_memory", method="Method", **fewer, **more, peak_16384="Peak")
+
+
+def kernels() -> Rows:
+    quartiles = {"lower_quartile": "Lower quartile", "upper_quartile": "Upper quartile"}
+    return plain("kernels", kernel="Kernel", job="Job", ratio="Ratio", **quartiles)
 
 
 def reward_costs() -> Rows:

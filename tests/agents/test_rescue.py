@@ -104,7 +104,7 @@ def test_dares_begin_after_a_death_and_the_policy_is_not_judged_on_them():
 
 
 @pytest.mark.parametrize(("behind", "outside", "dares"), [(0, 0, 3), (-1, 1, 3), (-1, 0, 0)])
-def test_dares_need_a_death_rare_pay_and_the_setting(behind, outside, dares):
+def test_dares_need_a_death_rare_rewards_and_the_setting(behind, outside, dares):
     loop, rollouts = loop_on(behind, outside, dares=dares)
     for _ in range(2):
         loop.advance()
@@ -126,17 +126,17 @@ def test_imitation_that_was_asked_for_goes_on_where_nothing_is_penalised():
 
 
 @pytest.mark.parametrize("behind", [0, 1])
-def test_imitation_sets_in_at_its_step_if_pay_is_rare(behind):
+def test_imitation_sets_in_at_its_step_if_rewards_are_rare(behind):
     loop, _ = loop_on(behind, imitate_after=32)
     begun = [imitates(loop) for _ in range(4)]
     assert begun == [False, False, not behind, not behind]
 
 
-def test_an_episode_is_paid_by_any_positive_reward_whatever_its_sum():
+def test_an_episode_is_rewarded_by_any_positive_reward_whatever_its_sum():
     envs = Collector(gym.wrappers.TransformReward(Counting(3), {1: -5, 2: 1, 3: -5}.get), 0)
     for _ in range(3):
         envs.step(np.zeros((1, 1), np.int64))
-    assert (envs.recent[0]["score"], envs.paid, envs.solved) == (-9, 1, 0)
+    assert (envs.recent[0]["score"], envs.rewarded, envs.solved) == (-9, 1, 0)
 
 
 @pytest.mark.parametrize("agent", ["ppo", "a2c"])

@@ -68,9 +68,9 @@ class Collector:
         return self._share("success")
 
     @property
-    def paid(self) -> float:
+    def rewarded(self) -> float:
         """The share of recent episodes with a positive reward in them."""
-        return self._share("paid")
+        return self._share("rewarded")
 
     def _share(self, key: str) -> float:
         """Successes tend to end first, so an open episode that has outlasted all recent ones has failed."""
@@ -111,7 +111,7 @@ class Collector:
         """Reset all envs, or those in the Boolean `mask`. Their open episodes are dropped.
 
         `seeds` is what the vector env's `reset` takes: one number, or a list with one for each env.
-        Unless `counted`, the new episodes stay out of `episodes`, `recent`, `solved` and `paid`.
+        Unless `counted`, the new episodes stay out of `episodes`, `recent`, `solved` and `rewarded`.
         """
         options = None if mask is None else {"reset_mask": mask}
         self.adopt(*self.envs.reset(seed=seeds, options=options), mask, counted=counted)  # type: ignore[arg-type]

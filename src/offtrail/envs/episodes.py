@@ -9,7 +9,7 @@ from offtrail.core.state import Stateful, state_keys
 from offtrail.core.transitions import Step
 from offtrail.envs.task import Episode, Task
 
-Outcome = dict[str, Any]  # "env", "score", "length", "success", "paid" (any positive reward) and "extras"
+Outcome = dict[str, Any]  # "env", "score", "length", "success", "rewarded" (any positive reward) and "extras"
 
 
 class EpisodeTally(Stateful):
@@ -64,7 +64,7 @@ class EpisodeTally(Stateful):
             "score": episode.score,
             "length": episode.length,
             "success": None if success is None else bool(success),
-            "paid": max(float(self._bests[i]), episode.last_reward) > 0,
+            "rewarded": max(float(self._bests[i]), episode.last_reward) > 0,
             "extras": {name: float(value) for name, value in extras.items()},
         }
 

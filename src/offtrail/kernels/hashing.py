@@ -30,14 +30,14 @@ def distinct(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 @njit(inline="always")
-def _absorb(state: np.uint64, word: np.uint64) -> np.uint64:
+def absorb(state: np.uint64, word: np.uint64) -> np.uint64:
     state = (state ^ word) * GOLDEN
     state = (state ^ (state >> np.uint64(32))) * MIX
     return state ^ (state >> np.uint64(29))
 
 
 @njit(inline="always")
-def _word(rows: np.ndarray, i: int, start: int) -> np.uint64:
+def load_word(rows: np.ndarray, i: int, start: int) -> np.uint64:
     word = np.uint64(0)
     for byte in range(8):  # compiles to one 8-byte load
         word |= np.uint64(rows[np.uint64(i), np.uint64(start + byte)]) << np.uint64(8 * byte)
@@ -53,14 +53,14 @@ def _hash_rows(rows: np.ndarray) -> np.ndarray:
         j, k, m = min(i + 1, count - 1), min(i + 2, count - 1), min(i + 3, count - 1)
         a = b = c = d = GOLDEN
         for start in range(0, width - 7, 8):
-            a, b = _absorb(a, _word(rows, i, start)), _absorb(b, _word(rows, j, start))
-            c, d = _absorb(c, _word(rows, k, start)), _absorb(d, _word(rows, m, start))
+            a, b = absorb(a, load_word(rows, i, start)), absorb(b, load_word(rows, j, start))
+            c, d = absorb(c, load_word(rows, k, start)), absorb(d, load_word(rows, m, start))
         keys[i], keys[i + 1], keys[i + 2], keys[i + 3] = a, b, c, d
     for i in range(count):
         word = np.uint64(0)
         for index in range(width - width % 8, width):
             word = (word << np.uint64(8)) | np.uint64(rows[i, index])
-        keys[i] = _absorb(keys[i], word)
+        keys[i] = absorb(keys[i], word)
     return keys[:count]
 
 

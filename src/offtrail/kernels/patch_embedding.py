@@ -11,9 +11,7 @@ from torch import nn
 
 from offtrail.kernels.compiling import compiled
 from offtrail.kernels.dispatch import runs_compiled
-from offtrail.kernels.hashing import _absorb as absorb
-from offtrail.kernels.hashing import _word as load_word
-from offtrail.kernels.hashing import distinct
+from offtrail.kernels.hashing import absorb, distinct, load_word
 from offtrail.kernels.splitmix import GOLDEN
 
 

@@ -103,7 +103,7 @@ class CompiledMaze:
 
         ends = trace["terminated"] | trace["truncated"]
         collector.finished = [
-            {"env": 0, "score": score, "length": length, "success": score > 0, "paid": score > 0}
+            {"env": 0, "score": score, "length": length, "success": score > 0, "rewarded": score > 0}
             | {"extras": {}, "counted": True}
             for length, score in zip(
                 trace["length"][ends].tolist(), trace["reward"][ends].tolist(), strict=True

@@ -312,7 +312,7 @@ class BaseReward:
         raw, packed = self._finite(raw, "bonus", batch.valid), batch.packed
         self._normaliser.update(raw, batch)
         bonus = self._schedule.advance(
-            batch.spread(self._normaliser(raw, batch.valid)), self._normaliser.worn,
+            batch.spread(self._normaliser(raw, batch.valid)), self._normaliser.zero_bonus,
             cast(packed.rewards, "float64"), packed.terminateds, packed.truncateds, packed.valid,
             self._cell_keys(batch) if self.beta == "auto" else None,
         )  # fmt: skip

@@ -13,3 +13,5 @@ def from_format_1(checkpoint: dict[str, Any]) -> None:
             "lengths": tally["_lengths"],
             "best_rewards": tally["_bests"],
         }
+    for outcome in checkpoint["loop"]["collector"]["recent"]:
+        outcome["rewarded"] = outcome.pop("paid", False)

@@ -69,7 +69,7 @@ class CoverageLog(Strategy):
         return self._figures() if self.recording else {}
 
     def summary(self) -> Mapping[str, Any]:
-        facts = {"noisy_entries": self.coverage.noisy_entries, "rewarded_share": self.loop.collector.paid}
+        facts = {"noisy_entries": self.coverage.noisy_entries, "rewarded_share": self.loop.collector.rewarded}
         return self._figures() | facts if self.recording else {}
 
     def files(self) -> Files:

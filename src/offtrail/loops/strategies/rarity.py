@@ -8,7 +8,7 @@ RARE = 0.1
 
 def rarely_rewarded(collector: Collector) -> bool:
     """Whether under a tenth of recent episodes had a positive reward."""
-    return collector.paid < RARE
+    return collector.rewarded < RARE
 
 
 def ends_in_penalty(steps: Step) -> bool:

@@ -59,7 +59,7 @@ class Normaliser(Portable):
         return (raw - self.bonuses.mean if self.kind == "zscore" else raw) / self._deviation
 
     @property
-    def worn(self) -> Scalar:
+    def zero_bonus(self) -> Scalar:
         """What a raw bonus of 0 becomes."""
         return maximum(-self.bonuses.mean / self._deviation, WORST) if self.kind == "zscore" else 0.0
 
