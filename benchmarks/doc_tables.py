@@ -226,3 +226,15 @@ def study() -> Rows:
         change = row["change"] and f"`{row['change']}`"
         rows.append([row["question"], row["bonus"], change, f"{float(row['mean_return']):.2f}", *compared])
     return rows
+
+
+def search_steps() -> Rows:
+    steps = {"median_steps": "Median steps", "fewest": "Fewest", "most": "Most"}
+    speed = {"steps_per_cpu_second": "Steps a CPU second"}
+    return plain("search_steps", env="Task", cell="Cells", solved="Solved", **steps, **speed)
+
+
+def search_atari() -> Rows:
+    result = {"reached": "Target reached", "steps": "Steps", "replayed_return": "Return", "cells": "Cells"}
+    costs = {"cpu_seconds": "CPU seconds", "own_share": "Own share", "peak_megabytes": "Peak MB"}
+    return plain("search_atari", case="Case", seed="Seed", **result, **costs)

@@ -3,7 +3,8 @@
     python benchmarks/search_atari.py {montezuma,pitfall,pictures,level} [--seeds 0 1 2] [--steps N]
 
 Each search stops at its target or after its steps. `level` goes on with the searches of `montezuma` until the
-best path has finished level 1. Adds a row for each seed to results/search_atari.csv.
+best path has finished level 1. Adds a row for each seed to results/search_atari.csv. A search that is
+already in the --runs folder goes on, and its row has no share of time and no memory.
 """
 
 import argparse
@@ -52,8 +53,8 @@ def measure(runs: Path, most: int | None, case: str, seed: int) -> dict:
     game, cell, target, steps = CASES[case]
     steps, folder = most or steps, runs / f"{game}-{cell}-{seed}"
     began, env_began = time.process_time(), env_seconds
-    if folder.exists():
-        run = offtrail.resume(folder)
+    if resumed := folder.exists():
+        run = offtrail.resume(folder, most)
     else:
         settings = {"task": {"options": {"repeat_action_probability": 0.0}}, "search": {"cell": cell}}
         run = offtrail.search(
@@ -66,11 +67,11 @@ def measure(runs: Path, most: int | None, case: str, seed: int) -> dict:
     return {
         "steps": run.steps,
         "reached": level > 1 if case == "level" else score >= target,
-        "replayed_return": score,
+        "replayed_return": round(score),
         "cells": run.coverage,
         "cpu_seconds": round(run.cpu_seconds),
-        "own_share": round(own_share, 3),
-        "peak_megabytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024,
+        "own_share": "" if resumed else round(own_share, 3),
+        "peak_megabytes": "" if resumed else resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024,
     }
 
 

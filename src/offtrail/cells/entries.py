@@ -1,5 +1,7 @@
 """Cells for vectors, categories and grids: a bin for each entry, as wide as a few of its steps."""
 
+from typing import Any
+
 import numpy as np
 
 from offtrail.cells.base import Sample
@@ -87,7 +89,7 @@ def _scales(seen: np.ndarray, moves: np.ndarray) -> tuple[np.ndarray, np.ndarray
     gaps = np.diff(np.sort(seen, 0), axis=0)
     smallest = np.where(moved, _least_positive(moves), _least_positive(gaps))
     multiples = np.where(moved, moves / smallest, gaps[: len(moves)] / smallest)
-    lattice = (abs(multiples - np.rint(multiples)) < 0.02).all(0) & (multiples < 1000).all(0)
+    lattice: Any = (abs(multiples - np.rint(multiples)) < 0.02).all(0) & (multiples < 1000).all(0)
     steps = np.where(lattice, smallest, moves.sum(0) / np.maximum(1, (moves > 0).sum(0)))
     spread = seen.std(0) * np.where(moved, 1 / 3, 2)
     return steps, np.where(lattice, smallest, np.maximum(STEPS_PER_BIN * steps, spread)), lattice

@@ -55,7 +55,7 @@ class Calibration:
         steps = [step for _ in range(3) for step in self._play(self._seed, SAMPLE_STEPS, 0.85).reached]
         keys = np.concatenate([cells.keys(step.rows, step.info) for step in steps])
         moves = sum(not np.array_equal(a.rows, b.rows) for a, b in pairwise(steps))
-        return float(np.clip(moves / max(1, np.count_nonzero(np.diff(keys))), 1, 8).round(1))
+        return float(np.clip(moves / max(1, int((keys[1:] != keys[:-1]).sum())), 1, 8).round(1))
 
     def samples(self) -> list[Sample]:
         """Episodes under the search's seed, some with repeated actions, and short ones under others."""
@@ -83,7 +83,8 @@ class Calibration:
 
     def _play(self, seed: int, steps: int, repeat: float) -> Played:
         restorer, codec = self._restorer, self._restorer.action_codec
-        reached, actions = [restorer.replay(FIRST, seed, [np.zeros((0, codec.width))])], []
+        reached = [restorer.replay(FIRST, seed, [np.zeros((0, codec.width))])]
+        actions: list[np.ndarray] = []
         ended = died = False
         while len(actions) < steps and not (ended or died):
             masks = None if restorer.masks is None else restorer.masks[:1]

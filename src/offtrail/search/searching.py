@@ -100,7 +100,7 @@ class Search(Stateful):
     @property
     def best(self) -> Path | None:
         """The best path under the current seed, among those that ended or have a positive return."""
-        return self._episode and self._episode.best
+        return None if self._episode is None else self._episode.best
 
     @property
     def paths(self) -> list[Path]:

@@ -54,7 +54,8 @@ TOTALS = np.dtype(
     ]
 )
 
-helper: Any = njit(_nrt=False)  # for functions that allocate nothing; counting references would slow them
+# For functions that allocate nothing. Counting references to their arrays would slow them.
+helper: Any = njit(_nrt=False)  # type: ignore[call-overload]
 
 
 class Store(NamedTuple):

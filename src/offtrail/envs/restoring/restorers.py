@@ -118,7 +118,7 @@ class SimulatorRestorer(Restorer):
 
     def copy(self, which: np.ndarray) -> np.ndarray:
         states = np.empty(len(which), object)
-        for i, state in enumerate(self._each(which, single.copy_state, which)):
+        for i, state in enumerate(self._each(which, single.copy_state, which.tolist())):
             states[i] = state, None if self.masks is None else self.masks[which[i]].tobytes()
         return states
 

@@ -109,6 +109,6 @@ def set_state(env: Env, state: tuple[Any, ...], steps_left: int | None = None) -
     own, random, clocks = state
     copier(env).load_state_dict(copied(own) if isinstance(own, dict) else copy.deepcopy(own))
     env.np_random.bit_generator.state = random
-    limits = [layer for layer in layers(env) if isinstance(layer, TimeLimit)]
+    limits: list[Any] = [layer for layer in layers(env) if isinstance(layer, TimeLimit)]
     for limit, clock in zip(limits, clocks, strict=True):
         limit._elapsed_steps = clock if steps_left is None else max(0, limit._max_episode_steps - steps_left)

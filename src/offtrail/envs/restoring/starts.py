@@ -66,7 +66,8 @@ class Starts:
                 indices, [self._envs.apply(int(i), _place, own, steps_left) for i, own in pairs]
             )
         self._envs.set_states(np.asarray(indices), np.stack(states), exact=False, steps_left=steps_left)
-        return *self._envs.observe(), self._mask(indices)
+        observations, info = self._envs.observe()
+        return observations, info, self._mask(indices)
 
     def _mask(self, indices: Sequence[int]) -> np.ndarray:
         mask = np.zeros(self._envs.num_envs, bool)

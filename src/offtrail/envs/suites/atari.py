@@ -158,7 +158,7 @@ class AtariTask(Task):
         if id not in gym.registry:
             raise unknown("Atari game", id, [name for name in gym.registry if name.startswith("ALE/")])
         self.game: str = gym.spec(id).kwargs["game"]
-        self._make_one = partial(AtariEnv, self.game, self._options)
+        self._make_one: Any = partial(AtariEnv, self.game, self._options)
 
     @classmethod
     def claims(cls, id: str) -> bool:

@@ -43,7 +43,7 @@ def register(id: str) -> None:
 class TrapTask(GymnasiumTask):
     """Success is reaching the prize. An env that the user registered under a trap's id takes its place."""
 
-    ids = (*TRAPS, "TrapDeepSea<N>-v0 of any size")
+    ids = (*TRAPS, "TrapDeepSea<N>-v0 of any size")  # type: ignore[assignment]
 
     def __init__(self, id: str, options: Mapping[str, Any]) -> None:
         register(id)

@@ -58,7 +58,9 @@ class SearchConfig:
         for name, values in sections.items():
             if not isinstance(values, Mapping):
                 raise InputError(f"{name} is a table of settings: write {name}.KEY=VALUE, not {values!r}.")
-        built = {name: build(_SECTIONS[name], values, name) for name, values in sections.items()}
+        built: dict[str, Any] = {
+            name: build(_SECTIONS[name], values, name) for name, values in sections.items()
+        }
         return cls(build(TopSettings, top), **built)
 
     def to_table(self) -> Table:

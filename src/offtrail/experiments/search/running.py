@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -178,7 +179,7 @@ class SearchRunner:
             search.advance(1)
             search.advance(
                 min(-search.steps % every, total - search.steps),
-                lambda due=due: bool(self._requests or self.stopped_by) or time.monotonic() >= due,
+                partial(self._should_pause, due),
             )
             row = self._figures()
             bar.show(row, describe_search(row))
@@ -193,6 +194,9 @@ class SearchRunner:
                 interval, cost = min(2 * interval, longest), time.monotonic() - now
                 due = now + max(interval, 20 * cost)  # saving takes a twentieth of the time at most
         self._save(logs, "running")
+
+    def _should_pause(self, due: float) -> bool:
+        return bool(self._requests or self.stopped_by) or time.monotonic() >= due
 
     def _finish(self) -> None:
         path, folder = self._search.best or self._search.deepest(), self._folder.path
