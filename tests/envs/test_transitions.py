@@ -73,14 +73,13 @@ def test_the_seed_of_make_decides_the_episodes(name):
 @pytest.mark.parametrize(
     ("name", "episode", "success"),
     [
-        ("CartPole-v1", (480, 480, True, 1, 1, {}), True),
-        ("CartPole-v1", (20, 20, True, 1, 1, {}), False),
-        ("MountainCar-v0", (-190, 190, True, -1, 0, {}), True),
-        ("MountainCar-v0", (-200, 200, False, -1, 0, {}), False),
-        ("Pendulum-v1", (-100, 200, False, 0, 0, {}), None),
-        ("ToyCounting-v0", (1, 9, True, 1, 0, {}), True),
-        ("ToyCounting-v0", (9, 9, True, 1, 1, {}), None),
-        ("ToyCounting-v0", (1, 9, True, 1, 0, {"is_success": False}), False),
+        ("CartPole-v1", (480, 480, True, 1, {}), None),  # its threshold is for the mean return
+        ("MountainCar-v0", (-190, 190, True, -1, {}), True),
+        ("MountainCar-v0", (-200, 200, False, -1, {}), False),
+        ("Pendulum-v1", (-100, 200, False, 0, {}), None),
+        ("ToyCounting-v0", (1, 9, True, 1, {}), None),  # a last positive reward may be a decoy
+        ("ToyCounting-v0", (1, 9, True, 1, {"is_success": False}), False),
+        ("ToyCounting-v0", (0, 9, False, 0, {"success": True}), True),
     ],
 )
 def test_what_counts_as_success(name, episode, success):

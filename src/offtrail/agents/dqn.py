@@ -59,7 +59,7 @@ class DQN(OffPolicyAgent):
         epsilon = 1 - (1 - self.settings.epsilon) * min(steps / self.settings.epsilon_steps, 1)
         actions, _ = self.exploit(observations, self.first_states(0), self.rng, masks)
         random = self.rng.random(len(actions)) < epsilon
-        if count := np.count_nonzero(random):
+        if count := int(np.count_nonzero(random)):
             actions[random] = self.action_codec.sample(
                 count, self.rng, None if masks is None else masks[random]
             )

@@ -181,7 +181,7 @@ class Coverage(Stateful):
     def _fit(self, steps: Step, starts: np.ndarray) -> None:
         """Fit the cells to the first episodes, in which an untrained agent acts nearly at random."""
         samples, total, ends = [], 0, steps.ends | ~steps.valid
-        longest = FIT_STEPS // min(8, np.count_nonzero(starts))
+        longest = FIT_STEPS // min(8, int(np.count_nonzero(starts)))
         for start, env in np.argwhere(starts):
             length = int(np.append(ends[start : start + longest - 1, env], True).argmax()) + 1
             own = Step(*(field[start : start + length, env] for field in steps))

@@ -137,7 +137,8 @@ class Loop(Stateful):
 
     def _step(self, actions: np.ndarray) -> Taken:
         """One vector step. Strategies may write their own actions into `actions` first."""
-        collector, forced, notes = self.collector, np.zeros(len(actions), bool), {}
+        collector, forced = self.collector, np.zeros(len(actions), bool)
+        notes: dict[str, np.ndarray] = {}
         for strategy in self.strategies:
             if (where := strategy.override(actions)) is not None:
                 forced |= where
@@ -175,7 +176,14 @@ class Loop(Stateful):
             with flushing_denormals() if train else nullcontext():
                 rollout.bonus = to_array(self.bonus.compute(self._to_score(rollout), sync=train))
             rollout.earned = rollout.bonus if train else to_array(self.bonus.earned)
-            self._log(self.bonus.metrics)
+            self._log(
+                {name: value for name, value in self.bonus.metrics.items() if train or not _is_loss(name)}
+            )
+
+    def _train_bonus(self, steps: Step) -> None:
+        assert self.bonus is not None
+        self.bonus.update(self._for_bonus(steps))
+        self._log({name: value for name, value in self.bonus.metrics.items() if _is_loss(name)})
 
     def _to_score(self, rollout: Rollout) -> Step | Transitions:
         return self._for_bonus(rollout.steps)
@@ -202,6 +210,10 @@ class Loop(Stateful):
                 )
             self._sums[name] = self._sums.get(name, 0.0) + float(value)
             self._counts[name] = self._counts.get(name, 0) + 1
+
+
+def _is_loss(metric: str) -> bool:
+    return metric.startswith("loss/")
 
 
 def _stack_masks(masks: Sequence[np.ndarray | None]) -> np.ndarray | None:

@@ -124,7 +124,7 @@ class OffPolicyLoop(Loop):
             self._priorities.update(indices, to_array(errors.abs()))
         self._updates += 1
         if self.bonus is not None and self._updates % settings.bonus_every == 0:
-            self.bonus.update(self._for_bonus(self._steps(indices[None], np.ones((1, len(indices)), bool))))
+            self._train_bonus(self._steps(indices[None], np.ones((1, len(indices)), bool)))
 
     def _steps(self, indices: np.ndarray, valid: np.ndarray) -> Step:
         return Step(

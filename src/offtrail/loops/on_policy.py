@@ -111,7 +111,8 @@ class OnPolicyLoop(Loop):
         before = rollout.acting.observations[..., :width]
         after = torch.cat([before[1:], tensor(self.collector.maker.observations[None, :, :width])])
         after[tuple(map(tensor, steps.ends.nonzero()))] = tensor(steps.next_observations[steps.ends])
-        return Step._make(map(tensor, steps._replace(observations=before, next_observations=after)))
+        fields = steps._asdict() | {"observations": before, "next_observations": after}
+        return Step(**{name: tensor(field) for name, field in fields.items()})
 
     def _next_values(self, steps: Step, decided: Decision) -> np.ndarray:
         """The values [time, env, head] to bootstrap from. A time limit uses the true last observation."""

@@ -63,7 +63,7 @@ class TabularLoop(Loop):
 
     def learn(self, rollout: Rollout) -> None:
         if self.bonus is not None:
-            self.bonus.update(self._for_bonus(rollout.steps))
+            self._train_bonus(rollout.steps)
 
     def may_be_solved(self, training_success: float, target: float) -> bool:
         """Beside deadly tiles, the random actions of training hide how good the greedy policy is."""

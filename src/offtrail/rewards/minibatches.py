@@ -22,7 +22,7 @@ def automatic_size(least: int, num_envs: int, samples: int) -> int:
 
 def share_of(batch: Batch, proportion: float, rng: np.random.Generator) -> Batch:
     """A random share of the batch, in order. Its size is rounded at random, so single steps train too."""
-    if proportion == 1:
+    if proportion == 1 and not batch.on_device:  # there the operations are the same for any number of envs
         return batch
     count = int(proportion * len(batch) + rng.random())
     return batch[like(np.sort(rng.permutation(len(batch))[:count]), batch.step)]

@@ -47,7 +47,7 @@ class PolicyGraph(nn.Module):
         self.state_size = self._memory_size + (StageGraph.STATE_SIZE if stages else 0)
         if isinstance(agent, OnPolicyAgent):
             self.network, self._act = copy.deepcopy(agent.network), PolicyGraph._actor_critic
-            self.network.inputs = _FromParts(self.network.inputs)  # type: ignore[arg-type]
+            self.network.inputs = _FromParts(self.network.inputs)  # type: ignore[assignment]
         elif isinstance(agent, DQN):
             self.network, self._act = nn.Sequential(_FromParts(agent.inputs), agent.network), PolicyGraph._dqn
         elif isinstance(agent, SAC):

@@ -26,7 +26,7 @@ class Dares(Strategy):
 
     def __init__(self, times: int) -> None:
         self._times, self._active = times, False
-        self._counts = np.zeros(0, np.uint8)  # [place, symbol, action] once it has started
+        self._counts: np.ndarray = np.zeros(0, np.uint8)  # [place, symbol, action] once it has started
 
     @staticmethod
     def suit(observations: ObservationCodec, actions: ActionCodec) -> bool:

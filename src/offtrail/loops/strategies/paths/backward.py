@@ -142,7 +142,7 @@ class BackwardCurriculum(Strategy):
         lengths = np.array([len(path) for path in self.paths])[episodes["path"]]
         lagging = (episodes["path"] >= 0) & (episodes["step"] + episodes["start"] > 2 * lengths + LAG)
         for env in np.flatnonzero(lagging):
-            self._finish(env, False)
+            self._finish(int(env), False)
         wanted = self._settings.start_share * count * (1 - self.match_rate)
         due = (episodes["path"] < 0) & (np.arange(1, count + 1) <= wanted)
         if not due.any() and 0 < wanted < 1 and step.ends[0]:  # too few envs to set one aside
