@@ -4,6 +4,7 @@ A page holds a table between `<!-- table NAME ARGUMENT... -->` and `<!-- end -->
 of doc_tables.py. With --check nothing is written, and the exit status is 1 if a page is out of date.
 """
 
+import math
 import re
 import statistics
 import sys
@@ -24,12 +25,13 @@ def table(match: re.Match) -> str:
 
 
 def plot_recipe(figure) -> None:
-    rows = [row for name in ("recipe", "corridor", "locked_room") for row in read(f"learning_{name}")]
+    rows = read("learning_recipe")
     tasks = doc_tables.grouped(rows, "env")
     steps = {env: doc_tables.column(seeds, "steps_to_success") for (env,), seeds in tasks.items()}
     order = sorted(steps, key=lambda env: -statistics.median(steps[env]))
     axes = figure.subplots()
-    axes.barh(range(len(order)), [statistics.median(steps[env]) / 1e6 for env in order], color="#9ec9e8")
+    medians = [statistics.median(steps[env]) / 1e6 for env in order]
+    axes.barh(range(len(order)), [median if median < math.inf else 0 for median in medians], color="#9ec9e8")
     for y, env in enumerate(order):
         axes.plot([value / 1e6 for value in steps[env]], [y] * len(steps[env]), ".", color="#14476b")
     labels = [f"{env[len('MiniGrid-') : -3]} ({doc_tables.solved(tasks[env,])})" for env in order]

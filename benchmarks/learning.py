@@ -82,20 +82,11 @@ TABLES = {
     ),
     "without_bonus": Table(grids(ROOMS[0]), f"{SOLVE} --steps 1M", ["--bonus none"]),
     "cars": Table(["MountainCar-v0", "MountainCarContinuous-v0"], f"{SOLVE} --steps 150k", WITH_AND_WITHOUT),
-    "dense": Table(["CartPole-v1", "Pendulum-v1", "Acrobot-v1"], "--steps 150k", WITH_AND_WITHOUT),
-    "lander": Table(["LunarLander-v3"], "--steps 300k", WITH_AND_WITHOUT, 6, 50),  # needs Box2D
-    "lava": Table(grids("LavaCrossingS9N2"), f"{SOLVE} --steps 1M", WITH_AND_WITHOUT),
     "dares": Table(
         grids(*(f"Dynamic-Obstacles-{name}" for name in ("16x16", "8x8", "Random-6x6"))),
         f"{SOLVE} --steps 1M",
         ["", "--set ppo.dares=0"],
     ),
-    "scale": Table(
-        grids("MultiRoom-N6", "DoorKey-8x8"),
-        f"{SOLVE} --steps 1M",
-        [f"--set task.reward_weight={factor}" for factor in (0.01, 100)],
-    ),
-    "stays": Table(grids("MultiRoom-N6", "DoorKey-8x8"), "--steps 1.5M"),
     "preset": Table(grids("DoorKey-8x8", "MultiRoom-N6"), f"{SOLVE} --steps 1M --preset sample-efficient"),
     "dqn": Table(["MountainCar-v0"], f"--agent dqn --steps 100k {SOLVE}", WITH_AND_WITHOUT),
     "sac": Table(["MountainCarContinuous-v0"], f"--agent sac --steps 100k {RETURN_90}=90", WITH_AND_WITHOUT),

@@ -1,5 +1,6 @@
 """The strategies that a run's config asks for."""
 
+import dataclasses
 from contextlib import closing
 from functools import cache, partial
 
@@ -28,6 +29,7 @@ from offtrail.loops.strategies.visits import VisitMap
 from offtrail.loops.strategy import Strategy
 from offtrail.poter.wrapper import PotER
 
+FEW_ENVS = 8
 LATE_EPISODE = 500  # late imitation keeps so many last steps: the usual discount then leaves 1% of a reward
 LATE_OPEN_STEPS = 2**21  # ... and fewer where all envs together would hold more than this
 
@@ -74,6 +76,8 @@ def _searching(
         if settings.enabled is True:
             raise
         return []
+    if collector.num_envs < FEW_ENVS and not task.compiled:  # they may be heavy, so build no more than that
+        settings = dataclasses.replace(settings, explorers=settings.explorers or collector.num_envs)
     curriculum = BackwardCurriculum(task, starts, settings, derive_seed(run.seed, "starts"))
     finder = PathFinder(task, settings, curriculum, derive_seed(run.seed, "search"), run.threads, log)
     clones = settings.clone_updates and isinstance(config.learner, OnPolicySettings)
