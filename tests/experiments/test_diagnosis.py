@@ -2,6 +2,8 @@
 
 import numpy as np
 import pytest
+from runs import tiny_run
+from toy_envs import Counting
 
 from offtrail.experiments.config.resolve import resolve
 from offtrail.experiments.diagnosis import diagnose
@@ -67,3 +69,12 @@ def test_a_run_that_went_well_or_logged_no_coverage_says_nothing(run):
 
 def test_a_run_without_the_tasks_reward_speaks_of_coverage_alone():
     assert said(settings={"task": {"reward_weight": 0}}).startswith("Coverage stopped growing")
+
+
+def test_a_policy_that_evaluation_finds_rewarded_is_not_said_to_have_learned_nothing(tmp_path):
+    class Endless(Counting):
+        def step(self, action):
+            return super().step(action)[0], 1.0, False, False, {}
+
+    run = tiny_run(Endless, tmp_path, log={"eval_episodes": 2, "eval_max_length": 5})
+    assert (run.episodes, run.rewarded_share, run.diagnosis) == (0, 1, [])

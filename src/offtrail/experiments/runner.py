@@ -188,10 +188,10 @@ class Runner(Stateful):
             {"status": status, "error": None, "stopped_by": None}
             | self._training_figures()
             | {"evaluation_episodes": 0, "return_interval": None, "success_interval": None, "cut_episodes": 0}
-            | dict(facts or {})
             | {"target": target and {target.metric: target.value}}
             | {"steps_to_success": self.steps_to_success, "seconds_to_success": self.seconds_to_success}
             | self._loop.summary()
+            | dict(facts or {})
             | {"observations": self._loop.agent.observation_codec.readings, "versions": self._versions}
         )
         if status == "finished":

@@ -56,7 +56,11 @@ class Evaluator(Stateful):
         """The figures of episodes that played no part in any check."""
         with self._envs("result", self._config.log.eval_episodes) as (envs, budget, seed):
             outcomes = self._play(envs, budget, seed, self._config.log.eval_episodes)
-        return describe_outcomes(outcomes) | {"evaluation_episodes": len(outcomes)}
+        rewarded = sum(outcome["rewarded"] for outcome in outcomes) / len(outcomes)
+        return describe_outcomes(outcomes) | {
+            "evaluation_episodes": len(outcomes),
+            "rewarded_share": rewarded,
+        }
 
     def _is_promising(self, target: Target) -> bool:
         collector = self._loop.collector
