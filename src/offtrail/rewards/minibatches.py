@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
-from offtrail.core.numeric import Array, like, maximum
+from offtrail.core.numeric import Array, arange, like, maximum
 from offtrail.kernels.hashing import distinct
 from offtrail.rewards.batch import Batch, Merge
 
@@ -22,8 +22,8 @@ def automatic_size(least: int, num_envs: int, samples: int) -> int:
 
 def share_of(batch: Batch, proportion: float, rng: np.random.Generator) -> Batch:
     """A random share of the batch, in order. Its size is rounded at random, so single steps train too."""
-    if proportion == 1 and not batch.on_device:  # there the operations are the same for any number of envs
-        return batch
+    if proportion == 1:  # a device indexes anyway, so that its operations are the same for any number of envs
+        return batch[arange(len(batch), batch.step)] if batch.on_device else batch
     count = int(proportion * len(batch) + rng.random())
     return batch[like(np.sort(rng.permutation(len(batch))[:count]), batch.step)]
 
