@@ -54,6 +54,11 @@ class Agent(Stateful):
             if isinstance(module := getattr(self, name), torch.nn.Module):
                 module.load_state_dict(state[key])
 
+    def copy_weights(self, other: "Agent") -> None:
+        """`load_weights` from an agent of the same kind."""
+        modules = {key: getattr(other, name) for key, name in self.saved.items()}
+        self.load_weights({k: m.state_dict() for k, m in modules.items() if isinstance(m, torch.nn.Module)})
+
     def tensor(self, array: Any) -> Any:
         """An array as a tensor on the agent's device. Tensors and None pass unchanged."""
         return to_tensor(array, self.device) if isinstance(array, np.ndarray) else array

@@ -16,6 +16,8 @@ from offtrail.nets.init import seeded
 from offtrail.nets.optimiser import Optimiser
 
 SETTLING = 0.7  # the share of the learning rate that is gone when every episode succeeds
+MOST_IMPORTANCE = 2.0  # the cap on the weight of a step that an older policy took
+ROWS_AT_ONCE = 1024
 
 
 class Decision(NamedTuple):
@@ -38,7 +40,7 @@ class Samples(NamedTuple):
     values: torch.Tensor
     returns: torch.Tensor
     advantages: torch.Tensor
-    loss_mask: torch.Tensor  # 1 for the steps to learn from, else 0
+    loss_mask: torch.Tensor  # 0 for the steps not to learn from, else 1 or an importance weight
     masks: torch.Tensor | None = None  # the legal actions
 
     def take(self, indices: torch.Tensor) -> "Samples":
@@ -77,6 +79,19 @@ class OnPolicyAgent(Agent):
     def update(self, samples: Samples, num_envs: int) -> dict[str, float]:
         """Learn from a rollout, and return the losses."""
         raise NotImplementedError
+
+    @torch.no_grad()
+    def correct_lag(self, samples: Samples) -> Samples:
+        """Weigh steps that an older policy took by their importance, and clip around the present policy.
+
+        Clipping around the older one would halve the speed of learning (Hilton et al. 2022).
+        """
+        pieces = map(samples.take, self.tensor(np.arange(len(samples.actions))).split(ROWS_AT_ONCE))
+        log_probs = torch.cat(
+            [self.evaluate_actions(p.observations, p.hidden_states, p.actions, p.masks)[0] for p in pieces]
+        )
+        weights = (log_probs - samples.log_probs).exp().clamp(1e-6, MOST_IMPORTANCE)
+        return samples._replace(log_probs=log_probs, loss_mask=samples.loss_mask * weights)
 
     def first_states(self, count: int) -> np.ndarray:
         return np.zeros((count, self.network.state_size), np.float32)

@@ -81,4 +81,5 @@ def build_loop(
         budget=config.run.steps,
         reward_weight=config.task.reward_weight,
         clip_rewards=config.task.clip_rewards,
+        overlap=config.run.overlap,
     )

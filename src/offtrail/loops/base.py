@@ -1,7 +1,6 @@
 """What the loops share: stepping the envs, scoring the bonus, and calling the strategies."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -12,6 +11,7 @@ from offtrail.core.state import Stateful, state_keys
 from offtrail.core.threads import flushing_denormals
 from offtrail.core.transitions import Step, Transitions
 from offtrail.envs.collector import Collector
+from offtrail.loops.overlap import Overlap
 from offtrail.loops.strategy import Files, Strategy
 from offtrail.nets.devices import to_array
 from offtrail.replay.rollout import Rollout
@@ -37,6 +37,10 @@ class Loop(Stateful):
         budget: The run's steps, for schedules.
         reward_weight: Multiplies the task's rewards before the agent or the bonus sees them.
         clip_rewards: Whether they are first replaced by their signs.
+        overlap: Whether the agent learns from each rollout while the next is collected.
+
+    Attributes:
+        actor: The agent that `collect` asks for actions. With `overlap`, it is a copy.
     """
 
     saved = state_keys("agent", "bonus", metric_sums="_sums", metric_counts="_counts")
@@ -51,10 +55,13 @@ class Loop(Stateful):
         budget: int,
         reward_weight: float = 1.0,
         clip_rewards: bool = False,
+        overlap: bool = False,
     ) -> None:
         self.collector, self.agent, self.bonus, self.strategies = collector, agent, bonus, list(strategies)
         self.budget, self.reward_weight, self.clip_rewards = budget, reward_weight, clip_rewards
         self.env_codec = collector.maker.observation_codec
+        self._overlap = Overlap(agent) if overlap else None
+        self.actor = agent if self._overlap is None else self._overlap.actor
         self._sums: dict[str, float] = {}
         self._counts: dict[str, int] = {}
         for strategy in self.strategies:
@@ -70,17 +77,22 @@ class Loop(Stateful):
         """Collect some steps and learn from them. Between calls the loop can be saved."""
         for strategy in self.strategies:
             strategy.prepare()
-        rollout = self.collect()
+        self._update_schedule()
+        rollout: Rollout | None
+        if self._overlap is None:
+            self._learn(rollout := self.collect())
+        else:
+            rollout = self._overlap.advance(self.collect, self._learn)
         with flushing_denormals():
-            self.learn(rollout)
-            for strategy in self.strategies:
-                self._log(strategy.learn(rollout) or {})
+            for strategy in self.strategies if rollout else ():
+                self._log(strategy.learn(rollout) or {})  # type: ignore[arg-type]
 
     def collect(self) -> Rollout:
+        """Step the envs with the `actor`. It must leave the agent and the bonus alone."""
         raise NotImplementedError
 
     def learn(self, rollout: Any) -> None:
-        """Train the agent on what `collect` returned."""
+        """Give a rollout its bonus, and train the agent on it. It must leave the collector alone."""
         raise NotImplementedError
 
     def may_be_solved(self, training_success: float, target: float) -> bool:
@@ -109,7 +121,8 @@ class Loop(Stateful):
 
     def state_dict(self) -> dict[str, Any]:
         strategies = {strategy.name: strategy.state_dict() for strategy in self.strategies}
-        return super().state_dict() | {"collector": self.collector.state_dict(), "strategies": strategies}
+        state = {"collector": self.collector.state_dict(), "strategies": strategies}
+        return super().state_dict() | state | {"overlap": self._overlap and self._overlap.state_dict()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """A strategy that the state does not know starts afresh."""
@@ -121,6 +134,15 @@ class Loop(Stateful):
         self._check_reading()
         if not going_on:
             self._end_episodes()
+        elif self._overlap is not None and state.get("overlap"):
+            self._overlap.load_state_dict(state["overlap"])
+
+    def _update_schedule(self) -> None:
+        """Called before each rollout."""
+
+    def _learn(self, rollout: Rollout) -> None:
+        with flushing_denormals():
+            self.learn(rollout)
 
     def _check_reading(self) -> None:
         """A bonus that the user built may read the observations in another way than the agent does."""
@@ -163,6 +185,8 @@ class Loop(Stateful):
             _stack_masks(masks),
             _stack_masks(next_masks),
             {name: np.array([note[name] for note in notes]) for name in notes[0]},
+            total_steps=self.collector.steps,
+            solved=self.solved,
         )
         for strategy in self.strategies:
             if (added := strategy.reward(rollout)) is not None:
@@ -172,9 +196,8 @@ class Loop(Stateful):
     def _score(self, rollout: Rollout, *, train: bool) -> None:
         """Give a new rollout its bonus."""
         if self.bonus is not None:
-            self.bonus.set_solved(self.solved >= 0.5)
-            with flushing_denormals() if train else nullcontext():
-                rollout.bonus = to_array(self.bonus.compute(self._to_score(rollout), sync=train))
+            self.bonus.set_solved(rollout.solved >= 0.5)
+            rollout.bonus = to_array(self.bonus.compute(self._to_score(rollout), sync=train))
             rollout.earned = rollout.bonus if train else to_array(self.bonus.earned)
             self._log(
                 {name: value for name, value in self.bonus.metrics.items() if train or not _is_loss(name)}

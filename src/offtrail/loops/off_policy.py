@@ -23,6 +23,7 @@ class OffPolicyLoop(Loop):
     """Replay keeps the task's reward and the episodic bonus as earned; the lifelong bonus is scored anew."""
 
     agent: OffPolicyAgent
+    actor: OffPolicyAgent
     saved = Loop.saved | state_keys(
         "buffer", priorities="_priorities", vector_steps="_vector_steps", updates="_updates"
     )
@@ -46,26 +47,25 @@ class OffPolicyLoop(Loop):
         self._vector_steps = self._updates = 0
 
     def collect(self) -> Rollout:
-        agent, collector, taken = self.agent, self.collector, []
+        agent, collector, taken = self.actor, self.collector, []
         for _ in range(max(1, STEPS_PER_ROLLOUT // collector.num_envs)):
             if collector.steps >= agent.settings.learning_starts:
                 actions = agent.explore(collector.maker.observations, collector.steps, collector.masks)
             else:
                 actions = agent.action_codec.sample(collector.num_envs, agent.rng, collector.masks)
             taken.append(self._step(actions))
-        rollout = self._stack(taken)
-        self._score(rollout, train=False)
-        return rollout
+        return self._stack(taken)
 
     def learn(self, rollout: Rollout) -> None:
         """Store the rollout, then take the gradient steps that its vector steps are due."""
+        self._score(rollout, train=False)
         self._store(rollout)
         settings, before = self.agent.settings, self._vector_steps
         self._vector_steps += len(rollout.forced)
-        if len(self.buffer) and self.collector.steps > settings.learning_starts:
+        if len(self.buffer) and rollout.total_steps > settings.learning_starts:
             rounds = self._vector_steps // settings.train_every - before // settings.train_every
             for _ in range(rounds * settings.updates):
-                self._update()
+                self._update(rollout.total_steps)
 
     def may_be_solved(self, training_success: float, target: float) -> bool:
         return training_success >= target / 4  # the noise of training is absent from evaluation
@@ -110,13 +110,13 @@ class OffPolicyLoop(Loop):
                 self._priorities.add(indices)
         self.agent.inputs.update(steps.observations[steps.valid])
 
-    def _update(self) -> None:
+    def _update(self, total_steps: int) -> None:
         settings, rng = self.agent.settings, self.agent.rng
         if self._priorities is None:
             indices = rng.integers(len(self.buffer), size=settings.batch_size)
             weights = np.ones(len(indices), np.float32)
         else:
-            beta = float(np.interp(self.collector.steps, [0, self.budget], [settings.priority_beta, 1]))
+            beta = float(np.interp(total_steps, [0, self.budget], [settings.priority_beta, 1]))
             indices, weights = self._priorities.sample(settings.batch_size, beta, rng)
         losses, errors = self.agent.update(self.replay(indices, weights))
         self._log(losses)

@@ -19,6 +19,7 @@ class OnPolicyLoop(Loop):
     """Forced actions are not the policy's, so the policy gradient leaves them out."""
 
     agent: OnPolicyAgent
+    actor: OnPolicyAgent
     saved = Loop.saved | state_keys(hidden_states="_hidden_states", starts="_starts", reward_scale="_scale")
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -40,8 +41,7 @@ class OnPolicyLoop(Loop):
         self._episodic = np.array([settings.task_episodic, settings.bonus_episodic])[heads]
 
     def collect(self) -> Rollout:
-        agent, collector = self.agent, self.collector
-        agent.update_schedule(spent=collector.steps / self.budget, solved=self.solved)
+        agent, collector = self.actor, self.collector
         taken, decisions, observations, hidden_states, starts = [], [], [], [self._hidden_states], []
         for _ in range(agent.settings.rollout):
             observations.append(agent.tensor(collector.maker.observations))
@@ -62,10 +62,10 @@ class OnPolicyLoop(Loop):
             decided.values,
             self._next_values(rollout.steps, decided),
         )
-        self._score(rollout, train=True)
         return rollout
 
     def learn(self, rollout: Rollout) -> None:
+        self._score(rollout, train=True)
         agent, steps, acting = self.agent, rollout.steps, rollout.acting
         rewards = steps.rewards + rollout.added_rewards
         if (scale := agent.settings.reward_scale) == "auto":
@@ -94,13 +94,18 @@ class OnPolicyLoop(Loop):
             loss_mask=flat(steps.valid & ~rollout.forced).float(),
             masks=flat(rollout.masks),
         )
-        self._log(agent.update(samples, self.collector.num_envs))
+        if self.actor is not agent:
+            samples = agent.correct_lag(samples)
+        self._log(agent.update(samples, steps.valid.shape[1]))
         if agent.network.inputs.norms:
             agent.network.inputs.update(steps.observations[steps.valid])
 
     def may_be_solved(self, training_success: float, target: float) -> bool:
         noisy = self.agent.action_codec.continuous  # evaluation takes the mean action, and training samples
         return training_success >= (target / 4 if noisy else target)
+
+    def _update_schedule(self) -> None:
+        self.agent.update_schedule(spent=self.collector.steps / self.budget, solved=self.solved)
 
     def _to_score(self, rollout: Rollout) -> Step | Transitions:
         """On a GPU the bonus reads the observations that crossed for acting. Only last ones cross again."""
@@ -109,20 +114,20 @@ class OnPolicyLoop(Loop):
             return steps
         width = self.env_codec.width
         before = rollout.acting.observations[..., :width]
-        after = torch.cat([before[1:], tensor(self.collector.maker.observations[None, :, :width])])
+        after = torch.cat([before[1:], tensor(steps.next_observations[-1:])])
         after[tuple(map(tensor, steps.ends.nonzero()))] = tensor(steps.next_observations[steps.ends])
         fields = steps._asdict() | {"observations": before, "next_observations": after}
         return Step(**{name: tensor(field) for name, field in fields.items()})
 
     def _next_values(self, steps: Step, decided: Decision) -> np.ndarray:
         """The values [time, env, head] to bootstrap from. A time limit uses the true last observation."""
-        _, last, _ = self.agent.forward(self.collector.maker.observations, self._hidden_states)
+        _, last, _ = self.actor.forward(self.collector.maker.observations, self._hidden_states)
         next_values = np.concatenate([decided.values[1:], last[None]])
         if not steps.valid.all():  # after a filler step comes the next episode's first value
             next_values[:-1] = np.where(steps.valid[1:, :, None], next_values[:-1], next_values[1:])
         if (cut_off := steps.truncateds & ~steps.terminateds).any():
-            hidden_states = self.agent.next_hidden_states(decided.cores[cut_off], steps.actions[cut_off])
-            _, final, _ = self.agent.forward(steps.next_observations[cut_off], hidden_states)
+            hidden_states = self.actor.next_hidden_states(decided.cores[cut_off], steps.actions[cut_off])
+            _, final, _ = self.actor.forward(steps.next_observations[cut_off], hidden_states)
             next_values[cut_off] = np.where(self._episodic, final, next_values[cut_off])
         return next_values
 

@@ -1,11 +1,12 @@
 """One round of collected experience."""
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
+from offtrail.core.state import snapshot
 from offtrail.core.transitions import Step
 
 
@@ -25,6 +26,8 @@ class Rollout:
 
     Attributes:
         steps: The transitions, with the task's rewards clipped and weighted as they are learned from.
+        total_steps: The run's env steps at its end.
+        solved: The share of recent episodes that had succeeded by then.
         forced: Where a strategy, and not the agent, chose the action.
         masks: The legal actions, if the env names them.
         next_masks: Those of the states reached.
@@ -48,9 +51,32 @@ class Rollout:
     hidden_states: np.ndarray = field(init=False)
     acting: Acting = field(init=False)
     scale: float = 1.0
+    total_steps: int = 0
+    solved: float = 0.0
 
     def __post_init__(self) -> None:
         time, envs = self.forced.shape
         self.bonus = self.earned = np.zeros((time, envs), np.float32)
         self.added_rewards = np.zeros((time, envs))
         self.hidden_states = np.zeros((time + 1, envs, 0), np.float32)
+
+    def to_state(self) -> dict[str, Any]:
+        """Each observation is kept once: a successor only where the next step did not start from it."""
+        before, after = self.steps.observations, self.steps.next_observations
+        own = (np.roll(before, -1, 0) != after).any(2)
+        state = vars(self) | {"steps": self.steps._replace(next_observations=after[own]), "own": own}
+        if "acting" in state:
+            state["acting"] = self.acting[1:]
+        return snapshot(state, "Rollout")
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any], device: torch.device) -> "Rollout":
+        state = snapshot(state)
+        steps = Step(*state.pop("steps"))
+        after = np.roll(steps.observations, -1, 0)
+        after[state.pop("own")] = steps.next_observations
+        if "acting" in state:
+            state["acting"] = Acting(torch.from_numpy(steps.observations).to(device), *state["acting"])
+        rollout = cls(steps._replace(next_observations=after), state["forced"])
+        vars(rollout).update(state)
+        return rollout

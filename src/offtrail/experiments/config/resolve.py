@@ -61,6 +61,8 @@ def resolve(given: Mapping[str, Any], task: Task | None = None) -> Config:
     run, reward = config.run, config.reward
     if run.stops_early and not any("steps" in layer for layer in layers):
         run = dataclasses.replace(run, steps=PATIENCE * run.steps)
+    if not any("overlap" in layer for layer in layers):
+        run = dataclasses.replace(run, overlap=run.threads > 1 and run.can_overlap and not task.compiled)
     if run.stops_early and not config.log.eval_episodes:
         raise InputError("A run stops early only on evaluation episodes: set log.eval_episodes above 0.")
     if run.bonus != "none" and not run.bonus.startswith(FROM_PYTHON):

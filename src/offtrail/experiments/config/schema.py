@@ -33,6 +33,7 @@ class RunSettings:
     )
     preset: str | None = setting(None, "The named settings that these were laid over")
     threads: int = setting(1, "Cores for the networks and for slow simulators", least=1, most=1024)
+    overlap: bool = setting(False, "Learn while the envs step; by default, if they have processes of their own")
     device: str = setting("cpu", "cpu, cuda, cuda:N or auto")
 
     def __post_init__(self) -> None:
@@ -40,6 +41,13 @@ class RunSettings:
             raise InputError(f"until_return must be finite, but is {self.until_return}.")
         if self.until_success is not None and self.until_return is not None:
             raise InputError("until_success and until_return are both set. Set one of them to none.")
+        if self.overlap and not self.can_overlap:
+            raise InputError("overlap works with ppo, a2c, dqn and sac, and without --poter.")
+
+    @property
+    def can_overlap(self) -> bool:
+        """PotER's goals and a table of values change with each step, so they cannot lag behind the envs."""
+        return not self.poter and self.agent.lower() != "q"
 
     @property
     def stops_early(self) -> bool:
