@@ -34,9 +34,8 @@ class DQN(OffPolicyAgent):
         with seeded(derive_seed(seed, "weights")):
             features = Features(self.inputs, settings.features)
             hidden = [settings.hidden] * (2 if features.encoder is None else 1)
-            self.network = nn.Sequential(features, Dense(features.size, *hidden, len(self._actions))).to(
-                device
-            )
+            layers = Dense(features.size, *hidden, len(self._actions), bfloat16=settings.bfloat16)
+            self.network = nn.Sequential(features, layers).to(device)
         self.target = copy.deepcopy(self.network).requires_grad_(False)
         self.optimiser = Optimiser(
             self.network.parameters(), settings.lr, max_grad_norm=settings.max_grad_norm

@@ -35,10 +35,12 @@ def squashed_sample(outputs: torch.Tensor, noise: torch.Tensor) -> tuple[torch.T
 class Critics(nn.Module):
     """Two Q-networks on shared features. Returns [2, n]."""
 
-    def __init__(self, features: Features, actions: int, hidden: int) -> None:
+    def __init__(self, features: Features, actions: int, hidden: int, bfloat16: bool) -> None:
         super().__init__()
         self.features = features
-        self.heads = nn.ModuleList(Dense(features.size + actions, hidden, hidden, 1) for _ in range(2))
+        self.heads = nn.ModuleList(
+            Dense(features.size + actions, hidden, hidden, 1, bfloat16=bfloat16) for _ in range(2)
+        )
 
     def forward(self, parts: list[torch.Tensor], actions: torch.Tensor, frozen: bool = False) -> torch.Tensor:
         x = torch.cat([self.features(parts), actions], 1)
@@ -64,8 +66,10 @@ class SAC(OffPolicyAgent):
         width, hidden = self.action_codec.width, settings.hidden
         with seeded(derive_seed(seed, "weights")):
             features = Features(self.inputs, settings.features)
-            self.actor = nn.Sequential(features, Dense(features.size, hidden, hidden, 2 * width)).to(device)
-            self.critics = Critics(Features(self.inputs, settings.features), width, hidden).to(device)
+            layers = Dense(features.size, hidden, hidden, 2 * width, bfloat16=settings.bfloat16)
+            self.actor = nn.Sequential(features, layers).to(device)
+            features = Features(self.inputs, settings.features)
+            self.critics = Critics(features, width, hidden, settings.bfloat16).to(device)
         self.targets = copy.deepcopy(self.critics).requires_grad_(False)
         self._pairs = list(self.targets.parameters()), list(self.critics.parameters())
         self.log_alpha = nn.ParameterList([torch.tensor(math.log(settings.alpha), device=device)])

@@ -17,7 +17,7 @@ class NetworkSettings:
     encoder: str | Callable[..., Any] = setting(
         "auto", "auto, grid, mlp, patches, mnih, espeholt, resnet, minigrid, or your own module:name"
     )
-    bfloat16: bool = setting(False, "Mixed precision: run convolutions in 16 bits on hardware that has them")
+    bfloat16: bool = setting(False, "Mixed precision: run large layers in 16 bits on hardware that has them")
     features: int = setting(128, "The size of the encoder's output", least=1, most=WIDEST)
     obs_norm: Literal["auto", "none", "rms"] = setting(
         "auto", "Standardise observations by running moments; auto does so for each vector"

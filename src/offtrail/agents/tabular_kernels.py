@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from offtrail.kernels.compiling import helper, kernel
 from offtrail.kernels.hash_table import add, find
 from offtrail.kernels.splitmix import GOLDEN, uniform
-from offtrail.kernels.uncounted import helper, kernel
 
 TASK = -1
 """The stage of the rows that learn from the task's reward alone. They take over when PotER retires."""

@@ -7,7 +7,7 @@ import numpy as np
 from offtrail.cells.base import Sample
 from offtrail.cells.nuisances import BUSY, noisy, uncontrolled
 from offtrail.core.state import Stateful, state_keys
-from offtrail.kernels.compiling import compiled
+from offtrail.kernels.compiling import compiled, inlined
 from offtrail.kernels.hashing import distinct, hash_rows
 from offtrail.kernels.splitmix import GOLDEN
 
@@ -116,7 +116,7 @@ def _coarsened(seen: np.ndarray, widths: np.ndarray, allowed: np.ndarray) -> np.
     return widths
 
 
-@compiled(inline="always")
+@inlined
 def _term(entry: int, bin: float) -> np.uint64:
     """What an entry adds to a key. Its first bin adds nothing, so entries at their origin can be skipped."""
     if bin == 0:

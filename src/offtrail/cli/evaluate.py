@@ -9,6 +9,7 @@ from typing import Annotated
 from typer import Option
 
 from offtrail.cli.resume import Folder, Trust
+from offtrail.cli.startup import load_trainer
 
 
 def evaluate(
@@ -21,6 +22,7 @@ def evaluate(
     trust: Trust = False,
 ) -> None:
     """Play fresh episodes with a trained agent."""
+    load_trainer()
     from offtrail.cli.result import print_cut_episodes
     from offtrail.experiments.evaluate import evaluate
     from offtrail.experiments.progress import describe

@@ -5,6 +5,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from offtrail.cli.startup import load_trainer
+
 Folder = Annotated[Path, Argument(metavar="DIR", help="A run folder.")]
 Trust = Annotated[bool, Option("--trust", help="Import the modules that a run's config names.")]
 
@@ -16,6 +18,7 @@ def resume(
     trust: Trust = False,
 ) -> None:
     """Go on with a run or a search from its last checkpoint."""
+    load_trainer()
     from offtrail.cli.result import print_result, print_search
     from offtrail.experiments import training
 

@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from offtrail.cli.resume import Trust
+from offtrail.cli.startup import load_trainer
 
 
 def search(
@@ -31,6 +32,7 @@ def search(
     trust: Trust = False,
 ) -> None:
     """Find the best path through an episode by returning to its frontier."""
+    load_trainer()
     from offtrail.cli.result import print_search
     from offtrail.core.errors import unknown
     from offtrail.core.tables import parse_overrides

@@ -7,6 +7,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from offtrail.cli.resume import Trust
+from offtrail.cli.startup import load_trainer
 from offtrail.core.errors import InputError
 
 NEEDS = {"reward": "a --bonus", "curriculum": "--poter", "imitation": "--sil", "search": "--search"}
@@ -53,6 +54,7 @@ def train(
 ) -> None:
     """Train an agent and write a run folder."""
     began = time.monotonic()
+    load_trainer()
     import numpy as np
 
     from offtrail.cli.result import print_result

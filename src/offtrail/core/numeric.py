@@ -14,7 +14,8 @@ from offtrail.core.state import Stateful, snapshot
 
 Array = Any  # a NumPy array or a tensor
 Scalar = Any  # a number or a tensor of no axes
-_ON_HOST = (np.ndarray, float, int, np.generic)
+_NUMBERS = (float, int, np.generic)
+_ON_HOST = (np.ndarray, *_NUMBERS)
 
 
 def is_tensor(value: Any) -> bool:
@@ -50,9 +51,9 @@ def like(values: Any, other: Array) -> Array:
 
 def cast(values: Array, dtype: str) -> Array:
     """The values as "float64", "int64" and so on; a copy only if they are something else."""
-    if is_tensor(values):
-        return values.to(getattr(sys.modules["torch"], dtype))
-    return values.astype(dtype, copy=False)
+    if isinstance(values, _ON_HOST):
+        return values.astype(dtype, copy=False)  # type: ignore[union-attr]
+    return values.to(getattr(sys.modules["torch"], dtype))
 
 
 def zeros(shape: int | tuple[int, ...], other: Array, dtype: str = "float64") -> Array:
@@ -80,9 +81,11 @@ def where(condition: Any, a: Any, b: Any) -> Any:
 
 def maximum(a: Any, b: Any) -> Any:
     """The larger of two arrays or scalars, entry by entry."""
+    if isinstance(a, _NUMBERS) and isinstance(b, _NUMBERS):
+        return max(a, b)
     if is_tensor(a) or is_tensor(b):
         return a.clamp(min=b) if is_tensor(a) else b.clamp(min=a)
-    return np.maximum(a, b) if isinstance(a, np.ndarray) or isinstance(b, np.ndarray) else max(a, b)
+    return np.maximum(a, b)
 
 
 def minimum(a: Any, b: Any) -> Any:
@@ -96,7 +99,9 @@ def exp(values: Any) -> Any:
 
 def total(values: Array) -> Scalar:
     """The sum of all entries: a Python number on the host, else float64, also for a count."""
-    return values.sum(dtype=sys.modules["torch"].float64) if is_tensor(values) else values.sum().item()
+    if is_tensor(values):
+        return values.sum(dtype=sys.modules["torch"].float64)
+    return int(np.count_nonzero(values)) if values.dtype == bool else values.sum().item()
 
 
 def add_at(array: Array, places: Array, amount: float) -> None:
@@ -125,7 +130,7 @@ class Portable(Stateful):
 
     def follow(self, data: Array) -> None:
         """Move the saved attributes to where `data` is."""
-        if (device := device_of(data)) != self._device:
+        if (device := None if isinstance(data, _ON_HOST) else device_of(data)) != self._device:
             self.move(device)
 
     def move(self, device: Any) -> None:

@@ -28,6 +28,7 @@ from offtrail.experiments.config.sources import import_rule, named_modules, read
 from offtrail.experiments.folder import Run, RunFolder, new_folder, refuse_existing
 from offtrail.experiments.runner import Callback, Runner
 from offtrail.experiments.search import resume_search
+from offtrail.kernels.compiling import announcing_compilation
 from offtrail.loops.base import Loop
 
 
@@ -89,7 +90,11 @@ def start(
     if out is not None:
         refuse_existing(RunFolder(out))
     task = build_task(config, task)
-    with computing(config.run.threads), task.closing(_make_envs(config, task)) as envs:
+    with (
+        announcing_compilation(progress),
+        computing(config.run.threads),
+        task.closing(_make_envs(config, task)) as envs,
+    ):
         loop = _first_loop(config, task, envs, bonus)
         folder = RunFolder(_new_folder(config) if out is None else out)
         with closing(loop), folder.writing():
@@ -134,6 +139,7 @@ def resume(
     config = saved_config(found, env, functions, {k: v for k, v in changes.items() if v is not None})
     with ExitStack() as stack:
         stack.enter_context(restricted_imports(not trust, named_modules({"env": env})))
+        stack.enter_context(announcing_compilation(progress))
         stack.enter_context(computing(config.run.threads))
         task, same_env = build_task(config, env), config.run.env == earlier.run.env
         envs = stack.enter_context(task.closing(_make_envs(config, task)))

@@ -7,7 +7,7 @@ its table empties it first.
 import numpy as np
 import torch
 
-from offtrail.kernels.compiling import compiled
+from offtrail.kernels.compiling import compiled, kernel
 from offtrail.kernels.hash_table import add, find
 
 Tables = tuple[torch.Tensor, torch.Tensor, torch.Tensor]  # keys and counts [table, room], sizes [table]
@@ -70,7 +70,7 @@ def _sums_from(opens: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
     return sums - before.gather(1, group)
 
 
-@compiled(_nrt=False)  # it allocates nothing, and without reference counts a row of an array is free
+@kernel
 def count(
     done: int, slots: np.ndarray, keys: np.ndarray, counts: np.ndarray, sizes: np.ndarray, episodic: bool,
     envs: np.ndarray, starts: np.ndarray, before: np.ndarray, after: np.ndarray, capacity: int,

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from offtrail.core.numeric import Scalar
-from offtrail.kernels.compiling import compiled
+from offtrail.kernels.compiling import kernel
 
 
 def plain_number(
@@ -25,13 +25,25 @@ def plain_number(
     return starts, episode, begun + starts.sum()
 
 
-@compiled
 def number(
     valid: np.ndarray, ends: np.ndarray, current: np.ndarray, begun: int
 ) -> tuple[np.ndarray, np.ndarray, int]:
     """`plain_number`, with results [n] for the real steps only."""
-    count, i = np.count_nonzero(valid), 0
-    starts, episode = np.empty(count, np.bool_), np.empty(count, np.int64)
+    count = np.count_nonzero(valid)
+    starts, episode = np.empty(count, bool), np.empty(count, np.int64)
+    return starts, episode, _number(valid, ends, current, begun, starts, episode)
+
+
+@kernel
+def _number(
+    valid: np.ndarray,
+    ends: np.ndarray,
+    current: np.ndarray,
+    begun: int,
+    starts: np.ndarray,
+    episode: np.ndarray,
+) -> int:
+    i = 0
     for t in range(len(valid)):
         for env in range(len(current)):
             if valid[t, env]:
@@ -43,4 +55,4 @@ def number(
                 if ends[t, env]:
                     current[env] = -1
                 i += 1
-    return starts, episode, begun
+    return begun

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from offtrail.kernels.compiling import compiled
+from offtrail.kernels.compiling import callee, compiled
 from offtrail.kernels.dispatch import runs_compiled
 from offtrail.kernels.hash_table import add, slot_count
 from offtrail.kernels.splitmix import GOLDEN
@@ -69,7 +69,9 @@ def _find_pairs(cells: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, 
     count, size, channels = cells.shape
     most = size * (min(count, CELLS_PER_PLACE) + 1)
     slots, keys = np.zeros(slot_count(most), np.int32), np.empty(most, np.int64)
-    places = np.arange(most)
+    places = np.empty(most, np.int64)
+    for place in range(size):
+        places[place] = place
     symbols = np.zeros((most, channels), cells.dtype)
     members = np.empty(count * size, np.uint32)
     ends = np.zeros(count + 1, np.int64)
@@ -96,7 +98,7 @@ def _find_pairs(cells: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, 
     return places[:found], symbols[:found], members, ends
 
 
-@compiled
+@callee
 def _embed(table: np.ndarray, symbols: np.ndarray, size: int) -> np.ndarray:
     """Each pair's 8 numbers; for all but the zero cells, less those of a zero cell."""
     vectors = np.zeros((len(symbols), CELL_FEATURES), np.float32)
@@ -128,14 +130,14 @@ def _forward(
             for k in range(CELL_FEATURES):
                 total += vectors[pair, k] * weight[place, k, f]
             products[pair, f] = total
-    empty = bias.copy()
+    empty = np.zeros(features, np.float32)
     for pair in range(size):
         for f in range(features):
             empty[f] += products[pair, f]
     out = np.empty((len(ends) - 1, features), np.float32)
     for i in range(len(out)):
         for f in range(features):
-            out[i, f] = empty[f]
+            out[i, f] = empty[f] + bias[f]
         rest = ends[i + 1] - (ends[i + 1] - ends[i]) % 4
         for j in range(ends[i], rest, 4):  # four at a time, to write the sum less often
             a, b, c, d = members[j], members[j + 1], members[j + 2], members[j + 3]
@@ -172,7 +174,7 @@ def _backward(
         for f in range(features):
             by_product[zero, f] = by_bias[f]
     vectors = _embed(table, symbols, size)
-    by_table, by_weight = np.zeros_like(table), np.zeros_like(weight)
+    by_table, by_weight = np.zeros(table.shape, np.float32), np.zeros(weight.shape, np.float32)
     for pair in range(len(places)):
         place = np.uint64(places[pair])
         for k in range(CELL_FEATURES):

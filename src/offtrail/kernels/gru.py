@@ -4,10 +4,9 @@ from typing import Any
 
 import numpy as np
 import torch
-from numba import njit
 from torch import nn
 
-from offtrail.kernels.compiling import compiled
+from offtrail.kernels.compiling import callee, compiled
 from offtrail.kernels.dispatch import runs_compiled
 from offtrail.kernels.linear import linear
 
@@ -53,7 +52,7 @@ class _Step(torch.autograd.Function):
         )
 
 
-@njit(inline="always", fastmath=_FAST)
+@callee(forceinline=True, fastmath=_FAST, error_model="numpy")
 def _tanh(x: Any) -> Any:
     """Lambert's continued fraction, to within 1e-6. Unlike a call to the C library, it is vectorised."""
     x = _F(7.45) if x > _F(7.45) else _F(-7.45) if x < _F(-7.45) else x  # a NaN stays one
@@ -69,7 +68,7 @@ def _forward(
 ) -> np.ndarray:
     """The next state. It leaves the gates r, z and n in `from_x`, and adds n's bias to `from_h`."""
     size = np.uint64(h.shape[1])  # unsigned indices need no wrapping
-    out = np.empty_like(h)
+    out = np.empty(h.shape, _F)
     for i in range(len(h)):
         for j in range(size + size):
             total = from_x[i, j] + from_h[i, j] + bias_x[j] + bias_h[j]
@@ -92,7 +91,7 @@ def _backward(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """The gradients of the two products and of the two biases."""
     size = np.uint64(h.shape[1])
-    by_x, by_h = np.empty_like(gates), np.empty_like(gates)
+    by_x, by_h = np.empty(gates.shape, _F), np.empty(gates.shape, _F)
     by_bias_x, by_bias_h = np.zeros(gates.shape[1], _F), np.zeros(gates.shape[1], _F)
     for i in range(len(h)):
         for j in range(size):

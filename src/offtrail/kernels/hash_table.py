@@ -10,9 +10,8 @@ from typing import Any
 import numpy as np
 
 from offtrail.core.state import Stateful
-from offtrail.kernels.compiling import compiled
+from offtrail.kernels.compiling import compiled, inlined
 from offtrail.kernels.splitmix import GOLDEN
-from offtrail.kernels.uncounted import inlined
 
 _HALF = np.uint64(32)
 

@@ -4,9 +4,8 @@ Stored states hold these keys, so the function must never change. `hashing_torch
 """
 
 import numpy as np
-from numba import njit
 
-from offtrail.kernels.compiling import compiled
+from offtrail.kernels.compiling import compiled, inlined
 from offtrail.kernels.hash_table import add, slot_count
 from offtrail.kernels.splitmix import GOLDEN
 
@@ -29,14 +28,14 @@ def distinct(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return first, inverse.reshape(keys.shape)
 
 
-@njit(inline="always")
+@inlined
 def absorb(state: np.uint64, word: np.uint64) -> np.uint64:
     state = (state ^ word) * GOLDEN
     state = (state ^ (state >> np.uint64(32))) * MIX
     return state ^ (state >> np.uint64(29))
 
 
-@njit(inline="always")
+@inlined
 def load_word(rows: np.ndarray, i: int, start: int) -> np.uint64:
     word = np.uint64(0)
     for byte in range(8):  # compiles to one 8-byte load

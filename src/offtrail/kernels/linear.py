@@ -10,13 +10,23 @@ from typing import Any
 import torch
 from torch import nn
 
-from offtrail.kernels.dispatch import cpu_capabilities, runs_compiled
+from offtrail.kernels.dispatch import cpu_capabilities, has_bfloat16, runs_compiled
 
 LARGE = 2**21  # multiplications from which oneDNN's set-up is repaid
+HALVED = 2**23  # ... and converting to bfloat16
 
 
-def linear(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
-    """x [n, inputs] times the transpose of weight [outputs, inputs], plus the bias."""
+def linear(
+    x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None, bfloat16: bool = False
+) -> torch.Tensor:
+    """x [n, inputs] times the transpose of weight [outputs, inputs], plus the bias.
+
+    With `bfloat16`, a large product is taken in 16 bits on hardware that has them.
+    """
+    large = bfloat16 and not torch.compiler.is_compiling() and len(x) * weight.numel() >= HALVED
+    if large and has_bfloat16(x.device):
+        halves = (None if tensor is None else tensor.bfloat16() for tensor in (x, weight, bias))
+        return nn.functional.linear(*halves).float()  # type: ignore[arg-type]
     if runs_compiled(x) and prefers_onednn() and x.dtype == weight.dtype == torch.float32:
         (outputs, inputs), count = weight.shape, x.shape[0]
         # oneDNN compiles and keeps code for each shape, so batches of odd sizes, which vary, go without it.

@@ -17,8 +17,8 @@ from offtrail.core.transitions import Step
 from offtrail.envs.collector import RECENT_EPISODES, Collector
 from offtrail.envs.maze import MazeVectorEnv
 from offtrail.envs.maze.vector import World, move, step_one
+from offtrail.kernels.compiling import kernel
 from offtrail.kernels.hashing import hash_rows
-from offtrail.kernels.uncounted import kernel
 from offtrail.loops.strategies.coverage import CoverageLog
 from offtrail.loops.strategies.sub_goals import SubGoals
 from offtrail.loops.strategies.visits import VisitMap

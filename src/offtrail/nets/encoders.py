@@ -48,6 +48,7 @@ class Encoder(nn.Module):
         for module in self.modules():
             if isinstance(module, Convolutions):
                 module.use_bfloat16 = inputs.use_bfloat16
+        self._bfloat16 = inputs.use_bfloat16
         self._grids = [model == "grid" for model in inputs.models]
         if total:
             self.linear = nn.Linear(total, features)
@@ -61,7 +62,7 @@ class Encoder(nn.Module):
             (terms if is_grid else others).append(branch(part))
         if others:
             joined = others[0] if len(others) == 1 else torch.cat(others, 1)
-            terms.append(linear(joined, self.linear.weight, self.linear.bias))
+            terms.append(linear(joined, self.linear.weight, self.linear.bias, self._bfloat16))
         return sum(terms[1:], terms[0])
 
 

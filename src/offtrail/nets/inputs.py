@@ -41,7 +41,7 @@ class Inputs(nn.Module):
 
     Attributes:
         models: For each part, the name of the network that reads it, or the user's function.
-        use_bfloat16: Whether the convolutions that read them use 16 bits on hardware that has them.
+        use_bfloat16: Whether the large layers that read them use 16 bits on hardware that has them.
         norms: The running moments of the standardised parts, by the part's index.
     """
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from offtrail.cells.base import NOWHERE
 from offtrail.core.memory import check_fits
+from offtrail.kernels.compiling import helper, kernel
 from offtrail.kernels.hash_table import add, slot_count
-from offtrail.kernels.uncounted import helper, kernel
 from offtrail.poter.settings import CurriculumSettings
 
 SUCCESSORS = 16

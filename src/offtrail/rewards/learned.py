@@ -35,7 +35,7 @@ class EncodedReward(BaseReward):
         "auto", "An encoder's name, or a function from a space to a module", check=check_encoder
     )
     weight_init: Literal["orthogonal", "default"] = setting("orthogonal", "How weights are initialised")
-    bfloat16: bool = setting(False, "Run large convolutions in 16 bits on hardware that has them")
+    bfloat16: bool = setting(False, "Run large layers in 16 bits on hardware that has them")
 
     _stored = BaseReward._stored | state_keys("inputs", started="_started", num_envs="_num_envs")
 

@@ -7,7 +7,7 @@ this package's `__pycache__`.
 import numpy as np
 
 from offtrail.cells.base import NOWHERE
-from offtrail.kernels.compiling import compiled
+from offtrail.kernels.compiling import compiled, helper
 from offtrail.kernels.splitmix import uniform
 from offtrail.search.paths import ROOT
 from offtrail.search.selection import (
@@ -18,7 +18,6 @@ from offtrail.search.selection import (
     draw,
     exceeds,
     find,
-    helper,
     offer,
     region_index,
 )

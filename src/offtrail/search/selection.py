@@ -7,13 +7,12 @@ Entries are drawn from a sum tree in logarithmic time. Weights only fall until a
 tree may hold stale ones: a draw is accepted with the ratio of the true weight to the stored one.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
 from offtrail.kernels import hash_table
-from offtrail.kernels.compiling import compiled
+from offtrail.kernels.compiling import compiled, helper
 from offtrail.kernels.splitmix import GOLDEN, uniform
 
 SHORTEST, RICHEST = 0, 1
@@ -53,9 +52,6 @@ TOTALS = np.dtype(
         ("varies", "?"),  # whether stale entries are replaced, to vary what their cells do not tell apart
     ]
 )
-
-# For functions that allocate nothing. Counting references to their arrays would slow them.
-helper: Any = njit(_nrt=False)  # type: ignore[call-overload]
 
 
 class Store(NamedTuple):

@@ -3,7 +3,8 @@
 import numpy as np
 
 from offtrail.envs.grid import codes as c
-from offtrail.envs.grid.placing import draw, helper, kernel, offset
+from offtrail.envs.grid.placing import draw, offset
+from offtrail.kernels.compiling import helper, kernel
 
 GOING, WON, DIED, CRASHED = range(4)
 OBSTACLE_TRIES = 101

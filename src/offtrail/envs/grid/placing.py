@@ -1,7 +1,6 @@
 """Random draws and the drawing steps that the engine and the layout generators share."""
 
 import numpy as np
-from numba import njit
 
 from offtrail.envs.grid.codes import (
     COLOUR_SHIFT,
@@ -13,13 +12,8 @@ from offtrail.envs.grid.codes import (
     X,
     Y,
 )
-from offtrail.kernels.compiling import compiled
+from offtrail.kernels.compiling import callee, helper
 from offtrail.kernels.splitmix import next_bits
-
-# For functions that allocate nothing. Counting references to the arrays they pass on would make a step
-# several times slower.
-helper = njit(_nrt=False)  # type: ignore[call-overload]
-kernel = compiled(_nrt=False)
 
 FRACTION = 52
 """The bits of a random fraction. Times a bound of up to 2048, it still fits an int64."""
@@ -42,7 +36,7 @@ def draw_colour(state: np.ndarray) -> int:
     return draw(state, 0, COLOURS) << COLOUR_SHIFT
 
 
-@njit
+@callee
 def shuffled(state: np.ndarray, count: int) -> np.ndarray:
     """The numbers below `count`, in a uniformly random order."""
     order = np.empty(count, np.int64)

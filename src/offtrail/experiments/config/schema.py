@@ -33,7 +33,9 @@ class RunSettings:
     )
     preset: str | None = setting(None, "The named settings that these were laid over")
     threads: int = setting(1, "Cores for the networks and for slow simulators", least=1, most=1024)
-    overlap: bool = setting(False, "Learn while the envs step; by default, if they have processes of their own")
+    overlap: bool = setting(
+        False, "Learn while the envs step; by default, with simulators on several threads"
+    )
     device: str = setting("cpu", "cpu, cuda, cuda:N or auto")
 
     def __post_init__(self) -> None:

@@ -37,13 +37,13 @@ class Tiles(Portable):
         self.offsets = rng.uniform(0.25, 0.75, (levels, 1, size)).astype(np.float32)
         self.offsets[0] = 0.5  # states on a lattice then lie in the middle of the finest cells
 
-    def observe(self, batch: Batch) -> Array:
-        """Take in new experience, and give the keys [levels, rows] of the rows of its table."""
-        rows = batch.observations.table.rows
-        self.follow(rows)
-        xp = namespace(rows)
-        values = xp.concatenate([cast(part, "float32") for part in self.codec.split(rows)], 1)
-        self.statistics.update(batch, values)
+    def observe(self, batch: Batch) -> None:
+        """Take in new experience."""
+        self.statistics.update(batch, self._values(batch))
+
+    def keys(self, batch: Batch) -> Array:
+        """The keys [levels, rows] of the rows of the batch's table."""
+        values, xp = self._values(batch), namespace(batch.step)
         values, known = (values - self.statistics.origin) * self.used, self.widths > 0
         steps = where(known, values / where(known, self.widths, 1), xp.sign(values)).clip(
             -MOST_CELLS, MOST_CELLS
@@ -58,3 +58,10 @@ class Tiles(Portable):
         self.widths = where(outdated & ~self.categorical, sizes, self.widths)
         used = ~(self.statistics.noise | self.statistics.clocks)
         self.used = used | ~(used & (sizes > 0)).any()  # if nothing else moves, they are all there is
+
+    def _values(self, batch: Batch) -> Array:
+        """The entries of each row of the batch's table."""
+        rows = batch.observations.table.rows
+        self.follow(rows)
+        parts = [cast(part, "float32") for part in self.codec.split(rows)]
+        return parts[0] if len(parts) == 1 else namespace(rows).concatenate(parts, 1)

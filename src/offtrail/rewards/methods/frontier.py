@@ -1,8 +1,12 @@
 """Frontier, the default: novelty that noise and clocks cannot supply."""
 
+import torch
+
 from offtrail.core.numeric import Array, Scalar, zeros
 from offtrail.core.settings import setting
+from offtrail.core.transitions import Step
 from offtrail.nets.devices import to_tensor
+from offtrail.rewards.backlog import Backlog
 from offtrail.rewards.batch import Batch
 from offtrail.rewards.memories.counts import Counts
 from offtrail.rewards.memories.repeats import Repeats, Ridge
@@ -27,6 +31,7 @@ class Frontier(NovelD):
     tilings: int = setting(4, "Vectors: tilings with cells of 1, 2, 4 ... usual steps", least=1, most=16)
 
     def build(self) -> None:
+        self.backlog = Backlog()
         if self._tiled:
             self.tiles = Tiles(self.reader.observations, self.reader.actions, self.tilings, self.rng)
             self.lifetime_counts = [Counts(False, LIFETIME_CELLS) for _ in range(self.tilings)]
@@ -36,10 +41,14 @@ class Frontier(NovelD):
             self.repeats, self.noise = Repeats(), Ridge(self.latent_dim)
 
     def bonus(self, batch: Batch) -> Array:
+        # What it learns of noise is not used before the next update. The tiles need their origin at once.
+        urgent = batch.on_device or (self._tiled and not len(self.tiles.statistics.origin))
+        if urgent or not self.backlog.hold(*batch.packed, batch.spread(batch.starts)):
+            self._catch_up()
+            self._watch(batch)
         if not self._tiled:
-            self._watch_repeats(batch)
             return super().bonus(batch)
-        cells = self.tiles.observe(batch)
+        cells = self.tiles.keys(batch)
         batch.extra["cells"] = cells[0][batch.next_observations.index] * self.tiles.widths.any()
         bonus = zeros(len(batch), cells)
         for keys, lifetime, episode in zip(cells, self.lifetime_counts, self.episode_counts, strict=True):
@@ -54,6 +63,16 @@ class Frontier(NovelD):
     @property
     def _tiled(self) -> bool:
         return self.reader.observations.kind in ("vector", "categories")
+
+    def _catch_up(self) -> None:
+        if held := self.backlog.release():
+            batch = Batch.of(Step(*held[:-1]), self._stream.in_blocks)
+            batch.starts = batch.gather(held[-1])
+            with torch.no_grad():
+                self._watch(batch)
+
+    def _watch(self, batch: Batch) -> None:
+        (self.tiles.observe if self._tiled else self._watch_repeats)(batch)
 
     def _watch_repeats(self, batch: Batch) -> None:
         repeated, differs = self.repeats.visit(batch)
@@ -73,6 +92,7 @@ class Frontier(NovelD):
             super()._make_optimiser()
 
     def _train(self, batch: Batch) -> dict[str, Scalar]:
+        self._catch_up()
         if self._tiled:
             self.tiles.refit()
             return {}

@@ -20,6 +20,7 @@ from offtrail.core.numeric import (
     where,
 )
 from offtrail.core.state import state_keys
+from offtrail.rewards.backlog import Backlog
 from offtrail.rewards.scaling.rounds import Rounds
 from offtrail.rewards.scaling.task_rewards import TaskRewards
 
@@ -35,10 +36,10 @@ TERMINATION_STEPS = 10.0  # a termination costs as much as this many steps witho
 class AutomaticWeight(Portable):
     """beta="auto". From the first reward that is not 0, it is proportional to the task's rewards."""
 
-    saved = state_keys("task", "rounds")
+    saved = state_keys("task", "rounds", "backlog")
 
     def __init__(self) -> None:
-        self.task, self.rounds = TaskRewards(), Rounds()
+        self.task, self.rounds, self.backlog = TaskRewards(), Rounds(), Backlog()
 
     @cached_property
     def value(self) -> Scalar:
@@ -55,6 +56,22 @@ class AutomaticWeight(Portable):
         return maximum(exp(-remaining / TOLERATED_PENALTIES), LEAST)
 
     def update(self, rewards: Array, ends: Array, valid: Array, cells: Array | None) -> None:
+        """Steps that come a few at a time wait for more, unless they end an episode or set a record."""
+        usual = not is_tensor(rewards) and self._device is None and not np.count_nonzero(ends)
+        usual = usual and -self.task.magnitude <= rewards.min() and rewards.max() <= self.task.largest
+        if not (usual and self.backlog.hold(rewards, ends, valid, cells)):
+            self._catch_up()
+            self._update(rewards, ends, valid, cells)
+
+    def end_episodes(self, mask: Array) -> None:
+        self._catch_up()
+        self.task.end_episodes(mask)
+
+    def _catch_up(self) -> None:
+        if held := self.backlog.release():
+            self._update(*held)
+
+    def _update(self, rewards: Array, ends: Array, valid: Array, cells: Array | None) -> None:
         self.follow(rewards)
         returns = self.task.update(rewards, ends, valid)
         self.rounds.update(self.task, rewards, returns, ends, valid, cells)
@@ -116,4 +133,4 @@ class Weight(Portable):
 
     def end_episodes(self, mask: Array) -> None:
         """The open episodes of the envs in `mask` were cut outside the data."""
-        self.automatic.task.end_episodes(mask)
+        self.automatic.end_episodes(mask)

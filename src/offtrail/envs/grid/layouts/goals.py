@@ -8,13 +8,11 @@ from offtrail.envs.grid.placing import (
     enclose,
     fill,
     free_spot,
-    helper,
-    kernel,
     place,
     place_agent,
     shuffled,
 )
-from offtrail.kernels.compiling import compiled
+from offtrail.kernels.compiling import compiled, helper, kernel
 
 
 @helper

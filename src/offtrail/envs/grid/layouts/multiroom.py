@@ -7,8 +7,8 @@ integer operations. Backtracking would be quicker still, but would change which 
 import numpy as np
 
 from offtrail.envs.grid import codes as c
-from offtrail.envs.grid.placing import FRACTION, draw, enclose, fill, fraction, helper, place, place_agent
-from offtrail.kernels.compiling import compiled
+from offtrail.envs.grid.placing import FRACTION, draw, enclose, fill, fraction, place, place_agent
+from offtrail.kernels.compiling import compiled, helper
 
 SIZE = 25
 SMALLEST = 4

@@ -4,7 +4,6 @@ A room is a (column, row) pair, and `size` counts both of its walls.
 """
 
 import numpy as np
-from numba import njit
 
 from offtrail.envs.grid import codes as c
 from offtrail.envs.grid.placing import (
@@ -13,13 +12,11 @@ from offtrail.envs.grid.placing import (
     enclose,
     fill,
     free_spot,
-    helper,
-    kernel,
     offset,
     place_agent,
     shuffled,
 )
-from offtrail.kernels.compiling import compiled
+from offtrail.kernels.compiling import callee, compiled, helper, kernel
 
 Room = tuple[int, int]
 SIZE = 6  # of every room outside KeyCorridor
@@ -63,7 +60,7 @@ def _add_agent(grid: np.ndarray, state: np.ndarray, size: int, room: Room) -> No
             return
 
 
-@njit
+@callee
 def _connect(grid: np.ndarray, state: np.ndarray, size: int, rows: int, locked_row: int) -> None:
     """Add doors in random walls, none of them the locked room's, until every room can be reached."""
     locked = 3 * locked_row + 2
