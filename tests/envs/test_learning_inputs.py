@@ -80,6 +80,6 @@ def test_a_run_is_the_same_with_its_envs_in_worker_processes(tmp_path):
     weights = []
     for threads in (1, 2):
         out = tmp_path / str(threads)
-        offtrail.train("CartPole-v1", steps=512, threads=threads, out=out, **QUICK)
+        offtrail.train("CartPole-v1", steps=512, threads=threads, overlap=False, out=out, **QUICK)
         weights.append(offtrail.load(out).agent.network.state_dict()["heads.weight"])
     np.testing.assert_array_equal(*weights)

@@ -13,7 +13,7 @@ class GameCells(Cells):
     steps_per_cell = 4.0
 
     def read(self, ram: bytes) -> tuple[int, tuple[int, ...] | None]:
-        """The room, and the bytes that tell its cells apart or None."""
+        """The region, and the bytes that tell its cells apart or None."""
         raise NotImplementedError
 
     def place(self, ram: bytes) -> tuple[int, int]:
@@ -36,16 +36,21 @@ def _memories(info: Info) -> list[bytes]:
 
 
 class MontezumaCells(GameCells):
-    """The level and room, what the agent carries, which of the room's doors are shut, and the position."""
+    """The level and room, the number of keys held, which of the room's doors are shut, and the position.
 
-    _ROOMS_WITH_DOORS = (1, 5, 17)
+    A level has four keys, and its last two doors need two of them. A state that has spent more than two on
+    the other doors is lost, like one in which the agent is dying, and so is in no cell.
+    """
+
     _PYRAMID = tuple((4 - row + i, row - 1) for row in range(1, 5) for i in range(2 * row + 1))
 
     def read(self, ram: bytes) -> tuple[int, tuple[int, ...] | None]:
         airborne, dying = ram[88] > 0 or ram[86] != 255, ram[55] > 0
-        doors = ram[66] & 0b1100 if ram[3] in self._ROOMS_WITH_DOORS else 0
-        cell = ram[65], doors, ram[42] // 8, ram[43] // 16
-        return ram[57] << 8 | ram[3], None if airborne or dying else cell
+        shut = {room: ram[67 + room // 2] & 0b1100 for room in (1, 5, 17)}  # half a byte for each room
+        lost = shut[1].bit_count() + shut[5].bit_count() < 2
+        region = ram[57] << 8 | (ram[65] & 0b11110).bit_count() << 5 | ram[3]
+        cell = shut.get(ram[3], 0), ram[42] // 8, ram[43] // 16
+        return region, None if airborne or dying or lost else cell
 
     def place(self, ram: bytes) -> tuple[int, int]:
         column, row = self._PYRAMID[ram[3] % len(self._PYRAMID)]

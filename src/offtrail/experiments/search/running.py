@@ -25,6 +25,7 @@ from offtrail.experiments.progress import ProgressBar, format_return
 from offtrail.experiments.search import results
 from offtrail.experiments.search.config import KIND, SearchConfig
 from offtrail.experiments.stopping import Interrupted, stop_requests
+from offtrail.kernels.compiling import announcing_compilation
 from offtrail.search.searching import Search
 
 FIRST_CHECKPOINT_SECONDS = 1.0
@@ -70,7 +71,7 @@ def search(
         if maze := task.defaults.get("task", {}).get("options", {}).get("saved"):  # a maze file's text
             table = merge(table, {"task": {"options": {"saved": maze}}})
         checked = SearchConfig.from_table(table)
-        with closing(_search(checked, task)) as searcher:
+        with announcing_compilation(progress), closing(_search(checked, task)) as searcher:
             searcher.begin()
             label = f"{Path(checked.run.env).name}-search"
             folder = RunFolder(new_folder(label, checked.run.seed) if out is None else out)

@@ -1,0 +1,97 @@
+"""Learning from one rollout while the next is collected."""
+
+import threading
+
+import numpy as np
+import pytest
+from runs import TINY, tiny_run, weights
+from search_envs import Copyable
+from toy_envs import Corridor
+
+import offtrail
+from offtrail import InputError, RunError
+from offtrail.core.tables import merge
+from offtrail.experiments.building import build_loop, build_task
+from offtrail.experiments.config.resolve import resolve
+
+GRID = "MiniGrid-Dynamic-Obstacles-5x5-v0"
+
+
+def overlapping_loop(**settings):
+    config = resolve(merge(TINY, {"env": GRID, "bonus": "none", "overlap": True}, settings))
+    task = build_task(config)
+    return build_loop(config, task, task.make(4, 0), 0)
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [
+        ({"env": "CartPole-v1"}, False),
+        ({"env": "CartPole-v1", "threads": 2}, True),
+        ({"env": "CartPole-v1", "threads": 2, "overlap": False}, False),
+        ({"env": "CartPole-v1", "threads": 2, "poter": True}, False),
+        ({"env": GRID, "threads": 2}, False),
+    ],
+)
+def test_it_is_the_default_for_simulators_on_several_threads(settings, expected):
+    assert resolve(settings).run.overlap is expected
+
+
+def test_it_is_refused_where_learning_cannot_lag():
+    with pytest.raises(InputError, match="overlap works with"):
+        resolve({"env": "Maze-A-v0", "agent": "q", "overlap": True})
+
+
+def test_envs_step_during_the_update_with_the_weights_from_before_it():
+    loop = overlapping_loop()
+    meeting, update, step, seen = threading.Barrier(2, timeout=60), loop.agent.update, loop.collector.step, []
+    loop.advance()
+    before = loop.agent.network.heads.weight.detach().clone()
+
+    def updating(*arguments):
+        losses = update(*arguments)
+        meeting.wait()
+        return losses
+
+    def stepping(actions):
+        if not seen:
+            meeting.wait()  # the update is done, and would have timed out had it not run beside this step
+        seen.append(loop.actor.network.heads.weight.equal(before))
+        return step(actions)
+
+    loop.agent.update, loop.collector.step = updating, stepping
+    loop.advance()
+    assert seen == [True] * 16
+    assert not loop.agent.network.heads.weight.equal(before)
+
+
+def test_a_failure_of_the_update_reaches_the_caller():
+    loop = overlapping_loop()
+    loop.agent.update = lambda *_: {"loss/value": np.nan}
+    loop.advance()
+    with pytest.raises(RunError, match="loss/value became nan"):
+        loop.advance()
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{"bonus": "noveld"}, {"agent": "a2c", "sil": True}, {"agent": "dqn", "bonus": "count+rnd"}],
+    ids=str,
+)
+def test_a_resumed_run_ends_like_one_left_alone(tmp_path, settings):
+    tiny_run(GRID, tmp_path / "long", steps=640, overlap=True, **settings)
+    tiny_run(GRID, tmp_path / "short", steps=384, overlap=True, **settings)
+    offtrail.resume(tmp_path / "short", 640, progress=False)
+    np.testing.assert_array_equal(weights(tmp_path / "long"), weights(tmp_path / "short"))
+
+
+def test_worker_processes_change_nothing_but_the_speed(tmp_path):
+    tiny_run(Copyable, tmp_path / "here", steps=512, bonus="rnd", overlap=True)
+    tiny_run(Copyable, tmp_path / "apart", steps=512, bonus="rnd", threads=2)
+    np.testing.assert_array_equal(weights(tmp_path / "here"), weights(tmp_path / "apart"))
+
+
+@pytest.mark.parametrize("agent", ["ppo", "dqn"])
+def test_the_agent_learns(tmp_path, agent):
+    settings = {"agent": agent, "bonus": "none", "steps": 20_000, "until_success": 0.95, "overlap": True}
+    assert offtrail.train(Corridor, out=tmp_path, progress=False, **settings).stopped_by == "target"
