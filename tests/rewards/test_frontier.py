@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 from gymnasium.spaces import Box, Dict, Discrete
-from reward_data import GRIDS, RAW, along, build, changed, each_step, embed, walk
+from reward_data import GRIDS, RAW, along, build, changed, each_step, embed, part, walk
 
 from offtrail import Spaces
 from offtrail.rewards import Frontier, check_reward
@@ -164,3 +164,21 @@ def test_the_chance_of_noise_is_a_ridge_regression_on_second_attempts():
 
 def test_it_passes_the_checks_on_grids_too():
     assert "learning" in check_reward("frontier", GRIDS)
+
+
+@pytest.mark.parametrize("kind", ["vectors", "grids"])
+def test_single_steps_teach_it_as_much_about_noise_as_a_rollout_also_through_a_save(kind):
+    spaces, samples = (
+        (vectors(2), experience(NUISANCES["noise"])) if kind == "vectors" else (GRIDS, with_a_tv(0))
+    )
+    whole, single = build("frontier", spaces, **RAW), build("frontier", spaces, **RAW)
+    whole.compute(samples)
+    for t in range(len(samples.rewards)):
+        single.compute(part(samples, slice(t, t + 1)), sync=False)
+        if t == 25:
+            state, single = single.state_dict(), build("frontier", spaces, **RAW)
+            single.load_state_dict(state)
+    single.update(samples)
+    learned = [r.tiles.statistics.sums if kind == "vectors" else r.noise.weights for r in (single, whole)]
+    assert learned[1].any()
+    np.testing.assert_allclose(*learned, rtol=1e-3, atol=1e-3)

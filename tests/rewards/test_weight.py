@@ -228,3 +228,17 @@ def test_a_state_of_format_1_keeps_its_weight():
     assert (weight.steps, weight.value) == (900, pytest.approx(0.0093576, rel=0.03))  # its weight then
     play(weight, 4096, prize(2))
     assert weight.value == pytest.approx(0.002, rel=0.03)
+
+
+@pytest.mark.parametrize("story", ["sparse", "dense", "effort", "time", "death"])
+def test_single_steps_give_the_weight_of_whole_episodes(story, monkeypatch):
+    whole, advance = STORIES[story](1.0), Weight.advance
+
+    def step_by_step(weight, bonus, zero, *arrays):
+        rows = [advance(weight, bonus[[t]], zero, *(x[[t]] for x in arrays)) for t in range(len(bonus))]
+        return np.concatenate(rows)
+
+    monkeypatch.setattr(Weight, "advance", step_by_step)
+    single = STORIES[story](1.0)
+    assert single.automatic.task.steps == whole.automatic.task.steps
+    assert single.value == pytest.approx(whole.value, rel=0.05)

@@ -13,7 +13,7 @@ from offtrail.envs.task import Task
 
 KINDS = ("auto", "observation", "info", "view", "position", "ram", "pixels")
 _MINIGRID = MiniGridTask, "MiniGrid"
-_OF_A_SUITE = {"ram": (AtariTask, "Atari games"), "view": _MINIGRID, "position": _MINIGRID}  # auto: the first
+_OF_A_SUITE = {"ram": (AtariTask, "Atari games"), "position": _MINIGRID, "view": _MINIGRID}  # auto: the first
 CellChoice = str | CellFunction | Cells
 
 

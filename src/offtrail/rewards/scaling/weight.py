@@ -24,7 +24,7 @@ from offtrail.rewards.backlog import Backlog
 from offtrail.rewards.scaling.rounds import Rounds
 from offtrail.rewards.scaling.task_rewards import TaskRewards
 
-UNREWARDED = 0.1  # the weight while every reward has been 0, and there is no scale to follow
+UNREWARDED = 0.01  # while every reward has been 0; with more, the values would dwarf a first reward of 1
 FLOOR = 0.001  # of the largest reward: enough to break ties, too little to unsettle a solved task
 LEAD = 0.01  # of the largest reward, while it is still rare and has to be found again
 LEAD_REWARDS = 20.0  # the lead falls by a factor e over this many such rewards

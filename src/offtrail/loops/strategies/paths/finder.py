@@ -20,7 +20,7 @@ from offtrail.search import Search
 ENOUGH = 0.5  # the rate of matches from true starts at which further paths are not worth their steps
 SHORTENING = 100  # a path that is new or long gets this many times its length in steps, to become shorter
 LONG = 1.25  # beside the median path
-FIRST_ATTEMPT = 10  # an automatic search may take this many times `after` to find a path
+LEAST_ATTEMPT = 200_000  # an automatic search may take this many steps to find a path, or as the run has had
 KNOWN_PATHS = 2  # that are tried first under a new seed
 
 
@@ -127,7 +127,7 @@ class PathFinder(Strategy):
         if collector.steps < self._stop_at:
             return settings.share if settings.enabled is True or collector.solved < ENOUGH else 0.0
         if collector.steps >= self._rest_until and self._trigger.is_due(collector):
-            self._stop_at = collector.steps + max(FIRST_ATTEMPT * settings.after, collector.steps)
+            self._stop_at = collector.steps + max(LEAST_ATTEMPT, collector.steps)
             self._rest_until = 2 * self._stop_at
             return settings.share
         return 0.0
