@@ -3,7 +3,7 @@
 A2C, DQN and SAC have the same envs, layers, batch sizes and number of updates on both sides. The last row
 is offtrail's whole default recipe, bonus included, against SB3's default MLP PPO with no bonus on the
 `minigrid` package. The two sides take turns, and the median of the turns is reported.
-Takes about three minutes and writes results/agent_speed.csv.
+Takes about two minutes, and adds the cases that results/agent_speed.csv lacks.
 """
 
 import statistics
@@ -78,14 +78,21 @@ def dqn() -> tuple[int, Train, Train]:
     )
 
 
-def sac() -> tuple[int, Train, Train]:
+def sac(peer: type = sb3.SAC) -> tuple[int, Train, Train]:
     shared = {"batch_size": 256, "learning_starts": 32}
     plain = {"hidden": 256, "policy_every": 1, "n_step": 1, "obs_norm": "none"}
     return (
         192,
         ours(env="Pendulum-v1", agent="sac", bonus="none", task={"num_envs": 1}, sac=shared | plain),
-        theirs(sb3.SAC, "Pendulum-v1", 1, **shared),
+        theirs(peer, "Pendulum-v1", 1, **shared),
     )
+
+
+def sac_sbx() -> tuple[int, Train, Train]:
+    """`pip install sbx-rl`. JAX would use every core, so run the script under `taskset -c 0`."""
+    import sbx
+
+    return sac(sbx.SAC)
 
 
 def recipe() -> tuple[int, Train, Train]:
@@ -108,9 +115,8 @@ def compare(case: Callable[[], tuple[int, Train, Train]]) -> dict[str, object]:
     own, peer = zip(*([speed(side, steps) for side in sides] for _ in range(TURNS)), strict=True)
     ratios = sorted(a / b for a, b in zip(own, peer, strict=True))
     return {
-        "case": case.__name__,
         "offtrail_steps_per_second": round(statistics.median(own)),
-        "sb3_steps_per_second": round(statistics.median(peer)),
+        "peer_steps_per_second": round(statistics.median(peer)),
         "ratio": round(statistics.median(ratios), 2),
         "lowest_ratio": round(ratios[0], 2),
         "highest_ratio": round(ratios[-1], 2),
@@ -119,8 +125,5 @@ def compare(case: Callable[[], tuple[int, Train, Train]]) -> dict[str, object]:
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
-    rows = []
-    for case in (a2c, dqn, sac, recipe):
-        rows.append(compare(case))
-        print(rows[-1], flush=True)
-    tables.write("agent_speed", rows)
+    cases = {case.__name__: case for case in (a2c, dqn, sac, recipe, sac_sbx)}
+    tables.fill("agent_speed", [{"case": name} for name in cases], lambda case: compare(cases[case]))

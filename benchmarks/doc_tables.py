@@ -114,7 +114,7 @@ def sb3_overhead() -> Rows:
 
 
 def agent_speed() -> Rows:
-    speeds = {"offtrail_steps_per_second": "offtrail", "sb3_steps_per_second": "SB3"}
+    speeds = {"offtrail_steps_per_second": "offtrail", "peer_steps_per_second": "Peer"}
     return plain(
         "agent_speed", case="Case", **speeds, ratio="Ratio", lowest_ratio="Least", highest_ratio="Most"
     )

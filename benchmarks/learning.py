@@ -30,7 +30,6 @@ BONUSES = [f"--bonus {name}" for name in ["none", *METHODS, "e3b*rnd"]]
 EVERY = [*BONUSES, "--bonus none --sil --set imitation.method=rapid"]
 WITH_AND_WITHOUT = ["", "--bonus none"]
 ROOMS = [f"MultiRoom-{name}" for name in ("N12-S10", "N10-S10", "N7-S8", "N6")]
-COMPARED = ["DoorKey-8x8", "DoorKey-16x16", "MultiRoom-N7-S8", "KeyCorridorS4R3"]
 
 
 class Table(NamedTuple):
@@ -62,36 +61,27 @@ TABLES = {
     "traps_held_out": SHARED(HELD_OUT, f"{SOLVE} --steps 300k"),
     "deep_sea_50": SHARED(traps("DeepSea50"), f"{SOLVE} --search --steps 300k", seeds=5, episodes=40),
     "deep_sea_100": SHARED(traps("DeepSea100"), f"{SOLVE} --search --steps 2M", seeds=5, episodes=40),
-    "obstructed_search": Table(
-        ["MiniGrid-ObstructedMaze-Full-v1"], "--search --until-success 0.9 --steps 20M", episodes=50
-    ),
     "recipe": Table(
-        grids(*ROOMS, *COMPARED[:2], "Dynamic-Obstacles-16x16", "KeyCorridorS4R3", "ObstructedMaze-2Dlh"),
+        grids(*ROOMS, "DoorKey-8x8", "DoorKey-16x16", "Dynamic-Obstacles-16x16")
+        + grids("KeyCorridorS4R3", "ObstructedMaze-2Dlh"),
         f"{SOLVE} --steps 2M",
         seeds=5,
     ),
-    "corridor": Table(grids("KeyCorridorS6R3"), f"{SOLVE} --steps 8M"),
-    "locked_room": Table(grids("LockedRoom"), "--steps 3M"),
-    "large_corridor": Table(grids("KeyCorridorS8R5"), f"{SOLVE} --steps 20M", episodes=50),
-    "hardest": Table(
-        grids("ObstructedMaze-Full", "KeyCorridorS9R6", "KeyCorridorS10R7"),
-        f"{SOLVE} --steps 10M",
-        [""],
-        1,
-        32,
+    "corridor": Table(grids("KeyCorridorS6R3"), f"{SOLVE} --steps 8M", episodes=50),
+    "locked_room": Table(grids("LockedRoom"), f"{SOLVE} --steps 3M"),
+    "large_corridor": Table(grids("KeyCorridorS8R5"), f"{SOLVE} --steps 10M", episodes=50),
+    "obstructed": Table(["MiniGrid-ObstructedMaze-Full-v1"], "--until-success 0.9 --steps 10M", episodes=50),
+    "larger_corridor": Table(grids("KeyCorridorS9R6"), "--until-return 0.55 --steps 30M", episodes=50),
+    "largest_corridor": Table(grids("KeyCorridorS10R7"), "--until-return 0.45 --steps 30M", episodes=50),
+    "pictures": Table(
+        [f"Pictures/{env}" for env in grids("DoorKey-8x8", "MultiRoom-N6")], f"{SOLVE} --steps 1M"
     ),
     "without_bonus": Table(grids(ROOMS[0]), f"{SOLVE} --steps 1M", ["--bonus none"]),
-    "cars": Table(["MountainCar-v0", "MountainCarContinuous-v0"], f"{SOLVE} --steps 150k", WITH_AND_WITHOUT),
-    "dares": Table(
-        grids(*(f"Dynamic-Obstacles-{name}" for name in ("16x16", "8x8", "Random-6x6"))),
-        f"{SOLVE} --steps 1M",
-        ["", "--set ppo.dares=0"],
-    ),
     "preset": Table(grids("DoorKey-8x8", "MultiRoom-N6"), f"{SOLVE} --steps 1M --preset sample-efficient"),
-    "dqn": Table(["MountainCar-v0"], f"--agent dqn --steps 100k {SOLVE}", WITH_AND_WITHOUT),
-    "sac": Table(["MountainCarContinuous-v0"], f"--agent sac --steps 100k {RETURN_90}=90", WITH_AND_WITHOUT),
-    "noisy_tv": Table(grids("NoisyTV-DoorKey-8x8"), f"{SOLVE} --steps 500k", EVERY, episodes=32),
-    **{f"methods_{name}": Table(grids(name), f"{SOLVE} --steps 3M", EVERY, episodes=32) for name in COMPARED},
+    "dqn": SHARED(["MountainCar-v0"], f"--agent dqn --steps 100k {SOLVE}", WITH_AND_WITHOUT),
+    "sac": SHARED(["MountainCarContinuous-v0"], f"--agent sac --steps 40k {RETURN_90}=90", WITH_AND_WITHOUT),
+    "methods_rooms": SHARED(grids("MultiRoom-N7-S8"), f"{SOLVE} --steps 1M", EVERY, episodes=32),
+    "methods_tv": SHARED(grids("NoisyTV-DoorKey-8x8"), f"{SOLVE} --steps 500k", EVERY, episodes=16),
 }
 
 

@@ -1,10 +1,9 @@
-"""One short learning curve for each suite, beside a uniformly random policy.
+"""The default recipe on the real simulators, beside a run without exploration and a random policy.
 
-    python benchmarks/suite_curves.py [NAME ...] [--runs FOLDER]
+    python benchmarks/suite_curves.py [NAME ...] [--policies default none random] [--steps N] [--runs FOLDER]
 
-Each run takes minutes on one core, so tasks and networks are far smaller than the papers'. A run that is
-already in FOLDER is resumed. Writes results/suite_curves/NAME.csv, and NAME's rows of
-results/suite_scores.csv.
+A run has seed 0, and stops at its target or its budget. One that is already in FOLDER goes on, and its row is
+replaced. Writes results/suite_curves/NAME-POLICY.csv and results/suite_scores.csv.
 """
 
 import argparse
@@ -23,60 +22,32 @@ from offtrail.envs import find_task
 from offtrail.envs.episodes import summarise
 from offtrail.experiments.evaluation.episodes import play
 
-SMALL = {"features": 128, "lr": 1e-3, "clip": 0.2, "minibatch": 128}
-# name: (evaluation episodes, settings)
-RUNS = {
-    "freeway": (
-        8,
-        {
-            "env": "ALE/Freeway-v5",
-            "bonus": "rnd",
-            "steps": 65_536,
-            "ppo": SMALL | {"encoder": "espeholt", "epochs": 2, "rollout": 64},
-            "reward": {"encoder_model": "espeholt", "update_proportion": 0.25},
-        },
+FIGURES = ["mean_return", "success_rate", "task/progress"]
+RUNS = {  # name: (evaluation episodes, settings)
+    "freeway": (8, {"env": "ALE/Freeway-v5", "steps": "2M", "until_return": 30}),
+    "procgen": (400, {"env": "Procgen/MazeHard-v0", "steps": "10M", "until_return": 6.5}),
+    "mywayhome": (100, {"env": "ViZDoom/MyWayHome-v0", "steps": "3M", "until_success": 0.9}),
+    "mario": (16, {"env": "SuperMarioBros-1-1-v3", "steps": "500k", "task": {"reward_weight": 0}}),
+    "montezuma": (
+        16,
+        {"env": "ALE/MontezumaRevenge-v5", "steps": "10M", "until_return": 400, "search": True},
     ),
-    "procgen": (
-        100,
-        {
-            "env": "Procgen/MazeEasy-v0",
-            "bonus": "noveld",
-            "steps": 114_688,
-            "task": {"num_envs": 16, "options": {"num_levels": 1, "start_level": 9}},
-            "ppo": SMALL | {"epochs": 2, "rollout": 64},
-        },
-    ),
-    "mario": (
-        12,
-        {
-            "env": "SuperMarioBros-1-1-v3",
-            "bonus": "e3b",
-            "steps": 131_072,
-            "task": {"reward_weight": 0},
-            "ppo": SMALL | {"encoder": "espeholt", "epochs": 3, "rollout": 64, "gamma": 0.95, "lr": 5e-4},
-            "reward": {"encoder_model": "espeholt", "latent_dim": 64, "update_proportion": 0.1},
-        },
-    ),
-    "pointmaze": (
-        100,
-        {
-            "env": "PointMaze_UMaze-v3",
-            "bonus": "none",
-            "steps": 61_440,
-            "sac": {"hidden": 128, "batch_size": 128, "n_step": 3},
-        },
+    "antmaze": (
+        64,
+        {"env": "AntMaze_UMaze-v5", "steps": "1M", "agent": "ppo", "reward": {"observe": [0, 1]}},
     ),
 }
+POLICIES = {"default": {}, "none": {"bonus": "none", "search": False}, "random": None}
 
 
 class RandomAgent(Agent):
-    def exploit(self, observations, states, rng):
+    def exploit(self, observations, states, rng, masks=None):
         return self.action_codec.sample(len(observations), rng), states
 
 
-def random_policy(settings: dict, episodes: int) -> dict:
-    task = find_task(settings["env"], settings.get("task", {}).get("options"))
-    with closing(task.make(1, 0)) as envs:
+def random_policy(env: str, episodes: int) -> dict:
+    task = find_task(env)
+    with closing(task.make(8, 0)) as envs:
         outcomes = play(RandomAgent(Spaces.of(envs), None, 0, torch.device("cpu")), envs, task, episodes, 0)
     return summarise(outcomes) | {"std_return": np.std([outcome["score"] for outcome in outcomes])}
 
@@ -87,34 +58,43 @@ def write(name: str, rows: list[dict]) -> None:
     )
 
 
-def measure(name: str, folder: Path) -> None:
+def trained(name: str, policy: str, folder: Path, steps: str | None) -> dict:
     episodes, settings = RUNS[name]
     if folder.exists():
-        run = offtrail.resume(folder, settings["steps"], progress=False)
+        run = offtrail.resume(folder, steps)
     else:
-        log = {"eval_episodes": 0, "tensorboard": False, "every": 4096}
-        run = offtrail.train(out=folder, progress=False, log=log, **settings)
-    figures = ["mean_return", "success_rate", "mean_length", "task/progress"]
-    curve = map(json.loads, (folder / "metrics.jsonl").read_text().splitlines())
-    columns = ["steps", "cpu_seconds", "episodes", *figures]
-    write(f"suite_curves/{name}", [{key: row.get(key) for key in columns} for row in curve])
+        settings = settings | POLICIES[policy] | ({"steps": steps} if steps else {})
+        run = offtrail.train(out=folder, log={"tensorboard": False}, **settings)
+    curve = list(map(json.loads, (folder / "metrics.jsonl").read_text().splitlines()))
+    some = curve[:: -max(1, len(curve) // 50)][::-1]
+    write(
+        f"suite_curves/{name}-{policy}", [{key: row.get(key) for key in ["steps", *FIGURES]} for row in some]
+    )
+    return offtrail.evaluate(folder, episodes) | {"steps": run.steps, "cpu_seconds": round(run.cpu_seconds)}
 
-    rows = []
-    for policy, steps, seconds, result in [
-        ("random", 0, 0, random_policy(settings, episodes)),
-        ("trained", run.steps, round(run.cpu_seconds), offtrail.evaluate(folder, episodes)),
-    ]:
-        row = {"run": name, "policy": policy, "steps": steps, "cpu_seconds": seconds, "episodes": episodes}
-        row["return_standard_error"] = result["std_return"] / np.sqrt(episodes - 1)
-        rows.append(row | {key: result.get(key) for key in figures})
-        print(rows[-1], flush=True)
-    write("suite_scores", [row for row in tables.read("suite_scores") if row["run"] != name] + rows)
+
+def measure(name: str, policy: str, runs: Path, steps: str | None) -> None:
+    episodes, settings = RUNS[name]
+    if policy == "random":
+        result = random_policy(settings["env"], episodes)
+    else:
+        result = trained(name, policy, runs / f"{name}-{policy}", steps)
+    row = {"run": name, "policy": policy, "episodes": episodes}
+    row |= {key: result.get(key) for key in ["steps", "cpu_seconds", *FIGURES]}
+    row["return_standard_error"] = result["std_return"] / np.sqrt(episodes - 1)
+    print(row, flush=True)
+    others = [old for old in tables.read("suite_scores") if (old["run"], old["policy"]) != (name, policy)]
+    order = [(run, policy) for run in RUNS for policy in POLICIES]
+    write("suite_scores", sorted([*others, row], key=lambda row: order.index((row["run"], row["policy"]))))
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=list(RUNS), help=", ".join(RUNS))
+    parser.add_argument("--policies", nargs="+", choices=POLICIES, default=list(POLICIES))
+    parser.add_argument("--steps", help="another budget")
     parser.add_argument("--runs", type=Path, default=Path("runs/suite-curves"))
     arguments = parser.parse_args()
     for name in arguments.names:
-        measure(name, arguments.runs / name)
+        for policy in arguments.policies:
+            measure(name, policy, arguments.runs, arguments.steps)

@@ -69,6 +69,10 @@ class Cells(Stateful):
         """The indices in a packed row of what `fit` found to be clocks or noise."""
         return np.zeros(0, np.int64)
 
+    def missing_milestones(self, rows: np.ndarray, info: Info) -> np.ndarray:
+        """How many known milestones of the task each state [n] has yet to pass. A search prefers few."""
+        return np.zeros(len(rows), np.int8)
+
     def places(self, rows: np.ndarray, info: Info) -> np.ndarray:
         """Where a map shows these states, as (x, y) [env, 2], or -1."""
         position = info.get("position")

@@ -36,21 +36,31 @@ def _memories(info: Info) -> list[bytes]:
 
 
 class MontezumaCells(GameCells):
-    """The level and room, the number of keys held, which of the room's doors are shut, and the position.
+    """The level and room, the keys held, the room's open doors, the phase of its lasers, and the position.
 
-    A level has four keys, and its last two doors need two of them. A state that has spent more than two on
-    the other doors is lost, like one in which the agent is dying, and so is in no cell.
+    A level's four keys are its milestones. Its last two doors need two of them, so a state that has spent
+    more than two on other doors is lost, and is in no cell.
     """
 
+    _KEYS, _ROOMS_WITH_DOORS, _ROOMS_WITH_LASERS = 4, (1, 5, 17), (0, 7, 12)
     _PYRAMID = tuple((4 - row + i, row - 1) for row in range(1, 5) for i in range(2 * row + 1))
 
     def read(self, ram: bytes) -> tuple[int, tuple[int, ...] | None]:
         airborne, dying = ram[88] > 0 or ram[86] != 255, ram[55] > 0
-        shut = {room: ram[67 + room // 2] & 0b1100 for room in (1, 5, 17)}  # half a byte for each room
-        lost = shut[1].bit_count() + shut[5].bit_count() < 2
-        region = ram[57] << 8 | (ram[65] & 0b11110).bit_count() << 5 | ram[3]
-        cell = shut.get(ram[3], 0), ram[42] // 8, ram[43] // 16
-        return region, None if airborne or dying or lost else cell
+        room, (held, opened) = ram[3], self._keys(ram)
+        phase = ram[0] // 32 % 4 if room in self._ROOMS_WITH_LASERS else 0
+        cell = opened.get(room, 0), phase, ram[42] // 8, ram[43] // 16
+        lost = opened[1] + opened[5] > 2
+        return ram[57] << 8 | held << 5 | room, None if airborne or dying or lost else cell
+
+    def missing_milestones(self, rows: np.ndarray, info: Info) -> np.ndarray:
+        found = [held + sum(opened.values()) for held, opened in map(self._keys, _memories(info))]
+        return np.maximum(self._KEYS - np.array(found), 0)
+
+    def _keys(self, ram: bytes) -> tuple[int, dict[int, int]]:
+        """The keys held, and the doors opened in each room. Half a byte lists what is left in a room."""
+        opened = {room: 2 - (ram[67 + room // 2] & 0b1100).bit_count() for room in self._ROOMS_WITH_DOORS}
+        return (ram[65] & 0b11110).bit_count(), opened
 
     def place(self, ram: bytes) -> tuple[int, int]:
         column, row = self._PYRAMID[ram[3] % len(self._PYRAMID)]

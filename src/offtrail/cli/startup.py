@@ -1,6 +1,10 @@
-"""Starting and ending the command's process quickly."""
+"""Settings of the command's own process. The library never makes them for a program that imports it."""
 
+import ctypes
 import gc
+import platform
+
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 
 
 def load_trainer() -> None:
@@ -8,9 +12,18 @@ def load_trainer() -> None:
 
     They live as long as the process, and passes over them take a second at its start and its end.
     """
+    _keep_freed_memory()
     gc.disable()
     try:
         import offtrail.cli.result  # noqa: F401
     finally:
         gc.freeze()
         gc.enable()
+
+
+def _keep_freed_memory() -> None:
+    """glibc returns each minibatch's memory to the system, and faulting it in again costs a twentieth."""
+    if platform.system() == "Linux" and platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(M_TRIM_THRESHOLD, 2**27)
+        mallopt(M_MMAP_THRESHOLD, 2**25)

@@ -8,7 +8,7 @@ from torch import nn
 
 from offtrail.kernels.compiling import callee, compiled
 from offtrail.kernels.dispatch import runs_compiled
-from offtrail.kernels.linear import linear
+from offtrail.kernels.linear import linear, weight_gradient
 
 _F = np.float32
 _FAST = {"contract", "arcp", "nsz"}
@@ -45,8 +45,8 @@ class _Step(torch.autograd.Function):
         return (
             linear(by_x, weight_x.T),
             by_state,
-            linear(by_x.T, x.T),
-            linear(by_h.T, h.T),
+            weight_gradient(by_x, x),
+            weight_gradient(by_h, h),
             by_bias_x,
             by_bias_h,
         )

@@ -12,7 +12,7 @@ from torch import nn
 
 from offtrail.kernels.dispatch import cpu_capabilities, has_bfloat16, runs_compiled
 
-LARGE = 2**21  # multiplications from which oneDNN's set-up is repaid
+LARGE = 2**21  # multiplications from which oneDNN's set-up is repaid; twice as many with gradients
 HALVED = 2**23  # ... and converting to bfloat16
 
 
@@ -30,9 +30,15 @@ def linear(
     if runs_compiled(x) and prefers_onednn() and x.dtype == weight.dtype == torch.float32:
         (outputs, inputs), count = weight.shape, x.shape[0]
         # oneDNN compiles and keeps code for each shape, so batches of odd sizes, which vary, go without it.
-        if count * inputs * outputs >= LARGE and count % 32 == inputs % 32 == 0:
-            return _Product.apply(x, weight, bias) if torch.is_grad_enabled() else _onednn(x, weight, bias)
+        training = torch.is_grad_enabled()
+        if count * inputs * outputs >= LARGE * (1 + training) and count % 32 == inputs % 32 == 0:
+            return _Product.apply(x, weight, bias) if training else _onednn(x, weight, bias)
     return nn.functional.linear(x, weight, bias)
+
+
+def weight_gradient(grad: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
+    """grad^T x. oneDNN copies a transposed left factor, so that is the narrower of the two."""
+    return linear(grad.T, x.T) if grad.shape[1] <= x.shape[1] else linear(x.T, grad.T).T.contiguous()
 
 
 @functools.cache
@@ -62,6 +68,6 @@ class _Product(torch.autograd.Function):
         (x, weight), needed = ctx.saved_tensors, ctx.needs_input_grad
         return (
             linear(grad, weight.T) if needed[0] else None,
-            linear(grad.T, x.T) if needed[1] else None,
+            weight_gradient(grad, x) if needed[1] else None,
             grad.sum(0) if needed[2] else None,
         )

@@ -55,8 +55,9 @@ class OnPolicyLoop(Loop):
             hidden_states.append(self._hidden_states)
         rollout, decided = self._stack(taken), Decision(*map(np.array, zip(*decisions, strict=True)))
         rollout.hidden_states = np.array(hidden_states)
+        on_cpu = agent.device.type == "cpu"  # where the rollout's own array serves, with no copy
         rollout.acting = Acting(
-            torch.stack(observations),
+            agent.tensor(rollout.steps.observations) if on_cpu else torch.stack(observations),
             np.array(starts),
             decided.policies,
             decided.values,

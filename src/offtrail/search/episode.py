@@ -246,6 +246,7 @@ class EpisodeSearch(Stateful):
         self.archive.items[indices] = states[distinct.searchsorted(positions)]
         entries, places = self.archive.store.entries, self._cells.places(step.rows, step.info)
         entries["x"][indices], entries["y"][indices] = places[positions].T
+        entries["missing"][indices] = self._cells.missing_milestones(step.rows, step.info)[positions]
 
     def _consider(self, i: int, position: int, step: Reached) -> None:
         """Make explorer i's path the best one, if it is."""

@@ -23,6 +23,7 @@ STALE = 3  # after this many runs in a row that found nothing, another visit may
 VARY = 0.5  # ... with this chance for each crossing of its cell
 ALL_TRIED = 0.001  # the factor of an entry's weight once every action has been tried there
 SHORTENED = 0.7  # under a time limit, the factor of an entry's visits for each step saved
+MILESTONE = 0.03  # the factor of an entry's weight for each milestone that it has not passed
 MOST_RICHEST = 0.7  # the largest share of draws for that kind
 
 ENTRY = np.dtype(
@@ -35,6 +36,7 @@ ENTRY = np.dtype(
         ("chosen", "f4"),
         ("region", "i4"),
         ("kind", "i1"),
+        ("missing", "i1"),  # milestones, as the cells count them
         ("failures", "i1"),  # runs in a row that found nothing
         ("varied", "?"),  # it replaced a stale entry, and is not the shortest visit on purpose
         ("open", "?"),  # an action is still untried
@@ -82,6 +84,8 @@ def weight(store: Store, index: int) -> float:
     entry, totals = store.entries[index], store.totals[0]
     region = store.regions[entry["region"]]
     value = 1 / ((1.0 + 2 * entry["chosen"] + entry["visits"]) ** 2 * (1 + region["visits"][entry["kind"]]))
+    if entry["missing"]:
+        value *= MILESTONE ** entry["missing"]
     if totals["time_limit"] > 0:
         value *= max(1 - entry["length"] / totals["time_limit"], 0.01) ** 2
     if entry["kind"] == SHORTEST:
