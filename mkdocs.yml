@@ -20,6 +20,7 @@ plugins:
 nav:
   - index.md
   - tutorial.md
+  - advice.md
   - Bonuses:
       - Which bonus should I use?: choosing.md
       - integrations.md
@@ -70,6 +71,7 @@ nav:
       - speed.md
       - study.md
   - Reference:
+      - glossary.md
       - api.md
       - architecture.md
       - contributing.md

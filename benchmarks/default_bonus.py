@@ -1,4 +1,4 @@
-"""The default bonus alone, with no search or imitation: `python benchmarks/default_bonus.py [TABLE ...]`.
+"""The default bonus alone, and the default on dense tasks: `python benchmarks/default_bonus.py [TABLE ...]`.
 
 All runs share one process and one thread, so CPU seconds leave out start-up. Rows go to
 results/learning_bonus_TABLE.csv as they finish, and rows that are already there are not run again.
@@ -22,6 +22,7 @@ from offtrail.rewards import make
 
 EPISODES = 40
 FRONTIER = "--bonus frontier"
+NORMALISED = "VecNormalize"
 
 
 class Hold(gym.Env):
@@ -73,24 +74,25 @@ def our_ppo(env: str, bonus: str, seed: int, steps: int, target: float | None) -
     if bonus == "random actions":
         return play(env, lambda task, _: task.action_space.sample(), seed)
     with tempfile.TemporaryDirectory() as folder:
-        goal = {"until_success": target} if target else {}
-        return offtrail.train(
-            env, bonus=bonus, seed=seed, steps=steps, out=folder, progress=False, **goal
-        ).summary
+        flags = ({"until_success": target} if target else {}) | ({"bonus": bonus} if bonus else {})
+        return offtrail.train(env, seed=seed, steps=steps, out=folder, progress=False, **flags).summary
 
 
-def sb3_ppo(env: str, bonus: str, seed: int, steps: int, target: float) -> dict:
+def sb3_ppo(env: str, variant: str, seed: int, steps: int, target: float) -> dict:
     """Stock PPO on four envs. Once training episodes reach the target, fresh ones have to confirm it."""
     from stable_baselines3 import PPO
     from stable_baselines3.common.env_util import make_vec_env
+    from stable_baselines3.common.vec_env import VecNormalize
 
     from offtrail.integrations.sb3 import VecIntrinsicReward
 
     traps.register(env)
     envs = make_vec_env(partial(gym.make, env), 4, seed=seed)
-    model = PPO("MlpPolicy", VecIntrinsicReward(envs, make(bonus, envs, seed=seed)), seed=seed)
+    envs = VecIntrinsicReward(envs, make("frontier", envs, seed=seed))
+    envs = VecNormalize(envs, norm_reward=False) if variant == NORMALISED else envs
+    model, seen = PPO("MlpPolicy", envs, seed=seed), getattr(envs, "normalize_obs", np.asarray)
     rollout = model.n_steps * envs.num_envs
-    evaluate = partial(play, env, lambda _, observation: model.predict(observation)[0], seed)
+    evaluate = partial(play, env, lambda _, observation: model.predict(seen(observation))[0], seed)
     for _ in range(steps // rollout):
         model.learn(rollout, reset_num_timesteps=False)
         promising = np.mean(model.ep_success_buffer) >= target - 0.2
@@ -124,10 +126,13 @@ DENSE = {f"Hold{size}-v0": 30_000 for size in ("Tiny", "", "Huge")} | {
 }
 TABLES = {
     "traps": Table(trap_budgets(f"DeepSea10 DeepSea20 {ROOMS} Snake SnakeUnits DeepSea30"), 0.9),
-    "held_out": Table(trap_budgets("SnakeInertia SnakeWindy RoomsLureCost Bridge Lock"), 0.9),
-    "sb3": Table(trap_budgets("DeepSea10 Rooms RoomsClock RoomsNoise RoomsCost"), 0.9, learner=sb3_ppo),
+    "held_out": Table(trap_budgets("SnakeInertia RoomsLureCost Bridge Lock"), 0.9),
+    "sb3": Table(trap_budgets("DeepSea10 DeepSea20 Rooms"), 0.9, ("stock",), sb3_ppo),
+    "sb3_normalised": Table(
+        trap_budgets("Rooms RoomsCost RoomsClock RoomsNoise"), 0.9, (NORMALISED,), sb3_ppo
+    ),
     "tv": Table(grid_budgets("NoisyTV-DoorKey-8x8 NoisyTV-MultiRoom-N6", 600_000), 0.95),
-    "dense": Table(DENSE, None, (FRONTIER, "--bonus none", "random actions")),
+    "dense": Table(DENSE, None, ("", "--bonus none", "random actions")),
 }
 
 
@@ -140,6 +145,7 @@ def measure(table: Table, env: str, variant: str, seed: int) -> dict:
         "cpu_seconds": round(time.process_time() - began, 1),
         "eval_return": f"{result['mean_return']:.4g}",
         "eval_success": result["success_rate"],
+        "search_steps": (result.get("search") or {}).get("steps", 0),
     }
 
 

@@ -38,6 +38,10 @@ def solved(rows: list[dict]) -> str:
     return f"{sum(bool(row['steps_to_success']) for row in rows)} of {len(rows)}"
 
 
+def task_name(env: str) -> str:
+    return env.replace("MiniGrid-", "").removesuffix("-v0") if "MiniGrid" in env else env
+
+
 def variant_name(variant: str) -> str:
     name = "rapid" if "rapid" in variant else variant.removeprefix("--bonus ").removeprefix("--set ")
     return f"`{name}`" if name else "default"
@@ -52,23 +56,27 @@ def plain(name: str, **headings: str) -> Rows:
 
 def learning(*names: str) -> Rows:
     groups = grouped([row for name in names for row in read(f"learning_{name}")], "env", "variant")
-    rows = [["Task", "Run", "Solved", "Steps to success", "CPU seconds", "Return", "Success"]]
+    rows = [["Task", "Run", "Solved", "Steps to success", "Search steps", "CPU seconds", "Return", "Success"]]
     for (env, variant), seeds in groups.items():
-        task = env.removeprefix("MiniGrid-").removesuffix("-v0") if "MiniGrid" in env else env
-        rows.append([task, variant_name(variant), solved(seeds), spread(column(seeds, "steps_to_success"))])
+        rows.append([task_name(env), variant_name(variant), solved(seeds)])
+        rows[-1].append(spread(column(seeds, "steps_to_success")))
+        rows[-1].append(spread(column(seeds, "search_steps"), lambda steps: count(steps) if steps else "0"))
         rows[-1].append(f"{statistics.median(column(seeds, 'cpu_seconds')):.0f}")
         rows[-1].append(spread(column(seeds, "eval_return"), "{:.3g}".format))
         rows[-1].append(spread(column(seeds, "eval_success"), "{:.2f}".format))
         if not seeds[0]["eval_success"]:  # the task has no notion of success
             rows[-1][2] = rows[-1][3] = rows[-1][-1] = ""
-    keep = [i for i, cells in enumerate(zip(*rows[1:], strict=True)) if set(cells) != {"default"}]
+    columns = list(map(set, zip(*rows[1:], strict=True)))
+    keep = [i for i, cells in enumerate(columns) if i > 4 or cells not in ({""}, {"0"}, {"default"})]
     return [[row[i] for i in keep] for row in rows]
 
 
 def methods(*names: str) -> Rows:
     columns = {name: grouped(read(f"learning_{name}"), "variant") for name in names}
-    columns = {name.removeprefix("methods_"): groups for name, groups in columns.items() if groups}
-    rows = [["Bonus", *(name.replace("noisy_tv", "DoorKey-8x8 with the TV") for name in columns)]]
+    columns = {
+        task_name(next(iter(groups.values()))[0]["env"]): groups for groups in columns.values() if groups
+    }
+    rows = [["Bonus", *columns]]
     for variant in next(iter(columns.values()), ()):
         cells = [groups.get(variant) for groups in columns.values()]
         rows.append([variant_name(*variant)])
@@ -120,8 +128,23 @@ def agent_speed() -> Rows:
     )
 
 
-def recipe_speed() -> Rows:
-    return plain("recipe_speed", figure="Figure", value="Value")
+def interfaces_wrappers() -> Rows:
+    added = {"vector_step_us": "Added to a vector step, µs", "env_step_us": "For each env, µs"}
+    return plain("interfaces_wrappers", env="Env", envs="Envs", **added)
+
+
+def interfaces_commands() -> Rows:
+    return plain("interfaces_commands", job="Command", cpu_seconds="CPU seconds", peak_mb="Peak MB")
+
+
+def interfaces_threads() -> Rows:
+    rows = [["Agent", "Threads", "Overlap", "Steps a second", "Speed-up"]]
+    for ways in grouped(read("interfaces_threads"), "agent").values():
+        for way, speed in zip(ways, speeds := column(ways, "steps_per_second"), strict=True):
+            rows.append(
+                [way["agent"], way["threads"], way["overlap"], f"{speed:,.0f}", f"{speed / speeds[0]:.2f}"]
+            )
+    return rows
 
 
 def reward_speed() -> Rows:
@@ -136,6 +159,15 @@ def reward_memory() -> Rows:
     return plain("reward_memory", method="Method", **fewer, **more, peak_16384="Peak")
 
 
+def grid_speed() -> Rows:
+    speeds = {
+        "compiled_steps_per_second": "Compiled, steps/s",
+        "minigrid_steps_per_second": "`minigrid`, steps/s",
+    }
+    resets = {"compiled_reset_us": "Compiled reset, µs", "minigrid_reset_us": "`minigrid` reset, µs"}
+    return plain("grid_speed", task="Task", **speeds, ratio="Ratio", **resets)
+
+
 def kernels() -> Rows:
     quartiles = {"lower_quartile": "Lower quartile", "upper_quartile": "Upper quartile"}
     return plain("kernels", kernel="Kernel", job="Job", ratio="Ratio", **quartiles)
@@ -145,12 +177,6 @@ def reward_costs() -> Rows:
     steps = {"step_1_ms": "A step of 1 env, ms", "step_16_ms": "Of 16, ms"}
     episode = {"early_us": "Early, µs", "late_us": "Late, µs", "ten_times_envs": "Ten times the envs"}
     return plain("reward_costs", method="Method", rollout_ms="Rollout, ms", **steps, **episode)
-
-
-def trainer_scale() -> Rows:
-    return plain(
-        "trainer_scale", job="Job", cpu_seconds="CPU seconds", wall_seconds="Wall", peak_mb="Peak MB"
-    )
 
 
 def report_scale() -> Rows:

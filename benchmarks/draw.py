@@ -42,15 +42,21 @@ def plot_recipe(figure) -> None:
 
 
 def plot_suites(figure) -> None:
-    scores = {"freeway": "mean_return", "procgen": "success_rate", "mario": "task/progress"}
-    scores["pointmaze"] = "success_rate"
-    random = {row["run"]: row for row in read("suite_scores") if row["policy"] == "random"}
-    for axes, (name, score) in zip(figure.subplots(2, 2).flat, scores.items(), strict=True):
-        rows = [row for row in read(f"suite_curves/{name}") if row[score]]
-        axes.plot([float(row["steps"]) / 1e3 for row in rows], doc_tables.column(rows, score))
-        axes.axhline(float(random[name][score]), color="grey", linestyle=":", label="random policy")
+    rows = read("suite_scores")
+    for axes, name in zip(
+        figure.subplots(2, 3).flat, dict.fromkeys(row["run"] for row in rows), strict=False
+    ):
+        own = [row for row in rows if row["run"] == name]
+        score = next(key for key in ("task/progress", "success_rate", "mean_return") if own[0][key])
+        for row in own:
+            if row["policy"] == "random":
+                axes.axhline(float(row[score]), color="grey", linestyle=":")
+                continue
+            curve = [point for point in read(f"suite_curves/{name}-{row['policy']}") if point[score]]
+            steps = [float(point["steps"]) / 1e3 for point in curve]
+            axes.plot(steps, doc_tables.column(curve, score), label=row["policy"])
         axes.set(title=name, xlabel="thousand steps", ylabel=score)
-    axes.legend()
+        axes.legend(fontsize="small")
 
 
 def main() -> None:

@@ -65,7 +65,7 @@ TABLES = {
         grids(*ROOMS, "DoorKey-8x8", "DoorKey-16x16", "Dynamic-Obstacles-16x16")
         + grids("KeyCorridorS4R3", "ObstructedMaze-2Dlh"),
         f"{SOLVE} --steps 2M",
-        seeds=5,
+        episodes=50,
     ),
     "corridor": Table(grids("KeyCorridorS6R3"), f"{SOLVE} --steps 8M", episodes=50),
     "locked_room": Table(grids("LockedRoom"), f"{SOLVE} --steps 3M"),
@@ -80,6 +80,11 @@ TABLES = {
     "preset": Table(grids("DoorKey-8x8", "MultiRoom-N6"), f"{SOLVE} --steps 1M --preset sample-efficient"),
     "dqn": SHARED(["MountainCar-v0"], f"--agent dqn --steps 100k {SOLVE}", WITH_AND_WITHOUT),
     "sac": SHARED(["MountainCarContinuous-v0"], f"--agent sac --steps 40k {RETURN_90}=90", WITH_AND_WITHOUT),
+    "paper_methods": SHARED(
+        grids("DoorKey-8x8"),
+        f"{SOLVE} --steps 1M",
+        [f"--bonus {name}" for name in ("none", "re3", "icm", "rnd")],
+    ),
     "methods_rooms": SHARED(grids("MultiRoom-N7-S8"), f"{SOLVE} --steps 1M", EVERY, episodes=32),
     "methods_tv": SHARED(grids("NoisyTV-DoorKey-8x8"), f"{SOLVE} --steps 500k", EVERY, episodes=16),
 }

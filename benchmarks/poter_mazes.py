@@ -4,7 +4,8 @@
 
 A run is that of `offtrail train MAZE --agent q --until-success 0.95 --steps 500k --seed N`, without the
 folder; the first seed of each PotER row with d_o = 1 is repeated through `offtrail.train` to prove it.
-Unsolved seeds count as infinity. Writes results/poter_mazes.csv.
+Unsolved seeds count as infinity. A bonus needs the general loop, which is far slower, so that method has a
+quarter of the runs. Adds the rows that results/poter_mazes.csv lacks.
 """
 
 import argparse
@@ -12,7 +13,6 @@ import dataclasses
 import itertools
 import math
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
@@ -31,6 +31,7 @@ from offtrail.experiments.evaluation.evaluator import Evaluator
 METHODS = {
     "Q": {},
     "Q+Count": {"q": {"count_bonus": 0.01}},
+    "Q with the bonus count": {"bonus": "count"},
     "optimistic Q": {"q": {"initial": 1.0}},
     "Q+PotER": {"poter": True},
 }
@@ -88,25 +89,30 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=20)
     parser.add_argument("--first-seed", type=int, default=0)
     arguments = parser.parse_args()
-    seeds, rows = range(arguments.first_seed, arguments.first_seed + arguments.seeds), []
+    seeds = range(arguments.first_seed, arguments.first_seed + arguments.seeds)
     with tempfile.TemporaryDirectory() as folder, computing(1):
         scratch, rng = Path(folder), np.random.default_rng(arguments.first_seed)
         groups = {maze: [(maze, seed) for seed in seeds] for maze in MAZE_IDS} | {"random 12x12": []}
         for number in range(RANDOM_MAZES):
             (path := scratch / f"{number}.txt").write_text(random_maze(rng))
             groups["random 12x12"].append((str(path), seeds[0] + number))
-        cases = list(itertools.product(groups, METHODS, (False, True), (0.1, 0.5), [1]))
+
+        def row(maze: str, method: str, replay: bool, lr: float, d_o: int | str) -> dict:
+            settings = {
+                "q": {"lr": lr, "replay": replay},
+                "curriculum": {"influence": 1 if d_o == "" else d_o},
+            }
+            runs = groups[maze][: len(groups[maze]) // 4] if "bonus" in METHODS[method] else groups[maze]
+            return measure(runs, merge(METHODS[method], settings), scratch, verify=d_o == 1)
+
+        cases = [
+            (maze, method, replay, lr, 1 if "poter" in METHODS[method] else "")
+            for maze, method, replay, lr in itertools.product(groups, METHODS, (False, True), (0.1, 0.5))
+            if "bonus" not in METHODS[method] or (replay, lr) == (False, 0.1)
+        ]
         cases += itertools.product(MAZE_IDS, ["Q+PotER"], (False, True), [0.1], (0, 2, 3, 4))
-        for maze, method, replay, lr, d_o in cases:
-            settings = merge(
-                METHODS[method], {"q": {"lr": lr, "replay": replay}, "curriculum": {"influence": d_o}}
-            )
-            poter = method == "Q+PotER"
-            row = {"maze": maze, "method": method, "replay": replay, "lr": lr, "d_o": d_o if poter else ""}
-            rows.append(row | measure(groups[maze], settings, scratch, verify=poter and d_o == 1))
-            print(*rows[-1].values(), sep="\t", flush=True)
-    tables.write("poter_mazes", rows)
-    print(f"{sum(row['steps_taken'] for row in rows):,} steps in {time.process_time():.0f} CPU seconds")
+        keys = "maze", "method", "replay", "lr", "d_o"
+        tables.fill("poter_mazes", [dict(zip(keys, case, strict=True)) for case in cases], row)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Stock Stable-Baselines3, with and without `VecIntrinsicReward(venv, Method(venv))` and nothing else set.
+"""Stock Stable-Baselines3, with and without `VecIntrinsicReward(venv, Frontier(venv))` and nothing else set.
 
     python benchmarks/sb3_learning.py [CASE ...]
 
@@ -68,17 +68,17 @@ def dense(env, **settings):
     return build
 
 
-# case: (what builds the model and its unseen envs, the method, the most steps, the return of a success)
+# case: (what builds the model and its unseen envs, the most steps, the return of a success)
 CASES = {
-    "rooms": (rooms, "e3b", 786_432, 1e-9),
-    "car": (car, "rnd", 64_000, 90),
-    "cartpole": (dense("CartPole-v1", batch_size=256), "e3b", 49_152, np.inf),
-    "pendulum": (dense("Pendulum-v1", batch_size=256, gamma=0.9, learning_rate=1e-3), "e3b", 81_920, np.inf),
+    "rooms": (rooms, 786_432, 1e-9),
+    "car": (car, 64_000, 90),
+    "cartpole": (dense("CartPole-v1", batch_size=256), 49_152, np.inf),
+    "pendulum": (dense("Pendulum-v1", batch_size=256, gamma=0.9, learning_rate=1e-3), 81_920, np.inf),
 }
 
 
 def measure(case: str, bonus: str, seed: int) -> dict:
-    build, _, budget, success = CASES[case]
+    build, budget, success = CASES[case]
 
     def wrap(venv):
         return venv if bonus == "none" else VecIntrinsicReward(venv, rewards.make(bonus, venv, seed=seed))
@@ -103,7 +103,5 @@ if __name__ == "__main__":
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)
     for name in sys.argv[1:] or CASES:
-        cases = [
-            {"case": name, "bonus": b, "seed": seed} for b in (CASES[name][1], "none") for seed in range(3)
-        ]
+        cases = [{"case": name, "bonus": b, "seed": seed} for b in ("frontier", "none") for seed in range(3)]
         tables.fill("sb3_learning", cases, measure)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from runs import TINY, tiny_run, weights
 from search_envs import Copyable
-from toy_envs import Corridor
+from toy_envs import Corridor, Counting
 
 import offtrail
 from offtrail import InputError, RunError
@@ -89,6 +89,14 @@ def test_worker_processes_change_nothing_but_the_speed(tmp_path):
     tiny_run(Copyable, tmp_path / "here", steps=512, bonus="rnd", overlap=True)
     tiny_run(Copyable, tmp_path / "apart", steps=512, bonus="rnd", threads=2)
     np.testing.assert_array_equal(weights(tmp_path / "here"), weights(tmp_path / "apart"))
+
+
+def test_the_first_reward_and_the_coverage_do_not_lag(tmp_path):
+    runs = [
+        tiny_run(Counting, tmp_path / str(on), steps=64, bonus="none", overlap=on) for on in (False, True)
+    ]
+    assert [run.steps_to_first_reward for run in runs] == [1, 1]
+    assert runs[0].coverage == runs[1].coverage > 1
 
 
 @pytest.mark.parametrize("agent", ["ppo", "dqn"])

@@ -5,6 +5,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from numba import njit
 
 from offtrail.kernels import hashing, hashing_torch, splitmix
 from offtrail.kernels.hash_table import KeyTable
@@ -57,4 +58,5 @@ def test_the_table_is_a_dict_with_a_limit(batches, capacity):
 @pytest.mark.parametrize("dtype", [np.int64, np.uint64])
 def test_splitmix_gives_its_published_stream(dtype):
     state = np.zeros(1, dtype)
-    assert [splitmix.next_bits(state) for _ in range(2)] == [0xE220A8397B1DCDAF, 0x6E789E6AA1B965F4]
+    next_bits = njit(lambda state: splitmix.next_bits(state))
+    assert [next_bits(state) for _ in range(2)] == [0xE220A8397B1DCDAF, 0x6E789E6AA1B965F4]

@@ -93,7 +93,7 @@ def test_it_runs_on_a_device_without_values():
 
 def test_it_leads_while_a_prize_is_rare_and_then_yields():
     weight = fresh(np.zeros(32), 10_000)
-    assert weight.value == 0.1
+    assert weight.value == 0.01
     values = [play(weight, 256, prize(1))[0] for _ in range(20)]
     assert values == sorted(values, reverse=True)
     assert values[0] > 0.005 > 0.0011 > values[-1]

@@ -18,9 +18,16 @@ from offtrail.experiments.folder import RunFolder
 from offtrail.integrations.gymnasium import IntrinsicReward
 from offtrail.rewards import Count
 
-STORED = Path(__file__).parent / "format-1"
-RUNS = ["ppo-grid", "dqn", "sac", "q-poter", "a2c-sil-poter"]
-REWARDS = torch.load(io.BytesIO(lzma.decompress((STORED / "rewards.pt.xz").read_bytes())), weights_only=True)
+HERE = Path(__file__).parent
+FIRST_RUNS = ["ppo-grid", "dqn", "sac", "q-poter", "a2c-sil-poter"]
+RUNS = {"format-1": FIRST_RUNS, "format-2": [*FIRST_RUNS, "ppo-search", "ppo-overlap"]}
+REWARDS = {
+    stored: torch.load(
+        io.BytesIO(lzma.decompress((HERE / stored / "rewards.pt.xz").read_bytes())), weights_only=True
+    )
+    for stored in RUNS
+}
+every_format = pytest.mark.parametrize("stored", RUNS)
 
 
 def named_leaves(state, name=""):
@@ -31,10 +38,10 @@ def named_leaves(state, name=""):
         yield name, state
 
 
-@pytest.mark.parametrize("name", RUNS)
+@pytest.mark.parametrize("name", [f"{stored}/{name}" for stored, names in RUNS.items() for name in names])
 def test_a_run_evaluates_and_resumes(name, tmp_path):
-    folder = RunFolder(shutil.copytree(STORED / name, tmp_path / name))
-    rows, saved = folder.read_metrics(), read_checkpoint(STORED / name / "checkpoint.pt")["loop"]
+    folder = RunFolder(shutil.copytree(HERE / name, tmp_path / name))
+    rows, saved = folder.read_metrics(), read_checkpoint(HERE / name / "checkpoint.pt")["loop"]
     assert offtrail.evaluate(folder.path, 1)["steps"] == rows[-1]["steps"]
 
     offtrail.resume(folder.path, progress=False)  # it has no steps to go, so it saves what it loaded
@@ -50,23 +57,34 @@ def test_a_run_evaluates_and_resumes(name, tmp_path):
     assert folder.read_metrics()[: len(rows)] == rows
 
 
-def test_reports_read_the_runs():
-    runs, problems = reports.load_runs([STORED])
-    assert ({run.folder.name for run in runs if run.status == "finished"}, problems) == (set(RUNS), [])
+def test_a_search_resumes_and_keeps_its_best_path(tmp_path):
+    folder = RunFolder(shutil.copytree(HERE / "format-2/search", tmp_path / "search"))
+    before = folder.read_summary()
+    after = offtrail.resume(folder.path, 2 * before["steps"], progress=False)
+    assert after.steps >= 2 * before["steps"]
+    assert after.best_return >= before["best_return"] > 0
+    assert after.coverage >= before["coverage"]
 
 
-@pytest.mark.parametrize("name", REWARDS["rewards"])
-def test_a_reward_goes_on_with_the_same_bonuses(name):
-    reward, stored = (
-        build(name, seed=1, **({} if name == "count" else {"latent_dim": 2})),
-        REWARDS["rewards"][name],
-    )
-    reward.load_state_dict(stored["state"])
-    torch.testing.assert_close(reward.compute(REWARDS["samples"]), stored["next"], rtol=1e-2, atol=1e-5)
+@every_format
+def test_reports_read_the_runs(stored):
+    runs, problems = reports.load_runs([HERE / stored / name for name in RUNS[stored]])
+    assert ([run.status for run in runs], problems) == (["finished"] * len(RUNS[stored]), [])
 
 
-def test_a_wrappers_state_loads():
+@pytest.mark.parametrize(
+    ("stored", "name"), [(one, name) for one in RUNS for name in REWARDS[one]["rewards"]]
+)
+def test_a_reward_goes_on_with_the_same_bonuses(stored, name):
+    reward = build(name, seed=1, **({} if name == "count" else {"latent_dim": 2}))
+    samples, saved = REWARDS[stored]["samples"], REWARDS[stored]["rewards"][name]
+    reward.load_state_dict(saved["state"])
+    torch.testing.assert_close(reward.compute(samples), saved["next"], rtol=1e-2, atol=1e-5)
+
+
+@every_format
+def test_a_wrappers_state_loads(stored):
     envs = gym.make_vec("CartPole-v1", 2, "sync")
     envs = IntrinsicReward(envs, Count(envs))
-    envs.load_bonus(STORED / "wrapper.pt")
+    envs.load_bonus(HERE / stored / "wrapper.pt")
     assert envs.bonus.global_step == 10

@@ -101,7 +101,7 @@ class Runner(Stateful):
                     self._save(logs)
                     raise
                 self._save(logs)
-                self._warn_if_no_target()
+                self._warn_if_no_target(1)
                 result = self._evaluator.result() if self._config.log.eval_episodes else {}
                 self._summarise("finished", result | {"stopped_by": self.stopped_by})
         except Interrupted:
@@ -141,8 +141,7 @@ class Runner(Stateful):
     def _log(self, logs: Logs, callback: Callback | None) -> None:
         if self.steps_to_success is None and self._evaluator.is_solved():
             self.steps_to_success, self.seconds_to_success = self.steps, self._seconds()[0]
-        if len(self._loop.collector.recent) >= self._loop.collector.num_envs:
-            self._warn_if_no_target()
+        self._warn_if_no_target(self._loop.collector.num_envs)
         row = self._training_figures() | self._loop.take_metrics()
         logs.write(row)
         self._rows, self._logged_steps = logs.rows, self.steps
@@ -155,8 +154,10 @@ class Runner(Stateful):
                 raise
             self._stopped_by_callback = isinstance(answer, bool | np.bool_) and bool(answer)
 
-    def _warn_if_no_target(self) -> None:
-        if self._config.run.until_success and self._evaluator.target is None and not self._warned:
+    def _warn_if_no_target(self, episodes: int) -> None:
+        """Only the ends of `episodes` show whether the env defines success."""
+        due = self._config.run.until_success and self._loop.collector.episodes >= episodes
+        if due and self._evaluator.target is None and not self._warned:
             self._warned = True
             warnings.warn(NO_SUCCESS, Notice, stacklevel=2)
 

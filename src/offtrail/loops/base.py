@@ -80,12 +80,13 @@ class Loop(Stateful):
         self._update_schedule()
         rollout: Rollout | None
         if self._overlap is None:
-            self._learn(rollout := self.collect())
+            self._learn(rollout := self._collect())
         else:
-            rollout = self._overlap.advance(self.collect, self._learn)
-        with flushing_denormals():
-            for strategy in self.strategies if rollout else ():
-                self._log(strategy.learn(rollout) or {})  # type: ignore[arg-type]
+            rollout = self._overlap.advance(self._collect, self._learn)
+        if rollout is not None:
+            with flushing_denormals():
+                for strategy in self.strategies:
+                    self._log(strategy.learn(rollout) or {})
 
     def collect(self) -> Rollout:
         """Step the envs with the `actor`. It must leave the agent and the bonus alone."""
@@ -139,6 +140,12 @@ class Loop(Stateful):
 
     def _update_schedule(self) -> None:
         """Called before each rollout."""
+
+    def _collect(self) -> Rollout:
+        rollout = self.collect()
+        for strategy in self.strategies:
+            strategy.review(rollout)
+        return rollout
 
     def _learn(self, rollout: Rollout) -> None:
         with flushing_denormals():

@@ -66,6 +66,9 @@ class Strategy(Stateful):
         """Rewards [time, env] to learn from beside the task's and the bonus."""
         return None
 
+    def review(self, rollout: Rollout) -> None:
+        """See a rollout as soon as it is collected. With overlap, that is a rollout before `learn` does."""
+
     def learn(self, rollout: Rollout) -> Mapping[str, float] | None:
         """Called after the agent has learned from the rollout. Returns metrics, whose means are logged."""
         return None

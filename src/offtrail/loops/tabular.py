@@ -51,6 +51,7 @@ class TabularLoop(Loop):
         collector, most = self.collector, self._stop - self.collector.steps
         if self.compiled and self._maze is not None:
             rollout = self._maze.train(most)
+            rollout.total_steps = collector.steps
             if self._poter is not None:
                 ended = bool(rollout.steps.ends[-1, 0])
                 self._follow_goals(self._poter.curriculum.decide(ended), [self._maze.start_key] * ended)

@@ -41,4 +41,5 @@ def weight_from_format_1(old: dict[str, Any]) -> dict[str, Any]:
         "rows": steps if judged else 0,
         "bar": math.inf,
     } | dict.fromkeys(["strength", "better", "news_step", "known", "effort_steps", "rate"], 0.0)
-    return {"steps": steps, "automatic": {"task": task, "rounds": rounds, "backlog": {"held": []}}}
+    automatic = {"task": task, "rounds": rounds, "backlog": {"held": []}, "unrewarded": 0.1}
+    return {"steps": steps, "automatic": automatic}

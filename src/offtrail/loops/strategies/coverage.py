@@ -55,7 +55,7 @@ class CoverageLog(Strategy):
             notes["covered"] = self.coverage.cells.keys(rows, arrays_of(self.loop.collector.info, step.ends))
         return notes
 
-    def learn(self, rollout: Rollout) -> None:
+    def review(self, rollout: Rollout) -> None:
         if not self.recording:
             return
         before, actions, _, terminateds, truncateds, after, valid = rollout.steps

@@ -37,7 +37,7 @@ class VisitMap(Strategy):
     def learn(self, rollout: Rollout) -> None:
         valid = rollout.steps.valid
         x, y = rollout.notes["positions"][valid].T
-        self.count(x, y, rollout.bonus[valid], self.loop.collector.steps)
+        self.count(x, y, rollout.bonus[valid], rollout.total_steps)
 
     def files(self) -> Files:
         arrays: dict[str, Any] = {"visits": self.visits, "bonus": self.bonus, "steps": self.steps}

@@ -36,10 +36,11 @@ TERMINATION_STEPS = 10.0  # a termination costs as much as this many steps witho
 class AutomaticWeight(Portable):
     """beta="auto". From the first reward that is not 0, it is proportional to the task's rewards."""
 
-    saved = state_keys("task", "rounds", "backlog")
+    saved = state_keys("task", "rounds", "backlog", "unrewarded")
 
     def __init__(self) -> None:
         self.task, self.rounds, self.backlog = TaskRewards(), Rounds(), Backlog()
+        self.unrewarded = UNREWARDED
 
     @cached_property
     def value(self) -> Scalar:
@@ -47,7 +48,7 @@ class AutomaticWeight(Portable):
         lead = LEAD * task.largest * exp(-task.large_rewards / LEAD_REWARDS)
         floor = FLOOR * where(task.largest > 0, task.largest, task.magnitude * self._safety)
         sparsity = maximum(1 - task.rewarded / maximum(task.steps, 1), LEAST)
-        return where(task.magnitude > 0, sparsity * (lead + floor) + self.rounds.weight, UNREWARDED)
+        return where(task.magnitude > 0, sparsity * (lead + floor) + self.rounds.weight, self.unrewarded)
 
     @property
     def _safety(self) -> Scalar:

@@ -1,0 +1,102 @@
+"""What offtrail costs through each way of calling it, on small and large inputs.
+
+    python benchmarks/interfaces.py [wrappers] [commands] [threads]
+
+`threads` needs two idle cores. Each part adds the rows that results/interfaces_PART.csv lacks.
+"""
+
+import os
+import shlex
+import sys
+import tempfile
+import time
+from pathlib import Path
+from unittest.mock import patch
+
+import gymnasium as gym
+import numpy as np
+import tables
+import torch
+from measuring import run_offtrail
+
+import offtrail
+from offtrail.envs import make
+from offtrail.integrations.gymnasium import IntrinsicReward
+from offtrail.rewards import Frontier
+
+DOOR = "MiniGrid-DoorKey-8x8-v0"
+WRAPPED = [("MountainCar-v0", 1), ("MountainCar-v0", 16), (DOOR, 1), (DOOR, 16), (DOOR, 4096)]
+WRAPPED += [(f"Pictures/{DOOR}", 16)]
+COMMANDS = {  # in order, in one folder
+    "First run: DoorKey-8x8 to 95%, with compiling": f"train {DOOR} --until-success 0.95 --out first",
+    "DoorKey-8x8 to 95%": f"train {DOOR} --until-success 0.95 --out door",
+    "DoorKey-8x8, one rollout": f"train {DOOR} --steps 1 --set log.eval_episodes=0 --out short",
+    "MultiRoom-N6, 400k steps of 128 envs": "train MiniGrid-MultiRoom-N6-v0 --steps 400k --out narrow",
+    "The same on 2,048 envs": "train MiniGrid-MultiRoom-N6-v0 --steps 390k --set task.num_envs=2048 --out wide",
+    "PotER, Maze C to 95%": "train Maze-C-v0 --agent q --poter --until-success 0.95 --out maze",
+    "Search, Snake to its prize": "search TrapSnake-v0 --until-return 1 --out snake",
+    "Evaluation, 100 episodes": "eval door",
+    "Export": "export door --out policy.pt2",
+    "Report": "report door",
+}
+
+
+class Slow(gym.Wrapper):
+    """An env whose step takes another millisecond of CPU."""
+
+    def step(self, action):
+        until = time.process_time() + 0.001
+        while time.process_time() < until:
+            pass
+        return super().step(action)
+
+
+def microseconds(envs: gym.vector.VectorEnv) -> float:
+    """Of a vector step, over two updates of a bonus, after one that is not timed."""
+    steps = max(8, 1024 // envs.num_envs)
+    actions = np.random.default_rng(0).integers(envs.single_action_space.n, size=(3 * steps, envs.num_envs))
+    envs.reset(seed=0)
+    for t, action in enumerate(actions):
+        if t == steps:
+            began = time.process_time()
+        envs.step(action)
+    return 1e6 * (time.process_time() - began) / (2 * steps)
+
+
+def wrapper(env: str, envs: int) -> dict:
+    plain, inner = make(env, envs), make(env, envs)
+    added = microseconds(IntrinsicReward(inner, Frontier(inner))) - microseconds(plain)
+    return {"vector_step_us": round(added), "env_step_us": round(added / envs, 1)}
+
+
+def commands() -> None:
+    rows = []
+    with tempfile.TemporaryDirectory() as folder:
+        for number, (job, command) in enumerate(COMMANDS.items()):
+            with patch.dict(os.environ, {} if number else {"NUMBA_CACHE_DIR": f"{folder}/cache"}):
+                rows.append({"job": job} | run_offtrail(Path(folder), *shlex.split(command)))
+    tables.write("interfaces_commands", rows)
+
+
+def threads(agent: str, threads: int, overlap: bool) -> dict:
+    rows = []
+    with tempfile.TemporaryDirectory() as folder:
+        settings = {"agent": agent, "threads": threads, "overlap": overlap, "log": {"eval_episodes": 0}}
+        offtrail.train(
+            lambda: Slow(gym.make("CartPole-v1")), steps=12_288, out=folder, callback=rows.append, **settings
+        )
+    steps, seconds = (rows[-1][key] - rows[1][key] for key in ("steps", "wall_seconds"))
+    return {"steps_per_second": round(steps / seconds)}
+
+
+if __name__ == "__main__":
+    torch.set_num_threads(1)
+    parts = sys.argv[1:] or ["wrappers", "commands", "threads"]
+    if "wrappers" in parts:
+        tables.fill("interfaces_wrappers", [{"env": env, "envs": n} for env, n in WRAPPED], wrapper)
+    if "commands" in parts:
+        commands()
+    if "threads" in parts:
+        ways = [(1, False), (2, False), (2, True)]
+        cases = [{"agent": a, "threads": n, "overlap": o} for a in ("ppo", "dqn") for n, o in ways]
+        tables.fill("interfaces_threads", cases, threads)
