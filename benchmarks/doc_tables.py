@@ -67,7 +67,9 @@ def learning(*names: str) -> Rows:
         if not seeds[0]["eval_success"]:  # the task has no notion of success
             rows[-1][2] = rows[-1][3] = rows[-1][-1] = ""
     columns = list(map(set, zip(*rows[1:], strict=True)))
-    keep = [i for i, cells in enumerate(columns) if i > 4 or cells not in ({""}, {"0"}, {"default"})]
+    keep = [
+        i for i, cells in enumerate(columns) if cells != {""} and (i > 4 or cells not in ({"0"}, {"default"}))
+    ]
     return [[row[i] for i in keep] for row in rows]
 
 

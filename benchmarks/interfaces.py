@@ -24,15 +24,15 @@ from offtrail.envs import make
 from offtrail.integrations.gymnasium import IntrinsicReward
 from offtrail.rewards import Frontier
 
-DOOR = "MiniGrid-DoorKey-8x8-v0"
+DOOR, ROOMS = "MiniGrid-DoorKey-8x8-v0", "MiniGrid-MultiRoom-N6-v0"
 WRAPPED = [("MountainCar-v0", 1), ("MountainCar-v0", 16), (DOOR, 1), (DOOR, 16), (DOOR, 4096)]
 WRAPPED += [(f"Pictures/{DOOR}", 16)]
 COMMANDS = {  # in order, in one folder
     "First run: DoorKey-8x8 to 95%, with compiling": f"train {DOOR} --until-success 0.95 --out first",
     "DoorKey-8x8 to 95%": f"train {DOOR} --until-success 0.95 --out door",
     "DoorKey-8x8, one rollout": f"train {DOOR} --steps 1 --set log.eval_episodes=0 --out short",
-    "MultiRoom-N6, 400k steps of 128 envs": "train MiniGrid-MultiRoom-N6-v0 --steps 400k --out narrow",
-    "The same on 2,048 envs": "train MiniGrid-MultiRoom-N6-v0 --steps 390k --set task.num_envs=2048 --out wide",
+    "MultiRoom-N6, 393k steps of 128 envs": f"train {ROOMS} --steps 390k --out narrow",
+    "The same on 2,048 envs": f"train {ROOMS} --steps 390k --set task.num_envs=2048 --out wide",
     "PotER, Maze C to 95%": "train Maze-C-v0 --agent q --poter --until-success 0.95 --out maze",
     "Search, Snake to its prize": "search TrapSnake-v0 --until-return 1 --out snake",
     "Evaluation, 100 episodes": "eval door",
