@@ -65,6 +65,7 @@ TABLES = {
         grids(*ROOMS, "DoorKey-8x8", "DoorKey-16x16", "Dynamic-Obstacles-16x16")
         + grids("KeyCorridorS4R3", "ObstructedMaze-2Dlh"),
         f"{SOLVE} --steps 2M",
+        seeds=5,
         episodes=50,
     ),
     "corridor": Table(grids("KeyCorridorS6R3"), f"{SOLVE} --steps 8M", episodes=50),
