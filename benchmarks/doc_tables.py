@@ -108,21 +108,6 @@ def published() -> Rows:
     return rows
 
 
-def sb3_learning() -> Rows:
-    rows = [["Case", "Bonus", "Steps", "Return on unseen episodes", "CPU seconds"]]
-    for names, seeds in grouped(read("sb3_learning"), "case", "bonus").items():
-        returns = spread(column(seeds, "eval_return"), "{:.3g}".format)
-        seconds = f"{statistics.median(column(seeds, 'cpu_seconds')):.0f}"
-        rows.append([*names, spread(column(seeds, "steps")), returns, seconds])
-    return rows
-
-
-def sb3_overhead() -> Rows:
-    return plain(
-        "sb3_overhead", ppo="SB3's PPO", added_percent="Time added, %", lowest="Least", highest="Most"
-    )
-
-
 def agent_speed() -> Rows:
     speeds = {"offtrail_steps_per_second": "offtrail", "peer_steps_per_second": "Peer"}
     return plain(

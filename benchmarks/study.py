@@ -1,34 +1,33 @@
-"""The seven questions of the RLeXplore paper, at a scale that one core finishes in twenty minutes.
+"""The seven questions of the RLeXplore paper, at a scale that one core finishes in ten minutes.
 
-    python benchmarks/study.py [--out runs/study] [--seeds 6] [--workers N]
+    python benchmarks/study.py [--seeds 5]
 
-Each question changes one setting of a shared baseline. Running it again goes on where it stopped.
+Each question changes one setting of a shared baseline. The runs share this process. Writes results/study.csv.
 """
 
 import argparse
-from pathlib import Path
+import tempfile
 
 import numpy as np
 import tables
 from scipy import stats
 
-from offtrail import reports
+import offtrail
 from offtrail.core.tables import merge
-from offtrail.experiments import sweeps
 from offtrail.experiments.sweeps.grid import read_sweep
 
 BASELINE = {
     "env": "MiniGrid-MultiRoom-N4-S5-v1",
-    "steps": 120_000,
-    "task": {"num_envs": 32},
+    "steps": 100_000,
+    "task": {"num_envs": 32, "options": {"layout_seed": 0}},
     "log": {"every": 4096, "eval_episodes": 100, "tensorboard": False},
-    "ppo": {"encoder": "grid", "features": 128, "hidden": 128, "memory": "none", "memory_size": 64}
+    "ppo": {"encoder": "grid", "features": 128, "hidden": 64, "memory": "none", "memory_size": 64}
     | {
         "rollout": 64,
         "epochs": 2,
-        "minibatch": 512,
-        "optimiser": "adam",
-        "lr": 1e-3,
+        "minibatch": 1024,
+        "optimiser": "muon",
+        "lr": 1.5e-3,
         "lr_schedule": "constant",
         "entropy": 0.01,
         "entropy_floor": 0.0,
@@ -62,9 +61,9 @@ def conditions() -> dict[tuple[str, str, str], dict]:
     return found
 
 
-def summarise(runs: dict[tuple[str, str, str], list[reports.RunRecord]]) -> list[dict]:
+def summarise(runs: dict[tuple[str, str, str], list[dict]]) -> list[dict]:
     """A row for each condition. A change is set against its own bonus, and a mix against its better part."""
-    returns = {name: np.array([run.summary["mean_return"] for run in some]) for name, some in runs.items()}
+    returns = {name: np.array([run["mean_return"] for run in some]) for name, some in runs.items()}
     alone = {bonus: returns[question, bonus, change] for question, bonus, change in runs if not change}
     rows = []
     for (question, bonus, change), ours in returns.items():
@@ -81,25 +80,23 @@ def summarise(runs: dict[tuple[str, str, str], list[reports.RunRecord]]) -> list
             {"question": question, "bonus": bonus, "change": change, "against": against}
             | {key: f"{value:.3f}" for key, value in figures.items()}
             | {"returns": " ".join(f"{value:.2f}" for value in ours)}
-            | {"solved": sum(run.summary["steps_to_success"] is not None for run in seeds)}
-            | {"cpu_seconds": round(sum(run.summary["cpu_seconds"] for run in seeds))}
+            | {"solved": sum(run["steps_to_success"] is not None for run in seeds)}
+            | {"cpu_seconds": round(sum(run["cpu_seconds"] for run in seeds))}
         )
     return rows
 
 
+def train(settings: dict, seed: int) -> dict:
+    with tempfile.TemporaryDirectory() as folder:
+        return offtrail.train(out=folder, seed=seed, progress=False, **merge(BASELINE, settings)).summary
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--out", type=Path, default=Path("runs/study"))
-    parser.add_argument("--seeds", type=int, default=6)
-    parser.add_argument("--workers", type=int)
-    arguments = parser.parse_args()
-    seeds = f"seed={list(range(arguments.seeds))}"
-    jobs = {name: sweeps.plan(merge(BASELINE, case), [seeds]) for name, case in conditions().items()}
-    every = sorted((job for some in jobs.values() for job in some), key=lambda job: job.seed)
-    runs, _ = reports.load_runs(sweeps.run(every, arguments.out, workers=arguments.workers))
-    by_folder = {run.folder.name: run for run in runs}
-    rows = summarise({name: [by_folder[job.name] for job in some] for name, some in jobs.items()})
-    tables.write("study", rows)
+    parser.add_argument("--seeds", type=int, default=5)
+    seeds = range(parser.parse_args().seeds)
+    runs = {name: [train(case, seed) for seed in seeds] for name, case in conditions().items()}
+    tables.write("study", summarise(runs))
 
 
 if __name__ == "__main__":

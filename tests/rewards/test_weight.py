@@ -119,6 +119,14 @@ def test_costs_alone_are_outweighed_until_episodes_do_better(story):
     assert weight.value < 0.002
 
 
+def test_a_lucky_first_prize_does_not_end_the_round_against_a_cost_of_time():
+    weight, costs = fresh(np.full(32, -0.001), 1792), np.full((32, ENVS), -0.001)
+    costs[-1, 0] = 1
+    play(weight, 1, costs, drawn_from(520, seed=1))
+    assert weight.automatic.rounds.weight == pytest.approx(0.004, rel=0.05)
+    assert weight.value > 0.004 + 0.009  # and the prize leads as it would without costs
+
+
 def test_a_cost_of_effort_is_given_way_to_once_every_cell_is_well_known():
     weight = fresh(effort(), 16_000)
     assert weight.value < 0.002

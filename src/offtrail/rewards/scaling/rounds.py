@@ -166,8 +166,13 @@ class Rounds(Portable):
         self.news_step = where(idle, task.steps, self.news_step)
         self._set_bar(task, (task.returns.count > 0) & (idle | (self.bar == math.inf)))
 
+    @property
+    def time_costs(self) -> Scalar:
+        """Whether every step has the same cost, which says nothing of where to go."""
+        return (self.cost.size > 0) & self.cost.constant
+
     def _only_time_costs(self, task: TaskRewards) -> Scalar:
-        return (task.largest == 0) & (self.cost.size > 0) & self.cost.constant
+        return (task.largest == 0) & self.time_costs
 
     def _set_bar(self, task: TaskRewards, due: Scalar) -> None:
         """Against a cost of time any shorter episode is better, and if there are many, no round is needed."""
@@ -182,7 +187,8 @@ class Rounds(Portable):
         return alike & (task.steps > maximum(task.record_step, self.effort_steps) ** 2 / 200)
 
     def _end(self, task: TaskRewards, known: Scalar, rarely_visited: Scalar) -> None:
-        all_new = known - self.known > 0.85 * (task.steps - self.news_step)
+        # A better episode is news too, and may have come in this very step.
+        all_new = known - self.known > 0.85 * maximum(task.steps - self.news_step, REVIEW_STEPS)
         too_many = (all_new | (known > SLOTS / 4)) & (self.better < 10)
         grew = known > 1.05 * self.known
         self.known, self.news_step = where(grew, known, self.known), where(grew, task.steps, self.news_step)

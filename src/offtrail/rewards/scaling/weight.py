@@ -48,7 +48,8 @@ class AutomaticWeight(Portable):
         lead = LEAD * task.largest * exp(-task.large_rewards / LEAD_REWARDS)
         floor = FLOOR * where(task.largest > 0, task.largest, task.magnitude * self._safety)
         sparsity = maximum(1 - task.rewarded / maximum(task.steps, 1), LEAST)
-        return where(task.magnitude > 0, sparsity * (lead + floor) + self.rounds.weight, self.unrewarded)
+        weight = where(self.rounds.time_costs, lead, sparsity * lead) + sparsity * floor + self.rounds.weight
+        return where(task.magnitude > 0, weight, self.unrewarded)
 
     @property
     def _safety(self) -> Scalar:
