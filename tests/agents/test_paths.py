@@ -79,6 +79,26 @@ def test_without_a_notion_of_success_the_best_path_beats_a_lure(tmp_path):
     assert offtrail.train(lambda: Unjudged(Corridor(30)), out=tmp_path, **settings, **QUIET).mean_return > 0.8
 
 
+class Endless(Copyable):
+    """The far end pays once, and the episode goes on for long after."""
+
+    def step(self, action):
+        arrived = self.x >= self.length
+        observation, reward, *_ = super().step(1 if arrived else action)
+        return observation.clip(0, 1), float(reward), False, self.t >= 400, {}
+
+
+def test_a_path_that_stops_in_mid_episode_is_matched_by_its_return():
+    task = find_task(partial(Endless, 30))
+    search = {"enabled": True, "share": 0, "later_share": 0, "clone_updates": 0}
+    config = resolve({"env": task.id, "bonus": "none", "search": search}, task)
+    loop = build_loop(config, task, task.make(16, 0), 0)
+    loop.collector.recent = [{"score": 0.0, "length": 400}]
+    assert loop.find(BackwardCurriculum).offer(Path(0, np.ones((30, 1), int), np.eye(30)[-1], None, False))
+    assert loop.collect().notes["quality"].sum() > 10
+    assert loop.take_metrics()["search/reach"] > 0.1
+
+
 @pytest.mark.parametrize("agent", ["ppo", "a2c", "dqn"])
 @pytest.mark.parametrize("env", [Corridor, Copyable])
 def test_every_step_is_counted(env, agent, tmp_path):

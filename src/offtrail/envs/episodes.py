@@ -13,17 +13,21 @@ Outcome = dict[str, Any]  # "env", "score", "length", "success", "rewarded" (any
 
 
 class EpisodeTally(Stateful):
-    """Follows the steps of a vector env and reports each episode as it ends."""
+    """Follows the steps of a vector env and reports each episode as it ends.
 
-    saved = state_keys(scores="_scores", lengths="_lengths", best_rewards="_bests")
+    Attributes:
+        scores: The returns of the open episodes so far.
+    """
+
+    saved = state_keys("scores", lengths="_lengths", best_rewards="_bests")
 
     def __init__(self, num_envs: int, task: Task | None) -> None:
         self._task = task or Task("", {})
-        self._scores, self._bests = np.zeros(num_envs), np.zeros(num_envs)
+        self.scores, self._bests = np.zeros(num_envs), np.zeros(num_envs)
         self._lengths = np.zeros(num_envs, np.int64)
 
     def add(self, step: Step, info: Mapping[str, Any]) -> list[Outcome]:
-        self._scores += step.rewards
+        self.scores += step.rewards
         self._lengths += step.valid
         ended = step.ends.nonzero()[0]
         outcomes = [self.outcome(int(i), step, info.get("final_info", info)) for i in ended]
@@ -34,7 +38,7 @@ class EpisodeTally(Stateful):
 
     def clear(self, envs: np.ndarray) -> None:
         """Forget the open episodes of these envs, given as a mask or as indices."""
-        self._scores[envs] = self._lengths[envs] = self._bests[envs] = 0
+        self.scores[envs] = self._lengths[envs] = self._bests[envs] = 0
 
     def count_older(self, length: int) -> int:
         """How many open episodes have had at least `length` steps."""
@@ -50,7 +54,7 @@ class EpisodeTally(Stateful):
             and (f"_{key}" not in info or info[f"_{key}"][i])
         }
         episode = Episode(
-            score=float(self._scores[i]),
+            score=float(self.scores[i]),
             length=int(self._lengths[i]),
             terminated=bool(step.terminateds[i]),
             last_reward=float(step.rewards[i]),

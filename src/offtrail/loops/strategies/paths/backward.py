@@ -67,6 +67,7 @@ class BackwardCurriculum(Strategy):
     def attach(self, loop: Host) -> None:
         super().attach(loop)
         self._episodes = np.zeros(loop.collector.num_envs, EPISODE)
+        self._cut = np.zeros(loop.collector.num_envs, bool)  # the episodes to restart after this step
         self.end_episodes()
 
     @property
@@ -133,25 +134,26 @@ class BackwardCurriculum(Strategy):
                     self._matches.append(matched)
                 else:
                     self._finish(env, matched)
+            arrived = self._arrived()
+            self._cut = arrived | self._lagging()
+            for env in np.flatnonzero(self._cut):
+                quality[env] = arrived[env]
+                self._finish(int(env), bool(arrived[env]))
         return {"quality": quality}
 
     def choose_starts(self, step: Step) -> np.ndarray | None:
         if not self.paths:
             return None
         episodes, count = self._episodes, len(self._episodes)
-        lengths = np.array([len(path) for path in self.paths])[episodes["path"]]
-        lagging = (episodes["path"] >= 0) & (episodes["step"] + episodes["start"] > 2 * lengths + LAG)
-        for env in np.flatnonzero(lagging):
-            self._finish(int(env), False)
         wanted = self._settings.start_share * count * (1 - self.match_rate)
         due = (episodes["path"] < 0) & (np.arange(1, count + 1) <= wanted)
         if not due.any() and 0 < wanted < 1 and step.ends[0]:  # too few envs to set one aside
             due[0] = self._rng.random() < wanted
         for env in np.flatnonzero(due):
             self._start(int(env))
-        if (freed := lagging & ~due).any():
+        if (freed := self._cut & ~due).any():
             self.loop.collector.restart(freed)
-        return (due | lagging) & ~step.ends
+        return (due | self._cut) & ~step.ends
 
     def end_episodes(self) -> None:
         self._episodes[:] = _TRUE_START
@@ -165,6 +167,18 @@ class BackwardCurriculum(Strategy):
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
         self.paths, self._states = [Path(**path) for path in state["paths"]], {}
+
+    def _lagging(self) -> np.ndarray:
+        episodes = self._episodes
+        lengths = np.array([len(path) for path in self.paths])[episodes["path"]]
+        return (episodes["path"] >= 0) & (episodes["step"] + episodes["start"] > 2 * lengths + LAG)
+
+    def _arrived(self) -> np.ndarray:
+        """Along a path that stops in mid-episode, an episode matches once it has earned about as much."""
+        episodes = self._episodes
+        stops = np.array([np.inf if path.ended else len(path) for path in self.paths])[episodes["path"]]
+        earned = self.loop.collector.tally.scores + episodes["skipped_return"]
+        return (episodes["path"] >= 0) & (episodes["step"] >= stops) & (earned >= self._bar)
 
     def _is_match(self, outcome: Outcome) -> bool:
         if self.paths[0].success:
