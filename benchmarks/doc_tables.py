@@ -125,11 +125,11 @@ def interfaces_commands() -> Rows:
 
 
 def interfaces_threads() -> Rows:
-    rows = [["Agent", "Threads", "Overlap", "Steps a second", "Speed-up"]]
-    for ways in grouped(read("interfaces_threads"), "agent").values():
+    rows = [["The env", "Threads", "Overlap", "Steps a second", "Speed-up"]]
+    for ways in grouped(read("interfaces_threads"), "env").values():
         for way, speed in zip(ways, speeds := column(ways, "steps_per_second"), strict=True):
             rows.append(
-                [way["agent"], way["threads"], way["overlap"], f"{speed:,.0f}", f"{speed / speeds[0]:.2f}"]
+                [way["env"], way["threads"], way["overlap"], f"{speed:,.0f}", f"{speed / speeds[0]:.2f}"]
             )
     return rows
 

@@ -42,12 +42,19 @@ COMMANDS = {  # in order, in one folder
 
 
 class Slow(gym.Wrapper):
-    """An env whose step takes another millisecond of CPU."""
+    """CartPole, whose step also "computes" or "waits" for a millisecond."""
+
+    def __init__(self, how: str) -> None:
+        super().__init__(gym.make("CartPole-v1"))
+        self.how = how
 
     def step(self, action):
-        until = time.process_time() + 0.001
-        while time.process_time() < until:
-            pass
+        if self.how == "waits":
+            time.sleep(0.001)
+        else:
+            until = time.process_time() + 0.001
+            while time.process_time() < until:
+                pass
         return super().step(action)
 
 
@@ -78,13 +85,11 @@ def commands() -> None:
     tables.write("interfaces_commands", rows)
 
 
-def threads(agent: str, threads: int, overlap: bool) -> dict:
+def threads(env: str, threads: int, overlap: bool) -> dict:
     rows = []
     with tempfile.TemporaryDirectory() as folder:
-        settings = {"agent": agent, "threads": threads, "overlap": overlap, "log": {"eval_episodes": 0}}
-        offtrail.train(
-            lambda: Slow(gym.make("CartPole-v1")), steps=12_288, out=folder, callback=rows.append, **settings
-        )
+        settings = {"threads": threads, "overlap": overlap, "log": {"eval_episodes": 0}}
+        offtrail.train(lambda: Slow(env), steps=8192, out=folder, callback=rows.append, **settings)
     steps, seconds = (rows[-1][key] - rows[1][key] for key in ("steps", "wall_seconds"))
     return {"steps_per_second": round(steps / seconds)}
 
@@ -98,5 +103,5 @@ if __name__ == "__main__":
         commands()
     if "threads" in parts:
         ways = [(1, False), (2, False), (2, True)]
-        cases = [{"agent": a, "threads": n, "overlap": o} for a in ("ppo", "dqn") for n, o in ways]
+        cases = [{"env": how, "threads": n, "overlap": o} for how in ("computes", "waits") for n, o in ways]
         tables.fill("interfaces_threads", cases, threads)

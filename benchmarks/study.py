@@ -1,6 +1,6 @@
-"""The seven questions of the RLeXplore paper, at a scale that one core finishes in ten minutes.
+"""The seven questions of the RLeXplore paper, at a scale that one core finishes in a quarter of an hour.
 
-    python benchmarks/study.py [--seeds 5]
+    python benchmarks/study.py [--seeds 4]
 
 Each question changes one setting of a shared baseline. The runs share this process. Writes results/study.csv.
 """
@@ -18,7 +18,7 @@ from offtrail.experiments.sweeps.grid import read_sweep
 
 BASELINE = {
     "env": "MiniGrid-MultiRoom-N4-S5-v1",
-    "steps": 100_000,
+    "steps": 180_000,
     "task": {"num_envs": 32, "options": {"layout_seed": 0}},
     "log": {"every": 4096, "eval_episodes": 100, "tensorboard": False},
     "ppo": {"encoder": "grid", "features": 128, "hidden": 64, "memory": "none", "memory_size": 64}
@@ -93,7 +93,7 @@ def train(settings: dict, seed: int) -> dict:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--seeds", type=int, default=4)
     seeds = range(parser.parse_args().seeds)
     runs = {name: [train(case, seed) for seed in seeds] for name, case in conditions().items()}
     tables.write("study", summarise(runs))

@@ -30,10 +30,12 @@ def overlapping_loop(**settings):
         ({"env": "CartPole-v1", "threads": 2}, True),
         ({"env": "CartPole-v1", "threads": 2, "overlap": False}, False),
         ({"env": "CartPole-v1", "threads": 2, "poter": True}, False),
+        ({"env": "CartPole-v1", "threads": 3}, False),
         ({"env": GRID, "threads": 2}, False),
     ],
 )
-def test_it_is_the_default_for_simulators_on_several_threads(settings, expected):
+def test_it_is_the_default_for_simulators_whose_threads_leave_a_core_free(settings, expected, monkeypatch):
+    monkeypatch.setattr("offtrail.experiments.config.resolve.cores", lambda: 3)
     assert resolve(settings).run.overlap is expected
 
 
@@ -87,7 +89,7 @@ def test_a_resumed_run_ends_like_one_left_alone(tmp_path, settings):
 
 def test_worker_processes_change_nothing_but_the_speed(tmp_path):
     tiny_run(Copyable, tmp_path / "here", steps=512, bonus="rnd", overlap=True)
-    tiny_run(Copyable, tmp_path / "apart", steps=512, bonus="rnd", threads=2)
+    tiny_run(Copyable, tmp_path / "apart", steps=512, bonus="rnd", overlap=True, threads=2)
     np.testing.assert_array_equal(weights(tmp_path / "here"), weights(tmp_path / "apart"))
 
 

@@ -41,7 +41,7 @@ def test_the_run_ends_with_a_checkpoint_that_resumes(event, error, status, saved
     monkeypatch.setattr(SimulatorVectorEnv, "step", disturbed)
     settings = {"task": {"num_envs": 2}, "ppo": {"rollout": 8}, "log": {"checkpoint_seconds": 0}}
     with pytest.raises(error, match=r"env 1 was ended by signal 9|saved at step 32"):
-        tiny_run("ALE/Freeway-v5", tmp_path, bonus="none", threads=2, steps=48, **settings)
+        tiny_run("ALE/Freeway-v5", tmp_path, bonus="none", threads=2, overlap=False, steps=48, **settings)
     assert json.loads((tmp_path / "summary.json").read_text())["status"] == status
     assert not any(map(psutil.pid_exists, calls[0]))
     calls[:] = [None] * 11

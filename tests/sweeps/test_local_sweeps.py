@@ -17,6 +17,7 @@ from runs import TINY, tiny_run, weights
 
 from offtrail import InputError, RunError, reports
 from offtrail.cli.sweep import sweep as command
+from offtrail.core import cores as machine
 from offtrail.core.tables import merge
 from offtrail.experiments import sweeps
 from offtrail.experiments.folder import RunFolder
@@ -79,7 +80,7 @@ def test_failures_are_shown_stop_nothing_and_are_tried_again(sweep, monkeypatch,
 
 
 def test_runs_go_side_by_side_on_every_core(sweep, monkeypatch):
-    monkeypatch.setattr(local, "cores", lambda: 2)
+    monkeypatch.setattr("offtrail.experiments.sweeps.running.cores", lambda: 2)
     monkeypatch.setenv("FAKE_SEED_0", "waits")
     assert sorted(sweep(workers=None, seed=[0, 1])) == ["none:0", "none:1"]
 
@@ -95,10 +96,10 @@ def test_runs_share_the_gpus_evenly_and_get_no_allocator_setting_from_dask(sweep
 
 def test_a_container_quota_limits_the_cores(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
-    monkeypatch.setattr(local, "CPU_QUOTA", tmp_path / "cpu.max")
+    monkeypatch.setattr(machine, "CPU_QUOTA", tmp_path / "cpu.max")
     for text, cores in [("max 100000", 64), ("250000 100000", 3)]:
-        local.CPU_QUOTA.write_text(text)
-        assert local.cores() == cores
+        machine.CPU_QUOTA.write_text(text)
+        assert machine.cores() == cores
 
 
 def test_a_run_folder_that_is_a_link_is_not_written(sweep, tmp_path, tmp_path_factory):

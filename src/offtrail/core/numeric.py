@@ -82,7 +82,7 @@ def where(condition: Any, a: Any, b: Any) -> Any:
 def maximum(a: Any, b: Any) -> Any:
     """The larger of two arrays or scalars, entry by entry."""
     if isinstance(a, _NUMBERS) and isinstance(b, _NUMBERS):
-        return max(a, b)
+        return max(a, b)  # type: ignore[type-var]
     if is_tensor(a) or is_tensor(b):
         return a.clamp(min=b) if is_tensor(a) else b.clamp(min=a)
     return np.maximum(a, b)

@@ -21,10 +21,11 @@ def compiled(function: Callable[..., Any] | None = None, **options: Any) -> Any:
     """Numba's `njit`, cached on the disk if the install or the user's home can be written to."""
     if function is None:
         return partial(compiled, **options)
+    options["no_cfunc_wrapper"] = True  # an entry point for C, which only lengthens compiling
     try:
-        return njit(cache=True, no_cfunc_wrapper=True, **options)(function)
+        return njit(cache=True, **options)(function)
     except RuntimeError:  # no folder for the cache, so each process compiles for itself
-        return njit(no_cfunc_wrapper=True, **options)(function)
+        return njit(**options)(function)
 
 
 def callee(function: Callable[..., Any] | None = None, **options: Any) -> Any:

@@ -34,7 +34,7 @@ class RunSettings:
     preset: str | None = setting(None, "The named settings that these were laid over")
     threads: int = setting(1, "Cores for the networks and for slow simulators", least=1, most=1024)
     overlap: bool = setting(
-        False, "Learn while the envs step; by default, with simulators on several threads"
+        False, "Learn while the envs step; by default, if their threads leave a core free"
     )
     device: str = setting("cpu", "cpu, cuda, cuda:N or auto")
 

@@ -1,7 +1,6 @@
 """Running jobs on this machine, each in a process of its own."""
 
 import json
-import math
 import os
 import subprocess
 import sys
@@ -19,7 +18,6 @@ from offtrail.experiments.sweeps.jobs import OUTPUT_FILE, Job, last_lines
 
 COMMAND = (sys.executable, "-P", "-u", "-m", "offtrail.experiments.sweeps.child")
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
-CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
 
 
 class Child:
@@ -69,15 +67,6 @@ class Child:
             steps = json.loads(last_lines(self.folder / "metrics.jsonl")[-1])["steps"]
             return min(steps / self.job.settings["steps"], 1.0)
         return 0.0
-
-
-def cores() -> int:
-    """The cores that this process may use. In a container, that can be far fewer than it sees."""
-    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    with suppress(OSError, ValueError):
-        quota, period = map(int, CPU_QUOTA.read_text().split())
-        count = min(count, math.ceil(quota / period))
-    return count
 
 
 def gpus() -> list[str]:

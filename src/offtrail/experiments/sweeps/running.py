@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from offtrail.core.cores import cores
 from offtrail.core.errors import InputError, RunError
 from offtrail.core.files import write_text
 from offtrail.experiments.folder import RunFolder
@@ -71,7 +72,7 @@ def run(
 
 def _local_workers(jobs: Sequence[Job], workers: int | None) -> int:
     """How many runs go at once, after checking that this machine has the devices."""
-    from offtrail.experiments.sweeps.local import cores, gpus
+    from offtrail.experiments.sweeps.local import gpus
     from offtrail.nets.devices import choose_device
 
     devices = {choose_device(name).type for name in {job.settings["device"] for job in jobs}}
