@@ -8,11 +8,12 @@ import pytest
 from grid import planner
 from hypothesis import given
 from hypothesis import strategies as st
+from numba import njit
 
-from offtrail.envs.grid import GRID_IDS, GridVectorEnv, make_reference
+from offtrail.envs.grid import GRID_IDS, GridVectorEnv, make_reference, placing
 from offtrail.envs.grid import codes as c
-from offtrail.envs.grid.placing import draw
 
+draw = njit(lambda stream, low, high: placing.draw(stream, low, high))
 TOGGLES = {(2, 0): "unlocked", (2, 2): "stayed locked", (1, 0): "opened", (0, 1): "closed"}
 UNLOCKING = {"took key", "dropped key", "unlocked", "stayed locked"}
 MUST_SEE = {

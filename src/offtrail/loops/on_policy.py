@@ -57,7 +57,7 @@ class OnPolicyLoop(Loop):
         rollout.hidden_states = np.array(hidden_states)
         on_cpu = agent.device.type == "cpu"  # where the rollout's own array serves, with no copy
         rollout.acting = Acting(
-            agent.tensor(rollout.steps.observations) if on_cpu else torch.stack(observations),
+            torch.from_numpy(rollout.steps.observations) if on_cpu else torch.stack(observations),
             np.array(starts),
             decided.policies,
             decided.values,
