@@ -127,6 +127,12 @@ def test_a_lucky_first_prize_does_not_end_the_round_against_a_cost_of_time():
     assert weight.value > 0.004 + 0.009  # and the prize leads as it would without costs
 
 
+def test_a_cost_of_effort_is_outweighed_while_the_cells_have_not_been_fitted():
+    weight = Weight("auto", 0)
+    play(weight, 8000, effort(), cells=0)
+    assert weight.value == pytest.approx(2, rel=0.1)
+
+
 def test_a_cost_of_effort_is_given_way_to_once_every_cell_is_well_known():
     weight = fresh(effort(), 16_000)
     assert weight.value < 0.002

@@ -192,7 +192,9 @@ class Rounds(Portable):
         too_many = (all_new | (known > SLOTS / 4)) & (self.better < 10)
         grew = known > 1.05 * self.known
         self.known, self.news_step = where(grew, known, self.known), where(grew, task.steps, self.news_step)
-        patience = where(rarely_visited > 0, PATIENCE, minimum(2 * self.news_step, PATIENCE))
+        # Until a bonus has had its first update, all states may share one cell. That is no sign of an end.
+        unknown = (rarely_visited > 0) | (known == 1)
+        patience = where(unknown, PATIENCE, minimum(2 * self.news_step, PATIENCE))
         exhausted = task.steps > self.news_step + patience
         # While only time costs and no episode has done better, there is nothing to go back to.
         self._give_up(
