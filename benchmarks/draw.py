@@ -43,9 +43,8 @@ def plot_recipe(figure) -> None:
 
 def plot_suites(figure) -> None:
     rows = read("suite_scores")
-    for axes, name in zip(
-        figure.subplots(2, 3).flat, dict.fromkeys(row["run"] for row in rows), strict=False
-    ):
+    for place, name in enumerate(dict.fromkeys(row["run"] for row in rows), 1):
+        axes = figure.add_subplot(2, 3, place)
         own = [row for row in rows if row["run"] == name]
         score = next(key for key in ("task/progress", "success_rate", "mean_return") if own[0][key])
         for row in own:
