@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -9,21 +10,28 @@ from typing import IO, Any
 
 from offtrail.core.errors import InputError, RunError
 
+_READER_SECONDS = 30
+
+
+class FileHeld(RunError):
+    """A file could not be replaced for now. Its earlier version is unchanged."""
+
 
 def replace(path: Path, write: Callable[[IO[bytes]], Any]) -> None:
     """Write a file whole or not at all. A link at `path` is replaced, and its target is left alone."""
     partial = path.with_name(f".{path.name}.partial")
     try:
         partial.unlink(missing_ok=True)
-        with partial.open("xb") as file:
+        with partial.open("x+b") as file:
             write(file)
             file.flush()
             os.fsync(file.fileno())
-        os.replace(partial, path)
+        _rename(partial, path)
     except BaseException as error:
         with suppress(OSError):
             partial.unlink()
-        if not isinstance(error, OSError | RuntimeError):  # torch.save reports a full disk as a RuntimeError
+        # torch.save reports a full disk as a RuntimeError
+        if isinstance(error, FileHeld) or not isinstance(error, OSError | RuntimeError):
             raise
         cause = error.__context__ if isinstance(error.__context__, OSError) else error
         raise RunError(f"Cannot write {path}: {cause}. Any earlier version of it is unchanged.") from error
@@ -57,6 +65,20 @@ def refuse_link(path: Path) -> None:
             f"{path} is a link, and offtrail does not write through links. "
             "Remove it, or replace it with a copy of its target."
         )
+
+
+def _rename(source: Path, target: Path) -> None:
+    """Windows cannot replace a file while a reader, such as a report or a virus scanner, has it open."""
+    deadline = time.monotonic() + _READER_SECONDS
+    while True:
+        try:
+            return os.replace(source, target)
+        except PermissionError as error:
+            if time.monotonic() > deadline:
+                raise FileHeld(
+                    f"Cannot replace {target}: {error.strerror}. Close any program that has it open."
+                ) from error
+        time.sleep(0.05)
 
 
 def _copy(path: Path, target: IO[bytes]) -> None:

@@ -3,19 +3,26 @@
 A state is a tree of dicts, lists and tuples whose leaves are None, numbers, text, NumPy arrays and CPU
 tensors. `snapshot` makes one and refuses all else, `restore` puts one back, and `encode` turns one into what
 `torch.load(weights_only=True)` opens. Older formats are brought up to date in `core.migration`.
+
+A snapshot leaves the types to the object that restores it. An env's state has no such object, so it is kept
+as the bytes of `core.values.to_bytes`: they keep every type, their length is their size, and a checkpoint
+writes long lists of them quickly and without a copy.
 """
 
 import copy
 import sys
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
 
 from offtrail.core.errors import InputError
+from offtrail.core.values import from_bytes, to_bytes
 
-_ARRAY = "numpy array"  # the key under which an encoded state holds an array
+# The keys under which an encoded state holds an array, a value as bytes, and the place of one set aside.
+_ARRAY, _VALUE, _ASIDE = "numpy array", "python value", "value set aside"
+_MANY_ITEMS, _MANY_BYTES = 1000, 2**16
 
 
 def state_keys(*public: str, **renamed: str) -> dict[str, str]:
@@ -114,23 +121,50 @@ def fill(array: np.ndarray, saved: Any) -> None:
         array[: len(saved)] = np.asarray(saved)
 
 
-def encode(state: Any) -> Any:
-    """A state with its arrays as tagged tensors that share their memory, fit for `torch.save`."""
+def encode(state: Any, aside: list[Any] | None = None) -> Any:
+    """A state with its arrays as tagged tensors that share their memory, fit for `torch.save`.
+
+    That is slow for many small values, and copies bytes. Long containers and bytes are moved to `aside`.
+    """
     import torch
 
-    if isinstance(state, np.ndarray):
+    container = isinstance(state, Mapping | list | tuple)
+    many = _MANY_ITEMS if container else _MANY_BYTES if isinstance(state, bytes) else None
+    if aside is not None and many and len(state) >= many:
+        aside.append(state)
+        return {_ASIDE: len(aside) - 1}
+    if isinstance(state, np.ndarray) and state.dtype.char in "?bBhHiIlLqQefd" and state.dtype.isnative:
         shareable = state.flags.c_contiguous and state.flags.writeable
         return {_ARRAY: torch.from_numpy(state if shareable else state.copy())}
-    if isinstance(state, Mapping | list | tuple):
-        return _map(encode, state)
-    return state.detach().cpu() if isinstance(state, torch.Tensor) else snapshot(state)
+    if isinstance(state, torch.Tensor):
+        return state.detach().cpu()
+    if container and (not isinstance(state, Mapping) or all(map(_is_plain, state))):
+        return _map(lambda child: encode(child, aside), state)
+    if isinstance(state, np.generic) and state.dtype.kind in "biufU":
+        state = state.item()
+    return state if _is_plain(state) else {_VALUE: to_bytes(state)}
 
 
-def decode(state: Any) -> Any:
+def decode(state: Any, aside: Sequence[Any] = ()) -> Any:
     """The inverse of `encode`. A state that is not encoded passes unchanged."""
-    if isinstance(state, dict) and _ARRAY in state:
-        return state[_ARRAY].cpu().numpy()
-    return _map(decode, state) if isinstance(state, Mapping | list | tuple) else state
+    if isinstance(state, dict) and len(state) == 1:
+        if _ARRAY in state:
+            return state[_ARRAY].cpu().numpy()
+        if _VALUE in state:
+            return from_bytes(state[_VALUE])
+        if _ASIDE in state:
+            return aside[state[_ASIDE]]
+    container = isinstance(state, Mapping | list | tuple)
+    return _map(lambda child: decode(child, aside), state) if container else state
+
+
+def _is_plain(value: Any) -> bool:
+    """Whether `torch.load(weights_only=True)` reads this leaf or key back."""
+    if type(value) is tuple:
+        return all(map(_is_plain, value))
+    if type(value) is int:
+        return value.bit_length() < 2000
+    return value is None or type(value) in (bool, float, str) or (type(value) is bytes and len(value) > 0)
 
 
 def _map(function: Callable[[Any], Any], tree: Any) -> Any:

@@ -1,15 +1,20 @@
-"""`checkpoint.pt`: tensors and plain data only, so that opening it runs no code."""
+"""`checkpoint.pt`: tensors and plain data only, so that opening it runs no code.
+
+It is the zip archive that `torch.save` writes. Long lists, as of a search's states, have their own record.
+"""
 
 import os
+import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import gymnasium as gym
 import numpy as np
 import torch
 
+from offtrail.core import values
 from offtrail.core.errors import InputError
 from offtrail.core.files import replace
 from offtrail.core.migration import FORMAT, upgrade_checkpoint
@@ -17,9 +22,18 @@ from offtrail.core.spaces import Spaces, describe, rebuild
 from offtrail.core.state import decode, encode
 from offtrail.experiments.folder import check_format
 
+_ASIDE = "archive/values"  # PyTorch wants every record in the folder of its own
+
 
 def write_checkpoint(path: Path, state: Mapping[str, Any]) -> None:
-    replace(path, lambda file: torch.save(encode({"format": FORMAT, **state}), file))
+    def write(file: IO[bytes]) -> None:
+        aside: list[Any] = []
+        torch.save(encode({"format": FORMAT, **state}, aside), file)
+        if aside:
+            with zipfile.ZipFile(file, "a") as archive, archive.open(_ASIDE, "w", force_zip64=True) as record:
+                values.write(aside, record)
+
+    replace(path, write)
 
 
 def read_checkpoint(path: Path) -> dict[str, Any]:
@@ -27,14 +41,26 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
     if not path.exists():
         raise InputError(f"{path.parent} has no {path.name}, which holds a run's weights.")
     try:
-        state = torch.load(path, map_location="cpu", weights_only=True, mmap=os.name != "nt")
+        state = _read(path)
     except Exception as error:
         raise InputError(f"{path} is cut short, damaged, or not a checkpoint of offtrail.") from error
     check_format(state, path)
     with restoring(path):
-        state = upgrade_checkpoint(decode(state))
+        state = upgrade_checkpoint(state)
         saved_spaces(state)
     return state
+
+
+def _read(path: Path) -> Any:
+    """Both parts come from one version of the file, though a run in progress may replace it meanwhile."""
+    while True:
+        with path.open("rb") as file, zipfile.ZipFile(file) as archive:
+            with torch.serialization.safe_globals([bytes]):  # format 2 may hold empty bytes as they are
+                state = torch.load(path, map_location="cpu", weights_only=True, mmap=os.name != "nt")
+            if os.path.samestat(os.fstat(file.fileno()), path.stat()):
+                return decode(
+                    state, values.read(archive.open(_ASIDE)) if _ASIDE in archive.namelist() else ()
+                )
 
 
 @contextmanager
