@@ -1,6 +1,8 @@
 """The ant and point mazes on MuJoCo, against Gymnasium-Robotics used directly."""
 
 import ctypes.util
+import os
+import subprocess
 import sys
 import tempfile
 
@@ -84,3 +86,27 @@ def test_another_robotics_task_runs_under_the_declared_versions():
         collector.maker.observation_codec.unpack(rows) for rows in (step.observations, step.next_observations)
     )
     assert (after["achieved_goal"] > before["achieved_goal"]).all()
+
+
+def test_a_maze_takes_a_map_of_the_users_own():
+    envs = make(POINT, maze_map=[[1] * 5, [1, "r", 0, "g", 1], [1] * 5], reward_type="dense")
+    observations, rewards, *_ = envs.step(np.zeros((1, 2)))
+    np.testing.assert_allclose(observations[0, [0, 1, 4, 5]], [-1, 0, 1, 0], atol=0.25)
+    assert 0 < rewards[0] < 1
+    for rows, words in [([[1, 0], [1]], "one length"), ([[1, "x"]], "a wall"), ([[1, 0, 1]], "another")]:
+        with pytest.raises(InputError, match=words):
+            find_task(POINT, {"maze_map": rows})
+
+
+def test_mujoco_draws_twice_in_one_process_where_the_screen_is_gone():
+    if sys.platform != "linux" or not ctypes.util.find_library("OSMesa"):
+        pytest.skip("needs OSMesa")
+    script = (
+        "from offtrail.envs import make\n"
+        "for _ in range(2):\n"
+        "    envs = make('gymnasium_robotics:FetchReach-v4', render_mode='rgb_array', width=64, height=64)\n"
+        "    assert envs.render()[0].std() > 10; envs.close()"
+    )
+    unset = ("MUJOCO_GL", "PYOPENGL_PLATFORM", "DISPLAY", "WAYLAND_DISPLAY")
+    env = {name: value for name, value in os.environ.items() if name not in unset}
+    subprocess.run([sys.executable, "-c", script], env=env, check=True)

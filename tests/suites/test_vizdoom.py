@@ -1,5 +1,10 @@
 """MyWayHome on the real engine."""
 
+import os
+import subprocess
+import sys
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -54,3 +59,17 @@ def test_mistakes_are_named():
         find_task("ViZDoom/MyWayHome")
     with pytest.raises(InputError, match="no options"):
         find_task(ID, {"skill": 1})
+
+
+@pytest.mark.parametrize(("threads", "ending"), [(2, "envs.close()"), (1, "os.kill(os.getpid(), 9)")])
+def test_no_engine_memory_or_folder_outlives_its_program(threads, ending, tmp_path):
+    script = (
+        f"import os; from offtrail.envs import make; envs = make({ID!r}, 2, threads={threads})\n"
+        "print(*envs.each(lambda env, _: env.game.get_instance_id(), [0, 0]), flush=True); " + ending
+    )
+    env = os.environ | {"TMPDIR": str(tmp_path)}
+    # The pipes stay open for as long as any process that has inherited them lives.
+    names = subprocess.run([sys.executable, "-c", script], env=env, capture_output=True, timeout=60).stdout
+    assert len(names.split()) == 2
+    assert not [file for name in names.decode().split() for file in Path("/dev/shm").glob(f"*{name}")]
+    assert not list(tmp_path.iterdir())

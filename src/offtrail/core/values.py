@@ -208,28 +208,30 @@ def _noted(value: Any) -> str:
 
 
 def _find_class(name: str, kind: str) -> Any:
-    """A class that has been defined in this process, also in a function or by cloudpickle."""
-    if name not in _classes:
-        found, waiting = {}, [object]
-        while waiting:
-            children = {id(cls): cls for cls in type.__subclasses__(waiting.pop()) if id(cls) not in found}
-            found |= children
-            waiting += children.values()
-        short = re.sub(r":.*\.", ":", name)  # cloudpickle drops the outer part of a name
-        named = {
-            _class_name(cls): cls for cls in found.values() if f":{cls.__name__}(" in short and _kind(cls)
-        }
-        module, _, inner = name.partition("(")[0].partition(":")
-        public = sys.modules.get(module)
-        for part in inner.split("."):
-            public = getattr(public, "__dict__", {}).get(part)
-        if any(public is cls for cls in found.values()) and _kind(public):  # type: ignore[arg-type]
-            named[_class_name(public)] = public  # type: ignore[assignment]
-        if cls := named.get(name) or named.get(short):
-            _classes[name] = cls
+    if name not in _classes and (defined := _defined(name)):
+        _classes[name] = defined
     if name not in _classes or _kind(_classes[name]) != kind:
         raise InputError(f"The state holds the {kind} {name}, which this program has not defined.")
     return _classes[name]
+
+
+def _defined(name: str) -> type | None:
+    """The class that this process has defined under a name: in a module, in a function or by cloudpickle."""
+    module, _, path = name.partition("(")[0].partition(":")
+    public: Any = sys.modules.get(module)
+    for part in path.split("."):
+        public = getattr(public, "__dict__", {}).get(part)
+    if isinstance(public, type) and _kind(public) and _class_name(public) == name:
+        return public
+    found: dict[int, type] = {}
+    waiting: list[type] = [object]
+    while waiting:
+        children = [cls for cls in type.__subclasses__(waiting.pop()) if id(cls) not in found]
+        found.update((id(cls), cls) for cls in children)
+        waiting += children
+    short = re.sub(r":.*\.", ":", name)  # cloudpickle drops the outer part of a name
+    named = {_class_name(cls): cls for cls in found.values() if f":{cls.__name__}(" in short and _kind(cls)}
+    return named.get(name) or named.get(short)
 
 
 def _join_enum(parts: list[Any]) -> Any:
@@ -281,7 +283,8 @@ def _join_defaultdict(parts: list[Any]) -> Any:
     return defaultdict(_factories[parts[0]], _paired(parts[1:]))
 
 
-Split, Join = Callable[[Any], Iterable[Any]], Callable[[list[Any]], Any]
+Split = Callable[[Any], Iterable[Any]]
+Join = Callable[[list[Any]], Any]
 
 
 def _by_arguments(cls: type, *names: str) -> tuple[str, Split, Join]:

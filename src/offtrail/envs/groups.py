@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from typing import Any
 
 import gymnasium as gym
@@ -64,15 +65,23 @@ class EnvGroup:
     """The envs `first`, `first + 1`, ... of a vector env. Each is reset in the step that ends its episode."""
 
     def __init__(self, make_one: MakeOne, first: int, count: int) -> None:
-        self.envs = [make_one() for _ in range(count)]
         self._first = first
-        self._masked = [has_masks(env) for env in self.envs]
-        for env in self.envs:
-            if (env.observation_space, env.action_space) != self.spaces():
-                raise InputError(
-                    f"The envs must have equal spaces, but one has {self.spaces()} and another "
-                    f"{(env.observation_space, env.action_space)}."
-                )
+        self.envs: list[gym.Env[Any, Any]] = []
+        with ExitStack() as stack:
+            for _ in range(count):
+                self.envs.append(env := make_one())
+                stack.callback(env.close)
+                if (env.observation_space, env.action_space) != self.spaces():
+                    raise InputError(
+                        f"The envs must have equal spaces, but one has {self.spaces()} and another "
+                        f"{(env.observation_space, env.action_space)}."
+                    )
+            self._masked = [has_masks(env) for env in self.envs]
+            self._opened = stack.pop_all()
+
+    def close(self) -> None:
+        """Close every env once, even if one of them fails to."""
+        self._opened.close()
 
     def spaces(self) -> tuple[gym.Space[Any], gym.Space[Any]]:
         return self.envs[0].observation_space, self.envs[0].action_space

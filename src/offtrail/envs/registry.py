@@ -66,5 +66,9 @@ def make(env: str, num_envs: int = 1, seed: int = 0, *, threads: int = 1, **opti
     num_envs = check_num_envs(num_envs)
     seed = derive_seed(seed, "envs")
     envs = find_task(env, options).make(num_envs, seed, threads=threads)
-    envs.reset(seed=seed)
+    try:
+        envs.reset(seed=seed)
+    except BaseException:
+        envs.close()
+        raise
     return envs

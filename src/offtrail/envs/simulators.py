@@ -3,6 +3,7 @@
 import contextlib
 import os
 import tempfile
+import traceback
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import pairwise
@@ -14,10 +15,13 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space, iterate
 
 from offtrail.core.errors import InputError, RunError
-from offtrail.core.state import snapshot
+from offtrail.envs import drawing
 from offtrail.envs.groups import EnvGroup, MakeOne, ObservationBuffer
 from offtrail.envs.infos import batch_infos
+from offtrail.envs.saving import Reporter, load_env, save_env
 from offtrail.envs.workers import Worker
+
+MOST_APART = 16  # envs that get a process each, unless there are more threads
 
 
 class SimulatorVectorEnv(VectorEnv):
@@ -29,29 +33,32 @@ class SimulatorVectorEnv(VectorEnv):
     With `threads` above 1 they step in that many processes, with the same results, and write their
     observations into shared memory. `make_one` is sent there by cloudpickle. A process that fails or
     dies raises a `RunError`.
+
+    Args:
+        apart: Makes an env in another process. If the envs fail to open or to reset for the first time,
+            as those do that allow one instance in a process, each is tried in a process of its own.
+        isolated: Whether to start so, whatever `threads` is.
     """
 
     autoreset_mode = AutoresetMode.SAME_STEP
 
-    def __init__(self, make_one: MakeOne, num_envs: int, threads: int = 1) -> None:
+    def __init__(
+        self,
+        make_one: MakeOne,
+        num_envs: int,
+        threads: int = 1,
+        *,
+        apart: MakeOne | None = None,
+        isolated: bool = False,
+    ) -> None:
         self.num_envs = num_envs
         self.workers: list[Worker] = []
-        self._interrupted = False
         self._file: str | None = None
         self._unshaped: Sequence[Any] = [None] * num_envs
-        count = min(threads, num_envs)
-        self._shares = list(pairwise(num_envs * i // count for i in range(count + 1)))
-        if count > 1:
-            self._start_workers(make_one)
-        else:
-            self._group = EnvGroup(make_one, 0, num_envs)
-            self._group.attach(num_envs, None)
-            self._buffer = self._group.buffer
-            self.single_observation_space, self.single_action_space = self._group.spaces()
-        self.observation_space = batch_space(self.single_observation_space, num_envs)
-        self.action_space = batch_space(self.single_action_space, num_envs)
-        self.metadata = self.apply(0, getattr, "metadata") | {"autoreset_mode": self.autoreset_mode}
-        self.render_mode = self.apply(0, getattr, "render_mode")
+        self._reporter = Reporter()
+        self._apart = apart if num_envs <= max(threads, MOST_APART) else None
+        processes = num_envs if isolated else 0 if min(threads, num_envs) == 1 else min(threads, num_envs)
+        self._or_apart(partial(self._open, make_one, processes), again=False)
 
     @property
     def envs(self) -> list[gym.Env[Any, Any]]:
@@ -75,7 +82,8 @@ class SimulatorVectorEnv(VectorEnv):
             {"seed": None if own is None else int(own), "options": others} if chosen else None
             for own, chosen in zip(seeds, mask, strict=True)
         ]
-        results = self._everywhere("reset", requests)
+        results = self._or_apart(partial(self._everywhere, "reset", requests), again=True)
+        self._apart = None
         kept = [(None, unshaped) for unshaped in self._unshaped]
         infos, self._unshaped = zip(
             *(new or old for new, old in zip(results, kept, strict=True)), strict=True
@@ -99,7 +107,7 @@ class SimulatorVectorEnv(VectorEnv):
         )
 
     def render(self) -> tuple[np.ndarray, ...]:
-        return self.call("render")
+        return tuple(self.apply(i, drawing.render) for i in range(self.num_envs))
 
     def apply(self, i: int, function: Callable[..., Any], *arguments: Any) -> Any:
         """`function(env, *arguments)` for env i, in the process that holds it."""
@@ -129,39 +137,71 @@ class SimulatorVectorEnv(VectorEnv):
         self.each(_set, [(name, value) for value in values])
 
     def state_dict(self) -> dict[str, Any] | None:
-        """None if the envs cannot be saved, or if a step was left half done."""
+        """None if the envs cannot be saved."""
         try:
-            states = self.each(_save, [None] * self.num_envs)
+            states = [None] if self.closed else self._ask("each", [None] * self.num_envs, save_env)
         except RunError:  # the rest of the run is still worth saving
             return None
-        return None if any(state is None for state in states) else {"envs": states}
+        return {"envs": states, "in_mid_step": self._interrupted} if self._reporter.saved(states) else None
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.each(_load, state["envs"])
+    def load_state_dict(self, state: dict[str, Any]) -> bool:
+        """Returns whether the episodes go on. If not, call `reset` next."""
+        return self._reporter.loaded(self.each(load_env, state["envs"])) and not state.get("in_mid_step")
 
     def close_extras(self, **_: Any) -> None:
-        for worker in self.workers:
-            worker.close()
-        for env in self._group.envs if hasattr(self, "_group") else ():
-            env.close()
-        self._remove_file()
+        with contextlib.ExitStack() as stack:
+            stack.callback(self._remove_file)
+            for worker in self.workers:
+                worker.dismiss()
+                stack.callback(worker.close)
+            if hasattr(self, "_group"):
+                self._group.close()
 
-    def _start_workers(self, make_one: MakeOne) -> None:
+    def _or_apart(self, attempt: Callable[[], Any], again: bool) -> Any:
+        """If `attempt` fails, give each env a process, and try it `again`. Failing that, its error stands."""
         try:
-            for start, stop in self._shares:
-                name = f"env {start}" if stop - start == 1 else f"envs {start} to {stop - 1}"
-                self.workers.append(Worker(partial(EnvGroup, make_one, start, stop - start), name))
-            spaces = self._ask_workers("spaces", [()] * len(self.workers))
-            if any(other != spaces[0] for other in spaces):
-                raise InputError(f"The envs must have equal spaces, but have {spaces}.")
-            self.single_observation_space, self.single_action_space = spaces[0]
-            handle, self._file = tempfile.mkstemp(prefix="offtrail-")
-            os.close(handle)
-            self._buffer = ObservationBuffer(self.single_observation_space, self.num_envs, self._file)
-            self._ask_workers("attach", [(self.num_envs, self._file)] * len(self.workers))
+            return attempt()
+        except Exception as error:
+            if self._apart is None or isinstance(error, InputError) or len(self.workers) == self.num_envs:
+                raise
+            self.close()
+            with contextlib.suppress(InputError, RunError):
+                self._open(self._apart, self.num_envs)
+                return attempt() if again else None
+            raise
+
+    def _open(self, make_one: MakeOne, processes: int) -> None:
+        """Make the envs in that many workers, or here if that is 0."""
+        self.workers, self.closed, self._interrupted = [], False, False
+        try:
+            if processes:
+                self._start_workers(make_one, processes)
+            else:
+                self._group = EnvGroup(make_one, 0, self.num_envs)
+                self._group.attach(self.num_envs, None)
+                self._buffer = self._group.buffer
+                self.single_observation_space, self.single_action_space = self._group.spaces()
+            self.observation_space = batch_space(self.single_observation_space, self.num_envs)
+            self.action_space = batch_space(self.single_action_space, self.num_envs)
+            self.metadata = self.apply(0, getattr, "metadata") | {"autoreset_mode": self.autoreset_mode}
+            self.render_mode = self.apply(0, getattr, "render_mode")
         except BaseException:
             self.close()
             raise
+
+    def _start_workers(self, make_one: MakeOne, count: int) -> None:
+        self._shares = list(pairwise(self.num_envs * i // count for i in range(count + 1)))
+        for start, stop in self._shares:
+            name = f"env {start}" if stop - start == 1 else f"envs {start} to {stop - 1}"
+            self.workers.append(Worker(partial(EnvGroup, make_one, start, stop - start), name))
+        spaces = self._ask_workers("spaces", [()] * count)
+        if any(other != spaces[0] for other in spaces):
+            raise InputError(f"The envs must have equal spaces, but have {spaces}.")
+        self.single_observation_space, self.single_action_space = spaces[0]
+        handle, self._file = tempfile.mkstemp(prefix="offtrail-")
+        os.close(handle)
+        self._buffer = ObservationBuffer(self.single_observation_space, self.num_envs, self._file)
+        self._ask_workers("attach", [(self.num_envs, self._file)] * count)
         self._remove_file()
 
     def _remove_file(self) -> None:
@@ -179,22 +219,41 @@ class SimulatorVectorEnv(VectorEnv):
         """Call a method of every group with its share of `values`, and join the lists that they return."""
         self._check_usable()
         self._interrupted = True
-        if self.workers:
-            shares = [(values[start:stop], *arguments) for start, stop in self._shares]
-            results = [result for share in self._ask_workers(method, shares) for result in share]
-        else:
-            results = getattr(self._group, method)(values, *arguments)
+        results = self._ask(method, values, *arguments)
         self._interrupted = False
         return results
 
+    def _ask(self, method: str, values: Sequence[Any], *arguments: Any) -> list[Any]:
+        if not self.workers:
+            return getattr(self._group, method)(values, *arguments)
+        shares = [(values[start:stop], *arguments) for start, stop in self._shares]
+        return [result for share in self._ask_workers(method, shares) for result in share]
+
     def _ask_workers(self, method: str, arguments: Sequence[tuple[Any, ...]]) -> list[Any]:
+        """An env's `sys.exit()` is raised once all have answered, so that they can still be saved."""
+        results, exits = [], []
         try:
             for worker, own in zip(self.workers, arguments, strict=True):
                 worker.send(method, *own)
-            return [worker.receive() for worker in self.workers]
+            for worker in self.workers:
+                try:
+                    results.append(worker.receive())
+                except SystemExit as request:
+                    if worker.busy:  # it came from a signal handler of this process
+                        raise
+                    exits.append(request)
         except BaseException:
             self.close()
             raise
+        if exits:
+            raise exits[0]
+        return results
+
+
+def raised_by_envs(error: BaseException) -> bool:
+    """Whether an error came from a simulator, and so says nothing against the rest of a run."""
+    frames = traceback.walk_tb(error.__traceback__)
+    return any(frame.f_code is SimulatorVectorEnv._ask.__code__ for frame, _ in frames)
 
 
 def _call(env: Any, name: str, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
@@ -204,17 +263,6 @@ def _call(env: Any, name: str, arguments: tuple[Any, ...], keywords: dict[str, A
 
 def _set(env: Any, item: tuple[str, Any]) -> None:
     env.set_wrapper_attr(*item)
-
-
-def _save(env: Any, _: None) -> Any:
-    with contextlib.suppress(InputError):  # a state that holds objects, which a checkpoint cannot
-        if hasattr(env, "state_dict") and hasattr(env, "load_state_dict"):
-            return snapshot(env.state_dict())
-    return None
-
-
-def _load(env: Any, state: dict[str, Any]) -> None:
-    env.load_state_dict(state)
 
 
 def _column(values: tuple[Any, ...], dtype: Any, name: str) -> np.ndarray:

@@ -7,6 +7,7 @@ may not have children through it.
 import contextlib
 import os
 import pickle
+import select
 import signal
 import subprocess
 import sys
@@ -19,27 +20,33 @@ from typing import IO, Any
 import cloudpickle
 
 from offtrail.core.errors import InputError, RunError
+from offtrail.core.signals import catching
 
 # A scheduler sends SIGTERM to every process of a job. Workers go on, so that their owner can save.
+# The pipes leave the standard streams, which a simulator and its children may read and write.
 _START = """
-import pickle, signal, sys
-signal.signal(signal.SIGINT, signal.SIG_IGN)
-signal.signal(signal.SIGTERM, signal.SIG_IGN)
-sys.path[:] = pickle.load(sys.stdin.buffer)
+import os, pickle, signal, sys
+for number in (signal.SIGINT, signal.SIGTERM):
+    signal.signal(number, signal.SIG_IGN)
+requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+os.dup2(2, 1)
+sys.path[:] = pickle.load(requests)
 from offtrail.envs.workers import serve
-serve(int(sys.argv[1]))
+serve(requests, replies, int(sys.argv[1]))
 """
-_CLOSING_SECONDS = 2
+_CLOSING_SECONDS = 60  # for the object's own `close`
+_GRACE_SECONDS = 2  # for a call that is under way when the owner leaves
 
 
 class Worker:
     """Builds `build()` in a new process. Each `send` calls one of its methods, and `receive` has the result.
 
-    `name` says in errors what the process held.
+    Its `close` is called at the end, also if the owner dies. `name` says in errors what the process held.
     """
 
     def __init__(self, build: Callable[[], Any], name: str) -> None:
-        self.name = name
+        self.name, self.busy = name, False
         try:
             recipe = cloudpickle.dumps(build)
         except (TypeError, pickle.PicklingError) as error:
@@ -61,6 +68,7 @@ class Worker:
         self._write(recipe)
 
     def send(self, method: str, *arguments: Any) -> None:
+        self.busy = True
         self._write((method, arguments))
 
     def receive(self) -> Any:
@@ -69,19 +77,31 @@ class Worker:
         except (EOFError, pickle.UnpicklingError):
             self.close()
             raise RunError(f"The process of {self.name} {_ending(self.process.returncode)}.") from None
-        if fault is InputError:
-            raise InputError(result)
-        if fault:
+        self.busy = False
+        if fault is RunError:
             raise RunError(f"The process of {self.name} failed:\n{result}")
+        if fault:
+            raise fault(*result)
         return result
 
-    def close(self) -> None:
+    def dismiss(self) -> None:
+        """Let it begin to close."""
         for pipe in (self._requests, self._replies):
             with contextlib.suppress(OSError):
                 pipe.close()
+
+    def close(self) -> None:
+        """Wait until it has closed. If it dies or hangs, the processes that it started are ended too."""
+        self.dismiss()
+        if self.process.returncode is not None:
+            return
         try:
-            self.process.wait(_CLOSING_SECONDS)
-        except subprocess.TimeoutExpired:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self.process.wait(5 * _GRACE_SECONDS if self.busy else _CLOSING_SECONDS)
+        finally:
+            if self.process.returncode != 0 and os.name == "posix":
+                with contextlib.suppress(OSError):
+                    os.killpg(self.process.pid, signal.SIGKILL)
             self.process.kill()
             self.process.wait()
 
@@ -119,30 +139,59 @@ def _ending(status: int) -> str:
     return f"was ended by signal {-status} ({signal.strsignal(-status)}).{hint}".rstrip(".")
 
 
-def serve(owner: int) -> None:
-    """The worker's side: answer requests until the owner closes the pipe or dies."""
-    requests, replies = sys.stdin.buffer, os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # what a simulator prints must not reach the replies
-    if os.name == "posix":
-        threading.Thread(target=_die_with, args=(owner,), daemon=True).start()
-    held = None
-    with contextlib.suppress(EOFError, BrokenPipeError):
-        recipe = pickle.load(requests)
-        while True:
-            method, arguments = pickle.load(requests)
-            try:
-                held = pickle.loads(recipe)() if held is None else held
-                reply = (None, getattr(held, method)(*arguments))
-            except InputError as error:
-                reply = (InputError, str(error))  # type: ignore[assignment]
-            except Exception:
-                reply = (RunError, traceback.format_exc().rstrip())  # type: ignore[assignment]
-            _post(replies, reply)
-    os._exit(0)
+class _Abandoned(BaseException):
+    """Ends a call whose result nobody waits for."""
 
 
-def _die_with(owner: int) -> None:
-    """A worker that is stuck in its simulator would never notice the closed pipe."""
-    while os.getppid() == owner:
-        time.sleep(0.5)
-    os._exit(1)
+def serve(requests: IO[bytes], replies: IO[bytes], owner: int) -> None:
+    """The worker's side: answer requests until the owner closes the pipe or dies, then close the object."""
+    held, closing, closed = None, threading.Event(), threading.Event()
+
+    def abandon(*_: Any) -> None:
+        if not closing.is_set():
+            raise _Abandoned
+
+    with catching(lambda *_: None):
+        if os.name == "posix":
+            for number in (signal.SIGINT, signal.SIGTERM):
+                signal.siginterrupt(number, False)
+            signal.signal(signal.SIGUSR2, abandon)
+            os.register_at_fork(after_in_child=replies.close)  # or a fork would hide this process's death
+            threading.Thread(target=_watch, args=(requests, owner, closing, closed), daemon=True).start()
+        try:
+            with contextlib.suppress(EOFError, OSError, pickle.UnpicklingError, _Abandoned):
+                recipe = pickle.load(requests)
+                while True:
+                    method, arguments = pickle.load(requests)
+                    reply: tuple[Any, Any]
+                    try:
+                        held = pickle.loads(recipe)() if held is None else held
+                        reply = None, getattr(held, method)(*arguments)
+                    except InputError as error:
+                        reply = InputError, (str(error),)
+                    except (SystemExit, KeyboardInterrupt) as error:
+                        reply = type(error), error.args
+                    except Exception:
+                        reply = RunError, traceback.format_exc().rstrip()
+                    _post(replies, reply)
+        finally:
+            closing.set()
+            with contextlib.suppress(OSError):
+                replies.close()
+            if held is not None:
+                held.close()
+            sys.unraisablehook = lambda _: None  # a closed MuJoCo renderer complains during Python's exit
+            closed.set()
+
+
+def _watch(requests: IO[bytes], owner: int, closing: threading.Event, closed: threading.Event) -> None:
+    """A worker that is stuck in its simulator would never notice that its owner has left."""
+    hang_up = select.poll()
+    hang_up.register(requests, select.POLLHUP)
+    while os.getppid() == owner and not hang_up.poll(500):
+        pass
+    if not closing.wait(_GRACE_SECONDS):
+        signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGUSR2)
+    if closing.wait(_GRACE_SECONDS) and closed.wait(_CLOSING_SECONDS):
+        time.sleep(_GRACE_SECONDS)  # for Python's own exit, which a simulator's thread can hold up
+    os.killpg(0, signal.SIGKILL)

@@ -1,18 +1,20 @@
 """Driving a loop: logging rows, checking the target, saving, and writing the summary."""
 
+import signal
 import time
 import warnings
-from collections.abc import Callable, Mapping
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
 from typing import Any
 
 import numpy as np
 
 from offtrail.core.errors import InputError, Notice, RunError
-from offtrail.core.files import replace
+from offtrail.core.files import FileHeld, replace
 from offtrail.core.spaces import describe
 from offtrail.core.state import Stateful, state_keys
 from offtrail.envs.episodes import summarise
+from offtrail.envs.simulators import raised_by_envs
 from offtrail.envs.task import Task
 from offtrail.experiments.accounts import clocks, versions
 from offtrail.experiments.checkpoint import write_checkpoint
@@ -95,16 +97,14 @@ class Runner(Stateful):
         self._progress = ProgressBar(self.steps, run.steps, may_stop_early=run.stops_early, enabled=progress)
         try:
             with stop_requests() as self._requests, closing(logs), closing(self._progress):
-                try:
+                with self._saving_on_stop(logs):
                     self._train(logs, callback)
-                except Interrupted:
-                    self._save(logs)
-                    raise
                 self._save(logs)
                 self._warn_if_no_target(1)
-                result = self._evaluator.result() if self._config.log.eval_episodes else {}
+                with self._saving_on_stop(logs):
+                    result = self._evaluator.result() if self._config.log.eval_episodes else {}
                 self._summarise("finished", result | {"stopped_by": self.stopped_by})
-        except Interrupted:
+        except (Interrupted, SystemExit, KeyboardInterrupt):
             self._summarise("interrupted")
             raise
         except Exception as error:
@@ -131,8 +131,9 @@ class Runner(Stateful):
                 return
             self._stop_if_asked()
             if (now := time.monotonic()) >= due and self.steps > start:
-                self._save(logs)
-                self._summarise("running")
+                with suppress(FileHeld):  # the next save makes up for it
+                    self._save(logs)
+                    self._summarise("running")
                 # A large replay buffer is slow to write, and may take a twentieth of the time at most.
                 cost = time.monotonic() - now
                 due = now + max(settings.checkpoint_seconds, 20 * cost if cost > 1 else 0)
@@ -164,6 +165,21 @@ class Runner(Stateful):
     def _on_evaluation_step(self, played: int, episodes: int) -> None:
         self._stop_if_asked()
         self._progress.show_evaluation(played, episodes)
+
+    @contextmanager
+    def _saving_on_stop(self, logs: Logs) -> Iterator[None]:
+        """Save when a signal stops the run, or the code of an env or a callback does."""
+        try:
+            yield
+        except (Interrupted, SystemExit, KeyboardInterrupt) as stop:
+            if not (isinstance(stop, KeyboardInterrupt) and signal.SIGINT in self._requests):  # the second
+                self._save(logs)
+            raise
+        except Exception as error:
+            if self._requests and raised_by_envs(error):  # the same signal has ended a simulator's process
+                self._save(logs)
+                self._stop_if_asked()
+            raise
 
     def _stop_if_asked(self) -> None:
         if self._requests:

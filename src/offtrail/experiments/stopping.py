@@ -1,10 +1,11 @@
 """Turning Ctrl-C and SIGTERM into a request to stop at the next point where a run can be saved."""
 
 import signal
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
+
+from offtrail.core.signals import catching
 
 
 class Interrupted(BaseException):
@@ -25,10 +26,5 @@ def stop_requests() -> Iterator[list[int]]:
             raise KeyboardInterrupt
         received.append(number)
 
-    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-    earlier = {number: signal.signal(number, note) for number in numbers}
-    try:
+    with catching(note):
         yield received
-    finally:
-        for number, handler in earlier.items():
-            signal.signal(number, handler)

@@ -16,6 +16,7 @@ from offtrail.core.seeds import derive_seed
 from offtrail.core.spaces import Spaces
 from offtrail.core.threads import computing
 from offtrail.envs.registry import env_name, find_task
+from offtrail.envs.suites.gymnasium import GymnasiumTask
 from offtrail.envs.task import Task
 from offtrail.experiments.accounts import clocks
 from offtrail.experiments.building import build_loop, build_task
@@ -94,10 +95,10 @@ def start(
         announcing_compilation(progress),
         computing(config.run.threads),
         task.closing(_make_envs(config, task)) as envs,
+        closing(_first_loop(config, task, envs, bonus)) as loop,
     ):
-        loop = _first_loop(config, task, envs, bonus)
         folder = RunFolder(_new_folder(config) if out is None else out)
-        with closing(loop), folder.writing():
+        with folder.writing():
             refuse_existing(folder)
             folder.write_config(config.to_table())
             return _run(Runner(folder, config, task, loop, began), folder, config, progress, callback)
@@ -111,6 +112,7 @@ def resume(
     bonus: Any = None,
     trust: bool = False,
     device: str | None = None,
+    threads: int | None = None,
     progress: bool = True,
     callback: Callback | None = None,
     **functions: Mapping[str, Any],
@@ -125,6 +127,7 @@ def resume(
         bonus: The reward, if the run was started with one built in Python.
         trust: Whether to import the modules that the run's config names.
         device: Another device to go on with.
+        threads: Another number of cores to go on with.
         progress: Whether to show the progress.
         callback: As for `train`.
         functions: Functions that the run was given as settings, as in `ppo={"encoder": make_encoder}`.
@@ -133,9 +136,11 @@ def resume(
     if found.read_config().get("kind") == "search":
         if callback is not None or bonus is not None or device is not None:
             raise InputError("A search takes no callback, bonus or device.")
-        return resume_search(folder, steps, env=env, trust=trust, progress=progress, **functions)
+        cores: dict[str, Any] = {} if threads is None else {"threads": threads}
+        return resume_search(folder, steps, env=env, trust=trust, progress=progress, **cores, **functions)
     earlier = Config.from_table(found.read_config())
-    changes = {"steps": steps, "device": device, "bonus": None if bonus is None else _name_bonus(bonus)}
+    changes = {"steps": steps, "device": device, "threads": threads}
+    changes["bonus"] = None if bonus is None else _name_bonus(bonus)
     config = saved_config(found, env, functions, {k: v for k, v in changes.items() if v is not None})
     with ExitStack() as stack:
         stack.enter_context(restricted_imports(not trust, named_modules({"env": env})))
@@ -148,7 +153,9 @@ def resume(
             loop = _first_loop(config, task, envs, bonus)
         else:
             config = config if steps is None else _extended(config, earlier, state, found)
-            loop = _loop_for(state, found.checkpoint, config, task, envs, bonus)
+            with restoring(found.checkpoint):
+                done = state["loop"]["collector"]["steps"]
+            loop = _loop_for(state, found.checkpoint, config, task, envs, bonus, done)
         runner = Runner(found, config, task, stack.enter_context(closing(loop)), began)
         if state is not None:
             with restoring(found.checkpoint):
@@ -191,12 +198,17 @@ def _run(runner: Runner, folder: RunFolder, config: Config, progress: bool, call
     return Run(folder.path, folder.read_summary())
 
 
-def _env_seed(config: Config) -> int:
-    return derive_seed(config.run.seed, "envs")
+def _env_seed(config: Config, steps: int = 0) -> int:
+    """A resumed run has another, so that randomness which an env's state leaves out does not repeat."""
+    return derive_seed(config.run.seed, "envs", *([steps] if steps else []))
 
 
 def _make_envs(config: Config, task: Task) -> Any:
-    envs = task.make(config.task.num_envs, _env_seed(config), threads=config.run.threads)
+    count, seed, threads = config.task.num_envs, _env_seed(config), config.run.threads
+    if isinstance(task, GymnasiumTask):
+        envs = task.make_for_training(count, seed, threads, config.log.eval_episodes > 0)
+    else:
+        envs = task.make(count, seed, threads=threads)
     if task.reuses_env and config.run.stops_early:
         raise InputError(
             "The function returns the same env in every call, but stopping at a target needs a second one "
@@ -220,11 +232,11 @@ def _first_loop(config: Config, task: Task, envs: Any, bonus: Any) -> Loop:
 
 
 def _loop_for(
-    state: Mapping[str, Any], path: Path, config: Config, task: Task, envs: Any, bonus: Any
+    state: Mapping[str, Any], path: Path, config: Config, task: Task, envs: Any, bonus: Any, steps: int = 0
 ) -> Loop:
     """A new loop that reads observations as the checkpoint's agent did."""
     check_spaces_fit(state, Spaces.of(envs), config.run.poter, path)
-    return build_loop(config, task, envs, _env_seed(config), bonus, state["readings"])
+    return build_loop(config, task, envs, _env_seed(config, steps), bonus, state["readings"])
 
 
 def _last_state(folder: RunFolder) -> dict[str, Any] | None:
@@ -254,7 +266,7 @@ def _extended(config: Config, earlier: Config, state: Mapping[str, Any], folder:
 
 def _describe_changes(earlier: Config, config: Config, step: int) -> list[str]:
     """The changes after which the config no longer repeats the run."""
-    names = ["env", "bonus", *(["steps"] if config.depends_on_budget else [])] if step else []
+    names = ["env", "bonus", "threads", *(["steps"] if config.depends_on_budget else [])] if step else []
     pairs = {name: (getattr(earlier.run, name), getattr(config.run, name)) for name in names}
     return [
         f"at step {step}: {name} from {old!a} to {new!a}" for name, (old, new) in pairs.items() if old != new

@@ -159,9 +159,7 @@ class PotER(VectorWrapper):
         self.curriculum.load_state_dict(state["curriculum"])
         self._maker.load_state_dict(state["maker"])
         self._lives = np.asarray(state["lives"]).copy()
-        if state["envs"] is not None:
-            self.env.load_state_dict(state["envs"])  # type: ignore[attr-defined]
-        return state["envs"] is not None
+        return state["envs"] is not None and self.env.load_state_dict(state["envs"]) is not False  # type: ignore[attr-defined]
 
     def _read_with(self, readings: Sequence[Reading] | None) -> None:
         spaces = dataclasses.replace(Spaces.of(self.env), readings=readings)

@@ -4,7 +4,7 @@ import pickle
 import re
 import warnings
 from collections.abc import Callable, Mapping
-from contextlib import closing
+from contextlib import ExitStack, closing, suppress
 from functools import cached_property, partial
 from typing import Any
 
@@ -12,10 +12,11 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.vector import VectorEnv
 
-from offtrail.core.errors import InputError, Notice, unknown
+from offtrail.core.errors import InputError, Notice, RunError, unknown
 from offtrail.core.imports import import_user_module, object_label, restricted_imports
 from offtrail.core.spaces import Spaces
-from offtrail.envs.simulators import SimulatorVectorEnv
+from offtrail.envs.saving import savable
+from offtrail.envs.simulators import MOST_APART, SimulatorVectorEnv
 from offtrail.envs.task import Episode, Task
 
 
@@ -27,6 +28,7 @@ class GymnasiumTask(Task):
 
     ids = ("any Gymnasium id", "module:Id")
     _ends_at_goal = False
+    _opens_once = False  # whether a second one has failed to open in this process
 
     def __init__(self, id: str, options: Mapping[str, Any]) -> None:
         super().__init__(id, options)
@@ -39,34 +41,53 @@ class GymnasiumTask(Task):
         return True
 
     def make(self, num_envs: int, seed: int, *, threads: int = 1, render: bool = False) -> VectorEnv:
-        if min(threads, num_envs) == 1:
-            return SimulatorVectorEnv(partial(self.make_one, render), num_envs)
-        with closing(self.make_one(render)) as env:  # other processes may not have the id registered
-            return SimulatorVectorEnv(partial(gym.make, env.spec), num_envs, threads)
+        """Envs that draw get a process, so that a renderer which crashes cannot end this one."""
+        options = self.options | ({"render_mode": "rgb_array"} if render else {})
+        make_one, envs = partial(_made, self._spec, self.id, options), None
+        if render:
+            with suppress(InputError, RunError):
+                envs = SimulatorVectorEnv(make_one, num_envs, isolated=True)
+        envs = envs or SimulatorVectorEnv(make_one, num_envs, threads, apart=make_one)
+        vars(self).update(envs.apply(0, _facts))
+        return envs
 
-    def make_one(self, render: bool = False) -> Any:
-        """A single env."""
-        options: dict[str, Any] = self.options | ({"render_mode": "rgb_array"} if render else {})
+    @cached_property
+    def _spec(self) -> Any:
+        """Other processes may not have the id registered. Gymnasium completes one that has no version."""
+        if self._registered_id in gym.registry:
+            return gym.spec(self._registered_id)
+        with closing(_made(self._registered_id, self.id, self.options)) as env:
+            return gym.spec(env.spec.id)
+
+    def make_for_training(self, num_envs: int, seed: int, threads: int, evaluated: bool) -> VectorEnv:
+        """`make`, which says at the start what to set if the env cannot be open as often as the run needs."""
         try:
-            with restricted_imports(False):
-                env = gym.make(self._registered_id, disable_env_checker=True, **options)
-        except gym.error.DependencyNotInstalled as error:
-            raise InputError(f"{self.id} needs a package that is missing: {error}") from error
-        except gym.error.Error as error:
-            raise unknown_env(self.id) from error
-        except ModuleNotFoundError as error:
-            raise InputError(f"{self.id} needs the module {error.name!r}. Install it.") from error
-        except TypeError as error:
-            if not (found := re.search(r"unexpected keyword argument '(\w+)'", str(error))):
+            envs = self.make(num_envs, seed, threads=threads)
+        except Exception as error:
+            if num_envs == 1 or isinstance(error, InputError):
                 raise
-            raise InputError(f"{self.id} does not take the option {found[1]!r}.") from error
-        self._read_spec(env)
-        return env
+            with self.closing(self.make(1, seed)):
+                raise InputError(
+                    f"One of this env opens, but {num_envs} at once do not ({_cause(error)}). Use --set "
+                    f"task.num_envs=1. If it allows one in each process, any number up to {MOST_APART} works."
+                ) from error
+        if evaluated and not self.reuses_env and (envs.num_envs == 1 or self._opens_once):
+            try:
+                self.make(1, seed).close()
+            except Exception as error:
+                envs.close()
+                raise InputError(
+                    f"Evaluation needs a second env beside that of training, which does not open "
+                    f"({_cause(error)}). Use --set log.eval_episodes=0, and `offtrail eval` after the run."
+                ) from error
+        return envs
 
-    def _read_spec(self, env: Any) -> None:
-        self._ends_at_goal = "mountain_car" in type(env.unwrapped).__module__
-        if spec := env.spec or env.unwrapped.spec:
-            self.reward_threshold, self.time_limit = spec.reward_threshold, spec.max_episode_steps
+    def make_for_evaluation(self, num_envs: int, seed: int, *, render: bool = False) -> VectorEnv:
+        """One env, if several do not open at once."""
+        if num_envs > 1:
+            with suppress(Exception):
+                return self.make(num_envs, seed, render=render)
+        return self.make(1, seed, render=render)
 
     def success(self, episode: Episode) -> bool | None:
         for key in ("is_success", "success"):
@@ -86,38 +107,41 @@ class FunctionTask(GymnasiumTask):
     def __init__(self, function: Callable[..., Any], options: Mapping[str, Any]) -> None:
         Task.__init__(self, object_label(function), options)
         self._function = partial(function, **self.options)
-        self._probe: Any = None  # kept until the next call shows whether the function makes new envs
+        self._is_vector = False
 
     @cached_property
     def spaces(self) -> Spaces:
-        self._probe = self.make_one()
-        inner = self._probe.unwrapped
-        if _single_envs(inner):
-            self._read_spec(_single_envs(inner)[0])
-        elif hasattr(inner, "env_fns"):  # its envs are in other processes
-            with closing(inner.env_fns[0]()) as env:
-                self._read_spec(env)
-        else:
-            self._read_spec(self._probe)
-        return Spaces.of(self._probe)
+        """A second call, while the first env is open, shows whether the function makes new envs."""
+        first = self.make_one()
+        with ExitStack() as stack:
+            stack.callback(first.close)
+            try:
+                second = self.make_one()
+            except Exception:
+                self._opens_once = True
+            else:
+                stack.callback(second.close)
+                self.reuses_env = not _identities(first).isdisjoint(_identities(second))
+            if self.reuses_env:
+                stack.pop_all()
+            self._is_vector, inner = isinstance(first, VectorEnv), first.unwrapped
+            if hasattr(inner, "env_fns") and not _single_envs(inner):  # its envs are in other processes
+                with closing(inner.env_fns[0]()) as env:
+                    vars(self).update(_facts(env))
+            else:
+                vars(self).update(_facts([*_single_envs(inner), first][0]))
+            return Spaces.of(first)
 
     def make(self, num_envs: int, seed: int, *, threads: int = 1, render: bool = False) -> VectorEnv:
         _ = self.spaces
-        first = self.make_one()
-        if (probe := self._probe) is not None:
-            self._probe, self.reuses_env = None, not _identities(probe).isdisjoint(_identities(first))
-            if not self.reuses_env:
-                probe.close()
-            del probe
-        if isinstance(first, VectorEnv):
-            return first
+        if self._is_vector:
+            return savable(self.make_one())
         if self.reuses_env and num_envs > 1:
             raise InputError("The function returned the same env twice. It must make a new one in each call.")
+        apart = None if self.reuses_env else self._function
         if min(threads, num_envs) > 1 and self._can_be_sent:
-            first.close()
-            return SimulatorVectorEnv(self._function, num_envs, threads)
-        made = [first]
-        return SimulatorVectorEnv(lambda: made.pop() if made else self.make_one(), num_envs)
+            return SimulatorVectorEnv(self._function, num_envs, threads, apart=apart)
+        return SimulatorVectorEnv(self.make_one, num_envs, apart=apart)
 
     @cached_property
     def _can_be_sent(self) -> bool:
@@ -131,13 +155,48 @@ class FunctionTask(GymnasiumTask):
             return False
         return True
 
-    def make_one(self, render: bool = False) -> Any:
+    def make_one(self) -> Any:
         """What the function returns, which may be a vector env."""
         with restricted_imports(False):
             env = self._function()
         if not isinstance(env, gym.Env | VectorEnv):
             raise InputError(f"The function must return a Gymnasium env, but gave {type(env).__name__}.")
         return env
+
+
+def _made(spec: Any, id: str, options: Mapping[str, Any]) -> Any:
+    """A single env, from its spec or its registered id."""
+    try:
+        with restricted_imports(False):
+            return gym.make(spec, disable_env_checker=True, **options)
+    except gym.error.DependencyNotInstalled as error:
+        raise InputError(f"{id} needs a package that is missing: {error}") from error
+    except gym.error.Error as error:
+        if not isinstance(spec, str):
+            raise
+        raise unknown_env(id) from error
+    except ModuleNotFoundError as error:
+        raise InputError(f"{id} needs the module {error.name!r}. Install it.") from error
+    except TypeError as error:
+        if not (found := re.search(r"unexpected keyword argument '(\w+)'", str(error))):
+            raise
+        raise InputError(f"{id} does not take the option {found[1]!r}.") from error
+
+
+def _facts(env: Any) -> dict[str, Any]:
+    """The attributes of a task that only one of its envs shows."""
+    facts = {"_ends_at_goal": "mountain_car" in type(env.unwrapped).__module__}
+    spec = env.spec or env.unwrapped.spec
+    return facts | (
+        {"reward_threshold": spec.reward_threshold, "time_limit": spec.max_episode_steps} if spec else {}
+    )
+
+
+def _cause(error: Exception) -> str:
+    """The last line of an error, which from a worker is a whole traceback."""
+    return (str(error) if isinstance(error, RunError) else f"{type(error).__name__}: {error}").splitlines()[
+        -1
+    ]
 
 
 def _single_envs(env: Any) -> list[Any]:

@@ -1,10 +1,7 @@
 """The ant and point mazes of Gymnasium-Robotics."""
 
 import contextlib
-import ctypes.util
 import io
-import os
-import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -17,6 +14,7 @@ from gymnasium.vector import VectorEnv
 
 from offtrail.core.errors import InputError, require, unknown
 from offtrail.core.settings import build, setting
+from offtrail.envs.drawing import check_mujoco_can_draw
 from offtrail.envs.simulators import SimulatorVectorEnv
 from offtrail.envs.task import Episode, Task
 
@@ -24,28 +22,34 @@ VERSIONS = {"AntMaze_": "-v5", "PointMaze_": "-v3"}
 PICTURE_SIDE = 256
 
 
+def _checked_map(rows: Any, name: str) -> Any:
+    """Gymnasium-Robotics draws starts for ever on a map that has none away from the goal."""
+    cells = np.array(rows, object)
+    if cells.ndim != 2 or any(cell not in (0, 1, "r", "g", "c") for cell in cells.flat):
+        raise InputError(
+            f"{name} must be rows of one length, made of 1 (a wall), 0 (floor), and 'r', 'g' or 'c' "
+            "(a start, a goal, or either)."
+        )
+    floor, starts, goals, either = ({*np.flatnonzero(cells == mark)} for mark in (0, "r", "g", "c"))
+    starts, goals = (starts | either) or floor, (goals | either) or floor
+    if not goals or not all(starts - {goal} for goal in goals):
+        raise InputError(f"{name} needs a place for the goal, and another for the start.")
+    return cells.tolist()
+
+
 @dataclass(frozen=True)
 class MazeOptions:
     observe: Literal["all", "body"] = setting("all", "'body' hides the goal, and the ant's position")
     continuing_task: bool = setting(True, "Go on after the goal is reached, earning 1 for each step at it")
     max_episode_steps: int | None = setting(None, "Steps until truncation, if not the maze's own", least=1)
+    maze_map: list[Any] | None = setting(None, "Rows of cells, if not the maze's own", check=_checked_map)
+    reward_type: Literal["sparse", "dense"] | None = setting(None, "The reward, if not the maze's own")
+    reset_target: bool | None = setting(None, "Whether a continuing task moves a goal that is reached")
 
 
 def _register() -> None:
     with contextlib.redirect_stderr(io.StringIO()):  # it prints a notice about other envs
         require("gymnasium_robotics", "robotics")
-
-
-def _prepare_rendering() -> None:
-    """Without a screen, MuJoCo must be told to draw in software."""
-    if sys.platform != "linux" or any(map(os.environ.get, ("MUJOCO_GL", "DISPLAY", "WAYLAND_DISPLAY"))):
-        return
-    if not ctypes.util.find_library("OSMesa"):
-        raise InputError(
-            "Drawing this task without a screen needs the system library OSMesa. "
-            "On Debian or Ubuntu, run: sudo apt-get install libosmesa6"
-        )
-    os.environ["MUJOCO_GL"] = "osmesa"
 
 
 class MazeEnv(gym.Env[np.ndarray, np.ndarray]):
@@ -58,6 +62,7 @@ class MazeEnv(gym.Env[np.ndarray, np.ndarray]):
         _register()
         self._ant, self._options = id.startswith("Ant"), options
         self.render_mode = "rgb_array" if render else None
+        changes = {name: getattr(options, name) for name in ("maze_map", "reward_type", "reset_target")}
         env: Any = gym.make(
             id,
             max_episode_steps=options.max_episode_steps,
@@ -66,6 +71,7 @@ class MazeEnv(gym.Env[np.ndarray, np.ndarray]):
             render_mode=self.render_mode,
             width=PICTURE_SIDE,
             height=PICTURE_SIDE,
+            **{name: value for name, value in changes.items() if value is not None},
             **({"include_cfrc_ext_in_observation": False} if self._ant else {}),
         )
         self._env = env
@@ -136,8 +142,10 @@ class RoboticsTask(Task):
 
     def make(self, num_envs: int, seed: int, *, threads: int = 1, render: bool = False) -> VectorEnv:
         if render:
-            _prepare_rendering()
-        return SimulatorVectorEnv(partial(MazeEnv, self.id, self._options, render), num_envs, threads)
+            check_mujoco_can_draw()
+        return SimulatorVectorEnv(
+            partial(MazeEnv, self.id, self._options, render), num_envs, threads, isolated=render
+        )
 
     def success(self, episode: Episode) -> bool:
         return bool(episode.info["success"])

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import tempfile
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
@@ -12,12 +11,14 @@ from gymnasium.vector import VectorEnv
 
 from offtrail.core.errors import InputError, choose, require
 from offtrail.envs.simulators import SimulatorVectorEnv
+from offtrail.envs.suites.vizdoom_sweeper import Sweeper
 from offtrail.envs.task import Episode, Task
 
 ID = "ViZDoom/MyWayHome-v0"
 REPEAT = 4
 TIME_LIMIT = 2100 // REPEAT
 BUTTONS = ("TURN_LEFT", "TURN_RIGHT", "MOVE_FORWARD")
+_sweeper = Sweeper()
 
 
 class MyWayHomeEnv(gym.Env[np.ndarray, Any]):
@@ -31,7 +32,6 @@ class MyWayHomeEnv(gym.Env[np.ndarray, Any]):
         self.observation_space = gym.spaces.Box(0, 255, (3, 60, 80), np.uint8)
         self.action_space = gym.spaces.Discrete(len(BUTTONS))
         self._presses = np.eye(len(BUTTONS)).tolist()
-        self._folder = tempfile.TemporaryDirectory(prefix="offtrail-", ignore_cleanup_errors=True)
         self.game = game = doom.DoomGame()
         game.load_config(os.path.join(doom.scenarios_path, "my_way_home.cfg"))
         game.set_window_visible(False)
@@ -39,8 +39,13 @@ class MyWayHomeEnv(gym.Env[np.ndarray, Any]):
         game.set_available_buttons([getattr(doom.Button, name) for name in BUTTONS])
         game.set_available_game_variables([doom.GameVariable.POSITION_X, doom.GameVariable.POSITION_Y])
         game.set_episode_timeout(0)  # the game's own time-out would hide the last picture
-        with contextlib.chdir(self._folder.name):  # the engine writes its settings where it starts
-            game.init()
+        with contextlib.ExitStack() as stack:
+            folder = stack.enter_context(_sweeper.folder())
+            stack.callback(game.close)
+            with contextlib.chdir(folder):  # the engine writes its settings where it starts
+                game.init()
+            _sweeper.note(folder, game.get_instance_id())
+            self._opened = stack.pop_all()
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict[str, Any]]:
         super().reset(seed=seed)
@@ -59,8 +64,7 @@ class MyWayHomeEnv(gym.Env[np.ndarray, Any]):
         return self._state.screen_buffer.transpose(1, 2, 0).copy()
 
     def close(self) -> None:
-        self.game.close()
-        self._folder.cleanup()
+        self._opened.close()
 
     def _observe(self) -> tuple[np.ndarray, dict[str, Any]]:
         """The screen at half its size. The game draws none at the goal, so the one before stands."""
