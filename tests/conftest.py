@@ -9,4 +9,4 @@ from hypothesis import settings
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 
-pytest_plugins = ["extras"]
+pytest_plugins = ["emulated_cuda", "extras"]

@@ -5,7 +5,7 @@ import warnings
 import pytest
 import torch
 
-ON_GPU = [pytest.mark.cuda, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")]
+ON_GPU = [pytest.mark.cuda]  # `emulated_cuda` skips these, or emulates a GPU, where there is none
 
 
 def waits(work):

@@ -66,6 +66,35 @@ def test_the_callers_settings_change_nothing(name):
             assert torch.equal(a, b), label
 
 
+@pytest.mark.parametrize("how", ["level", "allow_tf32", "switch", "every switch"])
+def test_products_are_exact_inside_a_reward_and_as_the_caller_set_them_after(how):
+    backends, seen = (torch.backends.cuda.matmul, torch.backends.mkldnn.matmul), []
+
+    def precisions():
+        return [backend.fp32_precision for backend in backends]
+
+    class Looks(BaseReward):
+        def bonus(self, batch):
+            seen.extend(precisions())
+            return batch.rewards
+
+    try:
+        if how == "level":
+            torch.set_float32_matmul_precision("medium")
+        elif how == "allow_tf32":
+            backends[0].allow_tf32 = True
+        else:
+            (backends[0] if how == "switch" else torch.backends).fp32_precision = "tf32"
+        before = precisions()
+        Looks(VECTORS).compute(walk())
+        assert (seen, precisions()) == (["ieee", "ieee"], before)
+        assert how.endswith("switch") or backends[0].allow_tf32
+    finally:
+        torch.set_float32_matmul_precision("highest")
+        for backend in (torch.backends, *backends):
+            backend.fp32_precision = "none"
+
+
 class Forward(BaseReward):
     """In RLeXplore's manner: its own network and optimiser, sized by `obs_shape`."""
 

@@ -1,4 +1,4 @@
-"""Steps that are watched on a GPU. CPU tensors stand in for its tensors here; test_cuda.py has real ones."""
+"""Steps that are watched on a GPU. CPU tensors stand in for its tensors here; test_cuda.py has a GPU's."""
 
 import dataclasses
 

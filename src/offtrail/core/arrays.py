@@ -42,6 +42,15 @@ def leaves_of(tree: Any) -> list[Any]:
     return leaves
 
 
+def on_host(state: Any) -> Any:
+    """A state with its tensors on the CPU, wherever `torch.load` or its caller has put them."""
+    if isinstance(state, Mapping):
+        return {key: on_host(child) for key, child in state.items()}
+    if type(state) in (list, tuple):
+        return type(state)(map(on_host, state))
+    return state.cpu() if hasattr(state, "is_cuda") else state
+
+
 def check_shape(array: np.ndarray, expected: tuple[int, ...], name: str) -> None:
     if array.shape != expected:
         raise InputError(f"{name} should have the shape {expected}, but has {array.shape}.")

@@ -41,6 +41,8 @@ def placed(values: Any, device: Any) -> Array:
         return values.numpy(force=True) if is_tensor(values) else values
     if not is_tensor(values):
         values = sys.modules["torch"].from_numpy(np.require(values, requirements=["C", "W"]))
+    if device.type == "cuda" and values.is_cpu and values.is_pinned():
+        values = values.clone()  # the GPU would read pinned memory later, when its owner may have reused it
     return values.to(device, non_blocking=device.type != "cpu")
 
 

@@ -1,7 +1,7 @@
 """One optimiser step: gradients, clipping and the update."""
 
 from collections.abc import Iterable
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import torch
 from torch import nn
@@ -49,8 +49,7 @@ class Optimiser:
     def step(self) -> None:
         """Apply the gradients gathered so far, and clear them."""
         if self._state["steps"][0].device != self._parameters[0].device:
-            device = self._parameters[0].device
-            self._state = {name: [t.to(device) for t in tensors] for name, tensors in self._state.items()}
+            self.to(self._parameters[0].device)
         for i in self._matrices:
             if (matrix := self._parameters[i]).grad is not None:
                 muon.descend(matrix, matrix.grad, self._state["means"][i], self.lr)
@@ -70,10 +69,16 @@ class Optimiser:
         for parameter in parameters:
             parameter.grad = None
 
+    def to(self, device: torch.device) -> Self:
+        """Move the state now, which spares the next step its waits for a GPU."""
+        self._state = {name: [t.to(device) for t in tensors] for name, tensors in self._state.items()}
+        return self
+
     def state_dict(self) -> dict[str, list[torch.Tensor]]:
         return {name: [tensor.clone() for tensor in tensors] for name, tensors in self._state.items()}
 
     def load_state_dict(self, state: dict[str, list[torch.Tensor]]) -> None:
+        """A state may lack the last parameters, which then keep their moments."""
         for name, tensors in self._state.items():
-            for tensor, saved in zip(tensors, state[name], strict=True):
+            for tensor, saved in zip(tensors[: len(state[name])], state[name], strict=True):
                 tensor.copy_(saved)

@@ -221,7 +221,7 @@ class BaseReward:
         wanted = self.device.type != "cpu" if tensor_path is None else tensor_path
         able = all(part._runs_on_tensors() for part in self._parts())
         for part in self._parts():
-            part._stream.device = torch.empty(0, device=self.device).device if wanted and able else None
+            part._stream.device = self.device if wanted and able else None
         return self
 
     # Mixes

@@ -10,6 +10,7 @@ import torch
 
 from offtrail.core.errors import InputError
 from offtrail.nets.init import seeded
+from offtrail.rewards.precision import exact_products, products_may_round
 
 F = TypeVar("F", bound=Callable[..., Any])
 _SEED_AT_IMPORT = torch.initial_seed()
@@ -17,7 +18,7 @@ _ANYTHING = (None,)
 
 
 def isolated(function: F) -> F:
-    """Run `function` with float32 and the CPU as the defaults, and without autocast or inference mode."""
+    """Run `function` with float32 and the CPU as the defaults, and no autocast, TF32 or inference mode."""
 
     @functools.wraps(function)
     def run(*args: Any, **options: Any) -> Any:
@@ -26,6 +27,7 @@ def isolated(function: F) -> F:
             and not torch.is_inference_mode_enabled()
             and not torch.is_autocast_enabled("cpu")
             and not torch.is_autocast_enabled("cuda")
+            and not products_may_round()
             # A default device is a function mode. Asking whether there is any is much quicker.
             and not (
                 torch.overrides.has_torch_function(_ANYTHING) and torch.get_default_device().type != "cpu"
@@ -45,8 +47,8 @@ def isolated(function: F) -> F:
 
 @contextmanager
 def able_to_train() -> Iterator[None]:
-    """With gradients, and without inference mode or autocast, whose cache would hide an optimiser's steps."""
-    with torch.inference_mode(False), torch.enable_grad(), ExitStack() as stack:
+    """With gradients, and no TF32, inference mode or autocast, whose cache hides an optimiser's steps."""
+    with torch.inference_mode(False), torch.enable_grad(), exact_products(), ExitStack() as stack:
         for kind in filter(torch.is_autocast_enabled, ("cpu", "cuda")):
             stack.enter_context(torch.autocast(kind, enabled=False))
         yield

@@ -1,5 +1,8 @@
 """The bases of rewards with networks: encoders, observation statistics, and the training pass."""
 
+from collections import deque
+from collections.abc import Iterable
+from itertools import chain
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -37,6 +40,7 @@ class EncodedReward(BaseReward):
     weight_init: Literal["orthogonal", "default"] = setting("orthogonal", "How weights are initialised")
     bfloat16: bool = setting(False, "Run large layers in 16 bits on hardware that has them")
 
+    unsaved: ClassVar[tuple[str, ...]] = ("_contained",)
     _stored = BaseReward._stored | state_keys("inputs", started="_started", num_envs="_num_envs")
 
     def make_encoder(self, features: int | None = None, *, frozen: bool = False) -> StateEncoder:
@@ -48,12 +52,14 @@ class EncodedReward(BaseReward):
             self.reader.observations, self.encoder_model, self.obs_norm_type, bfloat16=self.bfloat16
         )
         self._started, self._num_envs = False, 0
+        self._contained: list[nn.Module | nn.Parameter] = []
         self.build()
+        self._contained = contained(vars(self).values())  # once, as a container may grow long
         for module in self._modules():
             module.eval()
 
     def _modules(self) -> list[nn.Module]:
-        return [value for value in vars(self).values() if isinstance(value, nn.Module)]
+        return [value for value in (*vars(self).values(), *self._contained) if isinstance(value, nn.Module)]
 
     def _raw(self, batch: Batch, replayed: bool = False) -> Array:
         if not replayed:
@@ -122,8 +128,10 @@ class LearnedReward(EncodedReward):
         self._make_optimiser()
 
     def _make_optimiser(self) -> None:
-        loose = [value for value in vars(self).values() if isinstance(value, nn.Parameter)]
-        self.optimiser = Optimiser([*nn.ModuleList(self._modules()).parameters(), *loose], self.lr)
+        """The order of the parameters is that of their saved moments."""
+        own = [x for kind in (nn.Module, nn.Parameter) for x in vars(self).values() if isinstance(x, kind)]
+        groups = (x.parameters() if isinstance(x, nn.Module) else [x] for x in (*own, *self._contained))
+        self.optimiser = Optimiser(dict.fromkeys(chain.from_iterable(groups)), self.lr)
 
     def _move(self) -> None:
         super()._move()
@@ -176,3 +184,13 @@ class LearnedReward(EncodedReward):
             sums[name] = sums[name] + loss.detach() if name in sums else loss.detach()
             total.append(factors[name] * loss if name in factors else loss)
         sum(total[1:], total[0]).backward()
+
+
+def contained(values: Iterable[Any]) -> list[nn.Module | nn.Parameter]:
+    """The modules and parameters inside the containers among `values`, at any depth."""
+    found = []
+    for value in values:
+        if isinstance(value, dict | list | tuple | deque):
+            children = value.values() if isinstance(value, dict) else value
+            found += [x for x in children if isinstance(x, nn.Module | nn.Parameter)] + contained(children)
+    return found

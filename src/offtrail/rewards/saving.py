@@ -5,7 +5,9 @@ import enum
 import functools
 import inspect
 import logging
+import operator
 import os
+from collections import deque
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,6 +16,7 @@ import numpy as np
 import torch
 
 from offtrail.core.actions import ActionCodec
+from offtrail.core.arrays import on_host
 from offtrail.core.errors import InputError
 from offtrail.core.migration import FORMAT, rewards
 from offtrail.core.observations import ObservationCodec
@@ -40,7 +43,7 @@ def save(reward: Any) -> dict[str, Any]:
 def load(reward: Any, state: Any) -> None:
     """Put `state` into `reward`; if it does not fit, leave the reward as it was and raise."""
     attributes, backup = dict(vars(reward)), decode(save(reward))
-    state = decode(state) if isinstance(state, Mapping) else {}
+    state = decode(on_host(state)) if isinstance(state, Mapping) else {}
     try:
         if state.get("format") == 1:
             state = rewards.from_format_1(state, reward.spaces)
@@ -61,15 +64,24 @@ def load(reward: Any, state: Any) -> None:
 
 
 def moved(value: Any, device: torch.device) -> Any:
-    """`value` on `device`: tensors, modules, rewards, and lists of those."""
+    """`value` on `device`: tensors, modules, optimisers, rewards, and containers of those."""
     if isinstance(value, torch.nn.Parameter) and device.type == "meta":
         return torch.nn.Parameter(value.to(device), value.requires_grad)
     if isinstance(value, torch.nn.Parameter):
         value.data = value.data.to(device)
-        return value
-    if isinstance(value, list):
-        value[:] = [moved(child, device) for child in value]
-    return value.to(device) if hasattr(value, "to") and not isinstance(value, type) else value
+    elif isinstance(value, torch.optim.Optimizer):
+        value.load_state_dict(value.state_dict())  # which puts the state where its parameters now are
+    elif hasattr(value, "to") and not isinstance(value, type):
+        return value.to(device)
+    elif isinstance(value, dict | list | deque):
+        for key, child in list(value.items() if isinstance(value, dict) else enumerate(value)):
+            if (there := moved(child, device)) is not child:
+                value[key] = there
+    elif isinstance(value, tuple):
+        children = [moved(child, device) for child in value]
+        if any(map(operator.is_not, children, value)):
+            return getattr(value, "_make", type(value))(children)
+    return value
 
 
 def _attributes(reward: Any) -> dict[str, Any]:
