@@ -32,7 +32,8 @@ class TensorCounting:
     def reset(self, *, seed=None, options=None):
         mask = (options or {}).get("reset_mask", torch.ones_like(self.terminateds))
         if options and "env_idx" in options:
-            mask = (~mask).index_fill(0, options["env_idx"], True)
+            mask = ~mask
+            mask[options["env_idx"]] = True
         self.restart(mask)
         return self.state, {}
 
@@ -56,6 +57,41 @@ class TensorVector(TensorCounting, gym.vector.VectorEnv):
 
 class TensorBatch(TensorCounting, gym.Env):
     """Many envs in one `gymnasium.Env`, as in Isaac Lab."""
+
+
+class ManiSkillEnv(TensorBatch):
+    """As ManiSkill 3's env from `gym.make`: it leaves resets to its caller, and does not say so."""
+
+    def __init__(self, lengths=(3, 5)):
+        super().__init__(AutoresetMode.DISABLED, lengths, declared=False)
+
+    @property
+    def elapsed_steps(self):
+        return self.state[:, 1].int()
+
+
+class ManiSkillVectorEnv(gym.vector.VectorEnv):
+    """As ManiSkill's: it declares same-step autoreset, also for the env inside, even if it never resets."""
+
+    def __init__(self, env, auto_reset=True):
+        self._env, self.auto_reset, self.num_envs, self.metadata = env, auto_reset, env.num_envs, env.metadata
+        self.single_observation_space = env.single_observation_space
+        self.single_action_space = env.single_action_space
+        self.metadata["autoreset_mode"] = AutoresetMode.SAME_STEP
+
+    @property
+    def unwrapped(self):
+        return self._env
+
+    def reset(self, *, seed=None, options=()):
+        return self._env.reset(options=dict(options))
+
+    def step(self, actions):
+        state, rewards, terminateds, truncateds, info = self._env.step(actions)
+        if self.auto_reset and (ends := terminateds | truncateds).any():
+            info = {"final_observation": state.clone()}
+            self._env.restart(ends)
+        return state, rewards, terminateds, truncateds, info
 
 
 def without_last_observations(rows):

@@ -4,10 +4,11 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
+from gpu import waits
 from gymnasium.vector import AutoresetMode
 from hypothesis import given
 from hypothesis import strategies as st
-from tensor_envs import TensorBatch, TensorVector, without_last_observations
+from tensor_envs import ManiSkillEnv, ManiSkillVectorEnv, TensorBatch, TensorVector, without_last_observations
 from wrapped import COUNTING, MODES, Spy, counting_envs, direct, same, truth, unscaled
 
 from offtrail import InputError
@@ -78,10 +79,47 @@ def test_without_a_last_observation_a_negative_bonus_is_still_charged():
     assert bonuses(started(TensorVector(), Negative(COUNTING)), 3)[:, 0].tolist() == [-101, -102, -102]
 
 
-def test_a_reset_of_some_envs_by_index_leaves_the_others_episodes_open():
+@pytest.mark.parametrize(
+    "make_env",
+    [
+        lambda: gym.wrappers.OrderEnforcing(ManiSkillEnv()),
+        lambda: ManiSkillVectorEnv(ManiSkillEnv()),
+        lambda: ManiSkillVectorEnv(ManiSkillEnv(), auto_reset=False),
+        lambda: ManiSkillVectorEnv(ManiSkillEnv()).unwrapped,
+    ],
+    ids=["plain", "vector", "no autoreset", "plain with the vector env's metadata"],
+)
+def test_maniskill_keeps_its_last_observations(make_env):
+    envs = started(make_env(), Spy(COUNTING))
+    assert bonuses(envs, 6)[:, 0].tolist() == [101, 102, 103] * 2
+    assert [envs.bonus.of(i) for i in (0, 1)] == [truth(n, 6) for n in (3, 5)]
+
+
+@pytest.mark.parametrize("mode", [AutoresetMode.DISABLED, "NextStep"])
+def test_a_given_autoreset_mode_overrules_the_envs(mode):
+    inner = TensorBatch(AutoresetMode(mode))
+    inner.metadata = {"autoreset_mode": AutoresetMode.SAME_STEP}
+    envs = started(inner, Spy(COUNTING), autoreset_mode=mode)
+    play(envs, 6)
+    assert envs.bonus.of(0)[:5] == truth(3, 5)
+    with pytest.raises(InputError, match="Did you mean 'SameStep'"):
+        IntrinsicReward(inner, Spy(COUNTING), autoreset_mode="same_step")
+
+
+@pytest.mark.parametrize("convert", [np.asarray, torch.tensor])
+def test_the_action_of_one_env_need_not_be_a_batch(convert):
+    inner = ManiSkillEnv([9])
+    inner.single_action_space = gym.spaces.Box(-9, 9, (3,))
+    envs = started(inner, Spy(inner))
+    envs.step(convert([1.0, 0, 0])), envs.step(convert([[2.0, 0, 0]]))
+    assert [row[1] for row in envs.bonus.of(0)] == [1, 2]
+
+
+@pytest.mark.parametrize("chosen", [torch.tensor([1]), [-1], torch.tensor([False, True])])
+def test_a_reset_of_some_envs_by_index_leaves_the_others_episodes_open(chosen):
     envs = started(TensorBatch(lengths=(9, 9)), Spy(COUNTING))
     play(envs, 1)
-    envs.reset(options={"env_idx": torch.tensor([1])})
+    envs.reset(options={"env_idx": chosen})
     play(envs, 1)
     assert [[row[-1] for row in envs.bonus.of(i)] for i in (0, 1)] == [[True, False], [True, True]]
 
@@ -134,3 +172,14 @@ def test_no_value_is_read_back_from_the_device(mode, last):
         (2,),
         "meta",
     )
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("mode", MODES)
+def test_on_a_gpu_only_an_update_waits(mode):
+    bonus = make("e3b+rnd", COUNTING, device="cuda")
+    envs = started(TensorVector(mode, last="final_obs", device="cuda"), bonus, update_every=8)
+    for _ in range(2):
+        assert waits(lambda: play(envs, 3, "cuda")) == 0
+        assert waits(lambda: play(envs, 1, "cuda")) <= 1
+    assert envs.steps_to_first_reward == 1

@@ -16,11 +16,13 @@ from offtrail.core.transitions import Step, Transitions
 
 
 def autoreset_mode(envs: Any, default: AutoresetMode = AutoresetMode.NEXT_STEP) -> AutoresetMode:
-    """The attribute is asked first, because some simulators change the metadata that all envs share."""
+    """Attributes are asked first, because some simulators change the metadata that all envs share."""
     layer = envs
     while layer is not None:
         if (mode := getattr(layer, "autoreset_mode", None)) is not None:
             return AutoresetMode(mode)
+        if getattr(layer, "auto_reset", None) is False:  # as ManiSkill's vector env says it
+            return AutoresetMode.DISABLED
         layer = getattr(layer, "env", None)
     return AutoresetMode((getattr(envs, "metadata", None) or {}).get("autoreset_mode", default))
 

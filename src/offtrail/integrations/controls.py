@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from typing import IO, Any
 
 import torch
 
@@ -53,19 +54,24 @@ class Controls:
 
     def save_bonus(self, path: str | os.PathLike[str]) -> None:
         """Write the bonus's whole state to a file. An older file stays until the new one is complete."""
-        path, state = Path(path), encode({"format": HEADER, **self._stream.state_dict()})
+        path = Path(path)
         path.parent.mkdir(parents=True, exist_ok=True)
-        replace(path, lambda file: torch.save(state, file))
+        replace(path, self._write)
 
     def load_bonus(self, path: str | os.PathLike[str]) -> None:
         """Read what `save_bonus` wrote for a reward with the same settings. The file can run no code."""
         if not Path(path).is_file():
             raise InputError(f"There is no file {path}. Give the path that save_bonus() was given.")
-        fault = InputError(f"{path} is cut short, damaged, or was not written by save_bonus().")
+        self._read(path, f"{path} is cut short, damaged, or was not written by save_bonus().")
+
+    def _write(self, file: IO[bytes]) -> None:
+        torch.save(encode({"format": HEADER, **self._stream.state_dict()}), file)
+
+    def _read(self, file: Any, fault: str) -> None:
         try:
-            state = upgrade(decode(torch.load(path, map_location="cpu", weights_only=True)))
+            state = upgrade(decode(torch.load(file, map_location="cpu", weights_only=True)))
         except Exception as error:
-            raise fault from error
+            raise InputError(fault) from error
         if state.get("format") != HEADER:
-            raise fault
+            raise InputError(fault)
         self._stream.load_state_dict(state)

@@ -6,6 +6,7 @@ import torch
 
 from offtrail.cells.coverage import Coverage
 from offtrail.core.actions import ActionCodec
+from offtrail.core.numeric import placed
 from offtrail.core.observations import ObservationCodec
 from offtrail.core.spaces import Spaces
 from offtrail.core.state import Stateful, state_keys
@@ -37,13 +38,16 @@ class Exploration(Stateful):
         given: Any = steps
         if not isinstance(given.valid, torch.Tensor):
             self.cells.add(steps)
-        elif given.valid.is_cpu:
+        elif given.valid.is_cpu and self.on_host:
             self.cells.add(self._pack(given))
         else:
             self.count_on_device(given.rewards.ravel(), given.valid.ravel())
 
     def count_on_device(self, rewards: torch.Tensor, valid: torch.Tensor) -> None:
-        total, before = self._device_counts.to(valid.device)
+        if self.on_host:  # go on from the steps that the host has counted
+            first = self.cells.steps_to_first_reward
+            self._device_counts = torch.tensor([self.cells.steps, first - 1 if first else self.cells.steps])
+        total, before = placed(self._device_counts, valid.device)
         unrewarded = (before == total) & (((rewards > 0) & valid).cumsum(0) == 0)
         self._device_counts = torch.stack([total + valid.sum(), before + (unrewarded & valid).sum()])
         self.on_host = False

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 
-from offtrail.core.errors import InputError
+from offtrail.core.errors import InputError, unknown
 from offtrail.core.spaces import Spaces
 from offtrail.envs.autoreset import autoreset_mode
 from offtrail.integrations.controls import Controls
@@ -33,6 +33,7 @@ class IntrinsicReward(Controls, gym.utils.RecordConstructorArgs):
         update_every: The bonus trains on each step once, whenever this many, summed over envs, have come.
             By default 1,024, or 8 for each env if that is more.
         frozen: Start as after `freeze()`. A frozen wrapper may share its bonus with another.
+        autoreset_mode: How the env resets after an episode, where it does not say or says it wrongly.
     """
 
     env: Any
@@ -41,14 +42,17 @@ class IntrinsicReward(Controls, gym.utils.RecordConstructorArgs):
         return super().__new__(_class_for(env) if cls is IntrinsicReward else cls)
 
     def __init__(
-        self, env: Any, bonus: BaseReward, *, update_every: int | None = None, frozen: bool = False
-    ) -> None:
+        self, env: Any, bonus: BaseReward, *, update_every: int | None = None, frozen: bool = False,
+        autoreset_mode: AutoresetMode | str | None = None,
+    ) -> None:  # fmt: skip
+        self._given_mode = None if autoreset_mode is None else _mode_called(autoreset_mode)
         if any(isinstance(layer, IntrinsicReward) for layer in _layers(env)):
             raise InputError("The env has a bonus already. Wrap it once, in a mix: E3B(env) + RND(env).")
         count = 1 if isinstance(self, SingleIntrinsicReward) else env.unwrapped.num_envs
         remote = isinstance(env.unwrapped, gym.vector.AsyncVectorEnv)
         self._stream = BonusStream(Spaces.of(env), count, bonus, update_every, frozen, remote)
-        super().__init__(bonus=bonus, update_every=update_every, frozen=frozen, _disable_deepcopy=True)
+        options = {"update_every": update_every, "frozen": frozen, "autoreset_mode": autoreset_mode}
+        super().__init__(bonus=bonus, _disable_deepcopy=True, **options)
         wrapper: Any = VectorWrapper if isinstance(env, VectorEnv) else gym.Wrapper
         wrapper.__init__(self, env)
 
@@ -59,7 +63,7 @@ class SingleIntrinsicReward(IntrinsicReward, gym.Wrapper[Any, Any, Any, Any]):
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Any, Info]:
         observation, info = self.env.reset(seed=seed, options=options)
         resets_itself = any(isinstance(layer, gym.wrappers.Autoreset) for layer in _layers(self.env))
-        mode = AutoresetMode.NEXT_STEP if resets_itself else AutoresetMode.DISABLED
+        mode = self._given_mode or (AutoresetMode.NEXT_STEP if resets_itself else AutoresetMode.DISABLED)
         self._stream.reset(_batch_of_one(observation, self.observation_space), mode)
         return observation, {**(info or {}), "extrinsic_reward": 0.0, "intrinsic_reward": 0.0}
 
@@ -69,7 +73,7 @@ class SingleIntrinsicReward(IntrinsicReward, gym.Wrapper[Any, Any, Any, Any]):
         observations = _batch_of_one(observation, self.observation_space)
         rewards, *ends = (np.asarray(value).reshape(1) for value in (reward, terminated, truncated))
         bonus, reward = (
-            self._stream.step(actions, observations, rewards, *ends, None).item(),
+            self._stream.step(actions, observations, rewards, *ends, [info]).item(),
             float(rewards[0]),
         )
         info = {**(info or {}), "extrinsic_reward": reward, "intrinsic_reward": bonus}
@@ -92,13 +96,16 @@ class _BatchedSteps(IntrinsicReward):
     @property
     def autoreset_mode(self) -> AutoresetMode:
         """The env's own. TorchRL asks the outermost wrapper for it."""
-        return autoreset_mode(self.env, self._default_mode)
+        if self._given_mode is None and _is_plain_maniskill(self.env):
+            return AutoresetMode.DISABLED
+        return self._given_mode or autoreset_mode(self.env, self._default_mode)
 
     def reset(self, *, seed: Any = None, options: Info | None = None) -> tuple[Any, Any]:
         mask = self._reset_mask(options or {})  # read first, as Gymnasium takes it out of `options`
-        observations, info = self.env.reset(seed=seed, options=options)
+        given = {} if options is None else {"options": options}  # some of ManiSkill's versions refuse None
+        observations, info = self.env.reset(seed=seed, **given)
         if isinstance(info, list) or tensor_device(self.bonus.spaces.observation_space, observations):
-            self._default_mode = AutoresetMode.SAME_STEP  # as in SuperSuit, Isaac Lab and ManiSkill
+            self._default_mode = AutoresetMode.SAME_STEP  # as in SuperSuit, Isaac Lab and ManiSkillVectorEnv
         mode, base = self.autoreset_mode, self.env.unwrapped
         if mode is AutoresetMode.SAME_STEP and isinstance(base, gym.vector.SyncVectorEnv):
             protect_last_observations(base.envs)
@@ -115,7 +122,10 @@ class _BatchedSteps(IntrinsicReward):
         if (chosen := options.get("env_idx")) is None:  # ManiSkill's way to reset some envs
             return options.get("reset_mask")
         chosen = torch.as_tensor(chosen)
-        return torch.isin(torch.arange(self.env.unwrapped.num_envs, device=chosen.device), chosen)
+        if chosen.dtype == torch.bool:
+            return chosen
+        mask = torch.zeros(self.env.unwrapped.num_envs, dtype=torch.bool, device=chosen.device)
+        return mask.index_fill(0, chosen.long(), True)
 
 
 class VectorIntrinsicReward(_BatchedSteps, VectorWrapper):  # type: ignore[misc]
@@ -136,6 +146,21 @@ def _class_for(env: Any) -> type[IntrinsicReward]:
         )
     batched = hasattr(env.unwrapped, "num_envs") and Spaces.of(env).observation_space != env.observation_space
     return BatchedIntrinsicReward if batched else SingleIntrinsicReward
+
+
+def _is_plain_maniskill(env: Any) -> bool:
+    """ManiSkill's env, outside its vector env, never resets itself.
+
+    Its metadata cannot tell: a vector env that is made anywhere in the process writes to its class's.
+    """
+    return not isinstance(env, VectorEnv) and hasattr(env.unwrapped, "elapsed_steps")
+
+
+def _mode_called(name: AutoresetMode | str) -> AutoresetMode:
+    try:
+        return AutoresetMode(name)
+    except ValueError:
+        raise unknown("autoreset_mode", name, [mode.value for mode in AutoresetMode]) from None
 
 
 def _with_parts(info: Any, rewards: Any, bonus: Any) -> Any:

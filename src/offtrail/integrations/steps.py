@@ -1,7 +1,7 @@
 """Transitions from what a vector env returns: packed rows for NumPy envs, tensors for tensor envs.
 
-The two classes have the same methods. Where an env gave no last observation for an episode, `step` makes
-the successor equal to the observation acted in, and marks the env as missing.
+The two classes have the same methods, but for `to`. Where an env gave no last observation for an episode,
+`step` makes the successor equal to the observation acted in, and marks the env as missing.
 """
 
 from collections.abc import Sequence
@@ -89,12 +89,8 @@ class TensorSteps:
     """Works by masks on the env's device, and reads no value back. The reward checks the values."""
 
     def __init__(self, spaces: Spaces, num_envs: int, mode: AutoresetMode, device: torch.device) -> None:
-        self._space, self._lead, self._mode, self._device = (
-            spaces.observation_space,
-            (num_envs,),
-            mode,
-            device,
-        )
+        self._space, self._action_shape = spaces.observation_space, spaces.action_space.shape
+        self._lead, self._mode, self._device = (num_envs,), mode, device
         self.observations: Any = None
         self._filler = torch.zeros(num_envs, dtype=torch.bool, device=device)
 
@@ -109,27 +105,37 @@ class TensorSteps:
     def read_as(self, spaces: Spaces) -> None:
         """Nothing is packed here."""
 
+    def to(self, device: torch.device) -> None:
+        self._device = device
+        self.observations, self._filler = map_leaves(self._tensor, (self.observations, self._filler))
+
     def as_mask(self, mask: Any) -> torch.Tensor:
         return self._tensor(mask, torch.bool)
 
     def copy_actions(self, actions: Any) -> torch.Tensor:
-        return self._tensor(actions)
+        """A batch of one env may be given that env's action, as in ManiSkill."""
+        actions = self._tensor(actions)
+        return actions[None] if self._lead == (1,) and actions.shape == self._action_shape else actions
 
     def step(
-        self, actions: Any, observations: Any, rewards: Any, terminateds: Any, truncateds: Any, info: Any
-    ) -> tuple[Step, torch.Tensor]:
-        valid = ~self._filler
+        self, actions: Any, observations: Any, rewards: Any, terminateds: Any, truncateds: Any, info: Any,
+        stepped: Any = None,
+    ) -> tuple[Step, torch.Tensor]:  # fmt: skip
+        """The envs outside the mask `stepped` stay where they were, whatever was returned for them."""
+        valid, current = ~self._filler, self._copy(observations)
+        if stepped is not None:
+            stepped = self.as_mask(stepped)
+            valid, current = valid & stepped, _where(stepped, current, self.observations)
         terminateds, truncateds = self.as_mask(terminateds) & valid, self.as_mask(truncateds) & valid
-        ends = terminateds | truncateds
-        successors = current = self._copy(observations)
+        successors, ends = current, terminateds | truncateds
         if self._mode is AutoresetMode.NEXT_STEP:
             self._filler = ends
-        if self._mode is not AutoresetMode.SAME_STEP:
-            missing = ends & self._has_nan(successors)  # as TorchRL marks an observation that it lacks
-        elif (last := last_observations(info)) is None:
+        if (last := last_observations(info)) is not None:
+            successors, missing = _where(ends, self._batch(last, current), current), torch.zeros_like(ends)
+        elif self._mode is AutoresetMode.SAME_STEP:
             missing = ends
         else:
-            successors, missing = _where(ends, self._batch(last, current), current), torch.zeros_like(ends)
+            missing = ends & self._has_nan(successors)  # as TorchRL marks an observation that it lacks
         successors = _where(missing, self.observations, successors)
         rewards = self._tensor(rewards, torch.float32)
         step = Step(self.observations, actions, rewards, terminateds, truncateds, successors, valid)  # type: ignore[arg-type]

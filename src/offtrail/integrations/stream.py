@@ -90,10 +90,10 @@ class BonusStream:
             self._follow_bonus()
         return self._steps.copy_actions(actions)
 
-    def step(self, actions: Any, *results: Any) -> Any:
+    def step(self, actions: Any, *results: Any, **options: Any) -> Any:
         """The bonus [env] for the result of `copy_actions` and the five of a Gymnasium vector step."""
         steps, bonus = self._steps, self.bonus
-        step, missing = steps.step(actions, *results)
+        step, missing = steps.step(actions, *results, **options)
         if self.frozen:
             self._interrupted = True
             return steps.zeros()
@@ -112,6 +112,15 @@ class BonusStream:
             bonus.update(steps.samples(stacked))
             self.exploration.add(Step(*map_leaves(lambda leaf: leaf[counted:], stacked)))
         return values
+
+    def to(self, device: torch.device) -> None:
+        """Follow a tensor env to `device`, with the reward. The episodes go on."""
+        self.explored()
+        self.bonus.to(device)
+        if self._steps is not None:
+            self._steps.to(device)
+        if not isinstance(self._interrupted, bool):
+            self._interrupted = self._steps.as_mask(self._interrupted)
 
     def explored(self) -> Exploration:
         if self._counted < len(self._pending):
@@ -147,7 +156,8 @@ class BonusStream:
         if state["exploration"]:
             self.exploration.load_state_dict(state["exploration"])
         self._interrupted = True
-        _last_streams[self.bonus] = id(self)
+        if not self.frozen:
+            _last_streams[self.bonus] = id(self)
         if self._steps is not None:
             self._drop_foreign_steps()
             if _equal(state["observations"], snapshot(self._steps.observations)):
