@@ -226,9 +226,9 @@ def _defined(name: str) -> type | None:
     found: dict[int, type] = {}
     waiting: list[type] = [object]
     while waiting:
-        children = [cls for cls in type.__subclasses__(waiting.pop()) if id(cls) not in found]
-        found.update((id(cls), cls) for cls in children)
-        waiting += children
+        if id(parent := waiting.pop()) not in found:
+            found[id(parent)] = parent
+            waiting += type.__subclasses__(parent)
     short = re.sub(r":.*\.", ":", name)  # cloudpickle drops the outer part of a name
     named = {_class_name(cls): cls for cls in found.values() if f":{cls.__name__}(" in short and _kind(cls)}
     return named.get(name) or named.get(short)
