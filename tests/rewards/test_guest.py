@@ -95,6 +95,20 @@ def test_products_are_exact_inside_a_reward_and_as_the_caller_set_them_after(how
             backend.fp32_precision = "none"
 
 
+def test_a_state_without_moments_for_the_modules_in_containers_loads():
+    class Extra(RND):
+        def build(self):
+            self.heads = [torch.nn.Linear(2, 2)]
+            super().build()
+
+    plain, extra = RND(VECTORS), Extra(VECTORS)
+    plain.compute(walk())
+    state = extra.state_dict()
+    state["base"]["optimiser"] = moments = plain.state_dict()["base"]["optimiser"]
+    extra.load_state_dict(state)
+    assert same_state(extra.optimiser.state_dict()["means"][:-2], moments["means"])
+
+
 class Forward(BaseReward):
     """In RLeXplore's manner: its own network and optimiser, sized by `obs_shape`."""
 
