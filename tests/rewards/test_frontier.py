@@ -50,6 +50,15 @@ NUISANCES = {
     "clock": lambda rng, time, push: 1 - time / 200,
     "dial": lambda rng, time, push: np.sin(time / 5),
     "wall clock": lambda rng, time, push: time + rng.integers(1000, size=ENVS),
+    "uneven clock": lambda rng, time, push: rng.uniform(0.5, 1.5, time.shape).cumsum(0),
+    "battery": lambda rng, time, push: rng.uniform(1, 2, ENVS) * 0.97**time,
+}
+ONE_WAY = {
+    "speed": lambda rng, time, push: (1.1 + push).cumsum(0),
+    "speed a step later": lambda rng, time, push: (1.1 + np.roll(push, 1, 0)).cumsum(0),
+    "speed in a wind": lambda rng, time, push: (2 + push + rng.uniform(0, 4, time.shape)).cumsum(0),
+    "throttle": lambda rng, time, push: (60 + push.cumsum(0)).cumsum(0),
+    "fuel": lambda rng, time, push: 1000 - 1e-2 * (0.1 + push**2).cumsum(0),
 }
 SIGNALS = {
     "slippery": lambda rng, time, push: np.where(
@@ -79,6 +88,14 @@ def test_entries_that_the_agent_moves_are_kept(continuous):
         experience(*SIGNALS.values(), NUISANCES["noise"], NUISANCES["clock"], continuous=continuous)
     )
     assert reward.tiles.used.tolist() == [True] * 6 + [False] * 2
+
+
+@pytest.mark.parametrize("continuous", [False, True])
+def test_an_entry_that_moves_one_way_is_kept_if_the_action_sets_its_pace(continuous):
+    clocks = [NUISANCES[name] for name in ("wall clock", "uneven clock", "battery")]
+    reward = Frontier(vectors(9, Box(-1, 1, (1,)) if continuous else Discrete(3)))
+    reward.compute(experience(*ONE_WAY.values(), *clocks, continuous=continuous))
+    assert reward.tiles.used.tolist() == [True] * 6 + [False] * 3
 
 
 def test_a_clock_is_kept_if_nothing_else_moves():

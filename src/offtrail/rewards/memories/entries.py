@@ -1,5 +1,7 @@
 """How each entry of a vector observation moves: its usual step, and whether it is noise or a clock."""
 
+from typing import Any
+
 import numpy as np
 
 from offtrail.core.actions import ActionCodec
@@ -11,6 +13,47 @@ from offtrail.rewards.batch import Batch
 CLOCK_STEPS = 64  # a clock is recognised by this many steps from the start of each episode
 LEAST_CHANGES = 64  # of an entry, before it can be judged to be noise
 ACTION_BINS = 16  # more choices than this are grouped
+LEAST_EXPLAINED = 0.01  # the share of the variance of an entry's pace that an action must explain to set it
+BEYOND_CHANCE = 30  # ... and that share times the number of steps
+
+
+class Paces(Portable):
+    """Whether actions set how fast each entry moves, from the differences d of its successive changes.
+
+    A speed that an action sets or adds to, at once or a step later, makes d correlate with a feature f of
+    that action. A clock's d does not, even if its ticks are uneven.
+
+    Attributes:
+        features: The sums of each f and of its square. The first f is 1.
+        products: The sums of f d.
+        squares: The sum of d^2.
+        last: Each env's last change and action features.
+    """
+
+    saved = state_keys("features", "products", "squares", "last")
+
+    def __init__(self, size: int, features: int) -> None:
+        self.features, self.products = np.zeros((2, 2 * features)), np.zeros((2 * features, size))
+        self.squares, self.last = np.zeros(size), np.zeros((1, 0, size + features), np.float32)
+
+    def update(self, batch: Batch, changes: Array, features: Array) -> None:
+        """Take in each transition's `changes` [n, size] and action `features`, all zeros for a filler."""
+        self.follow(changes)
+        xp, size = namespace(changes), changes.shape[1]
+        earlier, self.last = _shifted(batch, xp.concatenate([changes, features], 1), self.last)
+        paired = features[:, :1] * earlier[:, size : size + 1]
+        f = xp.concatenate([features, earlier[:, size:]], 1) * paired
+        f, d = cast(f, "float64"), cast((changes - earlier[:, :size]) * paired, "float64")
+        self.features = self.features + xp.stack([f.sum(0), (f * f).sum(0)])
+        self.products, self.squares = self.products + f.T @ d, self.squares + (d * d).sum(0)
+
+    @property
+    def steered(self) -> Array:
+        count = maximum(self.features[0, :1], 1)
+        (f, ff), fd, dd = self.features[..., None] / count, self.products / count, self.squares / count
+        variances = (ff - f**2 + 1e-9 * ff) * (dd - fd[0] ** 2 + 1e-9 * dd)
+        least = maximum(BEYOND_CHANCE / count, LEAST_EXPLAINED)
+        return ((fd - f * fd[0]) ** 2 > least * variances).any(0)
 
 
 class EntryStatistics(Portable):
@@ -28,7 +71,7 @@ class EntryStatistics(Portable):
 
     saved = state_keys(
         "origin", "steps", "sums", "by_change", "by_sign", "by_time", "times", "squares", "last_signs",
-        "open_lengths",
+        "open_lengths", "paces",
     )  # fmt: skip
 
     def __init__(self, size: int, actions: ActionCodec) -> None:
@@ -40,6 +83,11 @@ class EntryStatistics(Portable):
         self.by_change, self.by_sign = np.zeros((2, 1 + 2 * self._features, size))
         self.by_time, self.times = np.zeros((CLOCK_STEPS, size)), np.zeros(CLOCK_STEPS)
         self.last_signs, self.open_lengths = np.zeros((1, 0, size), np.float32), np.zeros(0)
+        self.paces = Paces(size, 1 + 2 * self._features)
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        fresh = Paces(len(self.squares), 1 + 2 * self._features)
+        super().load_state_dict({"paces": fresh.state_dict()} | state)
 
     def update(self, batch: Batch, values: Array) -> None:
         """Take in new experience. `values` are the float32 entries of each row of its table."""
@@ -54,7 +102,8 @@ class EntryStatistics(Portable):
         change = y - x
         signs = xp.sign(change)
         changed = xp.abs(signs)
-        times, earlier_signs = self._follow_episodes(batch, signs)
+        times = self._times(batch, signs)
+        earlier_signs, self.last_signs = _shifted(batch, signs, self.last_signs)
         terms = (
             signs * change,
             change * change,
@@ -65,6 +114,7 @@ class EntryStatistics(Portable):
         self.steps = self.steps + real.sum()
         self.sums = self.sums + xp.stack([term.sum(0) for term in terms])
         regressors = self._regressors(batch.actions).T
+        self.paces.update(batch, change, regressors.T * real)
         self.by_change, self.by_sign = (
             self.by_change + regressors @ changed,
             self.by_sign + regressors @ signs,
@@ -80,12 +130,13 @@ class EntryStatistics(Portable):
 
     @property
     def clocks(self) -> Array:
-        """The entries that take the same course in every episode, or that move one way at every step."""
+        """Those that take the same course in every episode, or move one way at a pace of their own."""
         times = maximum(self.times, 1)
         spread = self.squares - self.by_time.sum(0) ** 2 / maximum(self.times.sum(), 1)
         unexplained = self.squares - (self.by_time**2 / times[:, None]).sum(0)
         repeats = (unexplained < 1e-5 * spread) & (spread > 1e-9 * self.squares) & (self.times[0] >= 4)
-        return repeats | ((abs(self.by_sign[0]) > 0.98 * self.steps) & (self.by_change[0] >= LEAST_CHANGES))
+        one_way = (abs(self.by_sign[0]) > 0.98 * self.steps) & (self.by_change[0] >= LEAST_CHANGES)
+        return repeats | (one_way & ~self.paces.steered)
 
     @property
     def noise(self) -> Array:
@@ -108,17 +159,14 @@ class EntryStatistics(Portable):
     def _changes(self) -> Array:
         return maximum(self.by_change[0], 1)
 
-    def _follow_episodes(self, batch: Batch, signs: Array) -> tuple[Array, Array]:
-        """Each transition's place in its episode [n], and the signs [n, size] of the transition before it."""
-        valid, starts, join = batch.packed.valid, batch.spread(batch.starts), namespace(signs).concatenate
+    def _times(self, batch: Batch, values: Array) -> Array:
+        """Each transition's place in its episode [n]."""
+        valid, starts = batch.packed.valid, batch.spread(batch.starts)
         if len(self.open_lengths) != batch.num_envs:
-            self.open_lengths = zeros(batch.num_envs, signs)
-            self.last_signs = zeros((1, batch.num_envs, signs.shape[1]), signs, "float32")
-        ends = join([starts[1:], starts[:1] & False])
+            self.open_lengths = zeros(batch.num_envs, values)
+        ends = namespace(values).concatenate([starts[1:], starts[:1] & False])
         lengths, self.open_lengths = episode_sums(valid, self.open_lengths * ~starts[0], ends)
-        chain = join([self.last_signs, batch.spread(signs)])
-        self.last_signs = chain[-1:] + 0
-        return batch.gather(lengths) - 1, batch.gather(chain[:-1] * ~starts[..., None])
+        return batch.gather(lengths) - 1
 
     def _regressors(self, actions: Array) -> Array:
         """[n, 1 + 2 features]: 1, then a Box's entries or one-hot choices, then their squares."""
@@ -126,3 +174,11 @@ class EntryStatistics(Portable):
             bins = actions * self._bins // like(self._choices, actions)
             actions = cast(bins[..., None] == arange(self._bins, bins), "float32").reshape(len(bins), -1)
         return namespace(actions).concatenate([actions[:, :1] * 0 + 1, actions, actions * actions], 1)
+
+
+def _shifted(batch: Batch, values: Array, last: Array) -> tuple[Array, Array]:
+    """The values [n, k] of the transitions before (zeros at a start), and the next `last` [1, env, k]."""
+    if last.shape[1] != batch.num_envs:
+        last = zeros((1, batch.num_envs, values.shape[1]), values, "float32")
+    chain = namespace(values).concatenate([last, batch.spread(values)])
+    return batch.gather(chain[:-1] * ~batch.spread(batch.starts)[..., None]), chain[-1:] + 0
