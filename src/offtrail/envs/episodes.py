@@ -7,6 +7,7 @@ import numpy as np
 
 from offtrail.core.state import Stateful, state_keys
 from offtrail.core.transitions import Step
+from offtrail.envs import success
 from offtrail.envs.task import Episode, Task
 
 Outcome = dict[str, Any]  # "env", "score", "length", "success", "rewarded" (any positive reward) and "extras"
@@ -17,20 +18,28 @@ class EpisodeTally(Stateful):
 
     Attributes:
         scores: The returns of the open episodes so far.
+        success_rule: The key of `info` that has reported success, and the step at which it counts.
     """
 
-    saved = state_keys("scores", lengths="_lengths", best_rewards="_bests")
+    saved = state_keys("scores", lengths="_lengths", best_rewards="_bests", reached="_reached")
 
     def __init__(self, num_envs: int, task: Task | None) -> None:
         self._task = task or Task("", {})
         self.scores, self._bests = np.zeros(num_envs), np.zeros(num_envs)
         self._lengths = np.zeros(num_envs, np.int64)
+        self._reached = np.zeros(num_envs, bool)
+        self.success_rule: tuple[str, str] | None = None
 
     def add(self, step: Step, info: Mapping[str, Any]) -> list[Outcome]:
         self.scores += step.rewards
         self._lengths += step.valid
         ended = step.ends.nonzero()[0]
-        outcomes = [self.outcome(int(i), step, info.get("final_info", info)) for i in ended]
+        last = info.get("final_info", info)
+        outcomes = [self.outcome(int(i), step, last) for i in ended]
+        if (reached := success.reached(self._task, info)) is not None:
+            self._reached |= reached & step.valid  # envs that ended, and may show a reset's info, are cleared
+        if (outcomes or not self.success_rule) and self._task.success_return is None:
+            self.success_rule = success.rule(self._task, last) or self.success_rule
         np.maximum(self._bests, step.rewards, out=self._bests)
         if outcomes:
             self.clear(ended)
@@ -38,7 +47,7 @@ class EpisodeTally(Stateful):
 
     def clear(self, envs: np.ndarray) -> None:
         """Forget the open episodes of these envs, given as a mask or as indices."""
-        self.scores[envs] = self._lengths[envs] = self._bests[envs] = 0
+        self.scores[envs] = self._lengths[envs] = self._bests[envs] = self._reached[envs] = 0
 
     def count_older(self, length: int) -> int:
         """How many open episodes have had at least `length` steps."""
@@ -60,17 +69,18 @@ class EpisodeTally(Stateful):
             last_reward=float(step.rewards[i]),
             info=own,
         )
-        threshold = self._task.success_return
-        success = self._task.success(episode) if threshold is None else episode.score >= threshold
         extras = self._task.extras(episode)
         return {
             "env": i,
             "score": episode.score,
             "length": episode.length,
-            "success": None if success is None else bool(success),
+            "success": success.succeeded(self._task, episode, bool(self._reached[i])),
             "rewarded": max(float(self._bests[i]), episode.last_reward) > 0,
             "extras": {name: float(value) for name, value in extras.items()},
         }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict({"reached": np.zeros_like(self._reached)} | state)
 
 
 def summarise(outcomes: Sequence[Outcome]) -> dict[str, Any]:

@@ -44,6 +44,7 @@ def build_task(config: Config, env: Callable[..., Any] | Task | None = None) -> 
         )
     task = find_task(env or config.run.env, config.task.options)
     task.success_return = config.task.success_return
+    task.success_at = config.task.success_at  # type: ignore[attr-defined]
     return task
 
 

@@ -4,7 +4,7 @@ import dataclasses
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from offtrail.agents import AGENTS
 from offtrail.core.errors import InputError, choose, unknown
@@ -63,6 +63,9 @@ class TaskSettings:
     clip_rewards: bool = setting(False, "Learn from the signs of the task's rewards")
     success_return: float | None = setting(
         None, "An episode succeeds at this return; none leaves it to the task", least=None
+    )
+    success_at: Literal["auto", "any", "last"] = setting(
+        "auto", "The step at which info's flag counts; auto is any for success, and the last for is_success"
     )
     options: dict[str, Any] = setting({}, "Keywords for the env")
 

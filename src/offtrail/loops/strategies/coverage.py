@@ -69,8 +69,14 @@ class CoverageLog(Strategy):
         return self._figures() if self.recording else {}
 
     def summary(self) -> Mapping[str, Any]:
-        facts = {"noisy_entries": self.coverage.noisy_entries, "rewarded_share": self.loop.collector.rewarded}
-        return self._figures() | facts if self.recording else {}
+        collector = self.loop.collector
+        rule = collector.tally.success_rule
+        of_env = {
+            "success_rule": rule and {"key": rule[0], "at": rule[1]},
+            "renders": "rgb_array" in collector.envs.metadata.get("render_modes", ()),
+        }
+        facts = {"noisy_entries": self.coverage.noisy_entries, "rewarded_share": collector.rewarded}
+        return of_env | (self._figures() | facts if self.recording else {})
 
     def files(self) -> Files:
         arrays: dict[str, Any] = self.coverage.sample()

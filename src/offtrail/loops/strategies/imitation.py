@@ -49,7 +49,8 @@ class Imitation(Strategy):
         """Store a rollout's steps, and consider the episodes that it ends."""
         steps, ends = rollout.steps, rollout.steps.ends
         columns = {"actions": steps.actions, "hidden_states": rollout.hidden_states, "rewards": steps.rewards}
-        columns |= {name: rollout.notes[name] for name in self.noted}
+        blank = np.zeros_like(ends)  # for a stored rollout that lacks a note
+        columns |= {name: rollout.notes.get(name, blank) for name in self.noted}
         if rollout.masks is not None:
             columns["illegal"] = ~rollout.masks
         if self.goals is not None:

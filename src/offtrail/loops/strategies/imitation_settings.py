@@ -20,6 +20,6 @@ class ImitationSettings:
     value_weight: float = setting(0.01, "sil: the weight of the value term")
     priority_alpha: float = setting(0.6, "sil: the exponent of the priorities")
     priority_beta: float = setting(0.1, "sil: the exponent of the weights that correct for them", most=1)
-    rewarded_only: bool = setting(True, "sil: keep only episodes with a positive reward in them")
+    rewarded_only: bool = setting(True, "sil: keep only episodes that succeed or earn a reward")
     local_weight: float = setting(0.1, "rapid: the weight of an episode's share of distinct observations")
     global_weight: float = setting(0.001, "rapid: the weight of its mean 1 / sqrt(lifetime visits)")

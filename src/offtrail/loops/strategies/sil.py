@@ -8,16 +8,19 @@ import torch
 
 from offtrail.core.returns import returns_to_go
 from offtrail.core.state import state_keys
+from offtrail.core.transitions import Step
 from offtrail.loops.strategies.imitation import Imitation
 from offtrail.loops.strategies.imitation_settings import ImitationSettings
-from offtrail.loops.strategies.rarity import ends_in_penalty, rarely_rewarded
+from offtrail.loops.strategies.rarity import RARE, ends_in_penalty, rarely_rewarded
 from offtrail.loops.strategies.sub_goals import SubGoals
+from offtrail.loops.strategy import Notes
 from offtrail.nets.devices import to_array
 from offtrail.replay.priorities import Priorities
 from offtrail.replay.rollout import Rollout
 
 FEWEST_STEPS = 100
 FEWEST_USEFUL = 64
+MOSTLY = 0.6  # where this share of the steps has a cost, a reward of 0 is a prize
 
 
 def sil_loss(
@@ -44,10 +47,11 @@ class SelfImitation(Imitation):
 
     Attributes:
         slots: A ring of the steps kept.
-        returns: Theirs, discounted and without a bootstrap.
+        returns: Theirs, discounted and without a bootstrap from the values.
         penalised: Whether an episode has ended in a penalty.
     """
 
+    noted = ("succeeded", "timed_out")
     saved = Imitation.saved | state_keys(
         "slots",
         "returns",
@@ -60,7 +64,7 @@ class SelfImitation(Imitation):
 
     def __init__(self, settings: ImitationSettings, goals: SubGoals | None = None) -> None:
         super().__init__(settings, goals)
-        self.penalised = False
+        self.penalised = self._steps_cost = False
         self.slots, self.returns = np.zeros(settings.capacity, np.int64), np.zeros(settings.capacity)
         self._firsts = np.zeros(settings.capacity, bool)
         self._priorities = Priorities(settings.capacity, settings.priority_alpha)
@@ -69,14 +73,27 @@ class SelfImitation(Imitation):
     def __len__(self) -> int:
         return min(self._added, self.settings.capacity)
 
+    def observe(self, step: Step) -> Notes:
+        succeeded = np.zeros_like(step.valid)
+        succeeded[[each["env"] for each in self.loop.collector.finished if each["success"]]] = True
+        return {"succeeded": succeeded, "timed_out": step.truncateds & ~step.terminateds}
+
+    def keep(self, rollout: Rollout) -> None:
+        steps = rollout.steps
+        self._steps_cost = np.count_nonzero(steps.rewards < 0) > MOSTLY * np.count_nonzero(steps.valid)
+        super().keep(rollout)
+
     def learn(self, rollout: Rollout) -> Mapping[str, float]:
-        self.penalised |= ends_in_penalty(rollout.steps)
+        self.penalised |= _is_penalised(rollout)
         self.keep(rollout)
         return self.imitate(rollout.scale) if self._is_due() else {}
 
     def _is_due(self) -> bool:
-        """SIL sees only the gambles that paid off. Where the others are penalised, it is for rare rewards."""
-        return not self.penalised or rarely_rewarded(self.loop.collector)
+        """SIL stores only good episodes, so it underestimates risk. With penalties, it is for rare ones."""
+        return not self.penalised or self._are_good_episodes_rare()
+
+    def _are_good_episodes_rare(self) -> bool:
+        return rarely_rewarded(self.loop.collector) and self.loop.collector.solved < RARE
 
     def imitate(self, scale: float) -> dict[str, float]:
         settings, tensor, losses = self.settings, self.agent.tensor, []
@@ -99,7 +116,9 @@ class SelfImitation(Imitation):
     def _consider(self, episode: np.ndarray) -> None:
         rewards, capacity = self._rewards(episode), self.settings.capacity
         may_hold_a_goal = self.goals is not None and self.store.columns["exploring"][episode].any()
-        if self.settings.rewarded_only and not ((rewards > 0).any() or may_hold_a_goal):
+        prizes = rewards >= 0 if self._steps_cost else rewards > 0
+        good = prizes.any() or self.store.columns["succeeded"][episode[-1]]
+        if self.settings.rewarded_only and not (good or may_hold_a_goal):
             self.store.release(episode)
             return
         numbers = self._added + np.arange(len(episode))
@@ -120,7 +139,11 @@ class SelfImitation(Imitation):
         self._priorities.add(np.flatnonzero(self.returns != before))
 
     def _set_returns(self, indices: np.ndarray, rewards: np.ndarray) -> None:
-        self.returns[indices] = returns_to_go(rewards, self.agent.settings.gamma)
+        gamma, timed_out = self.agent.settings.gamma, self.store.columns.get("timed_out")
+        if timed_out is not None and timed_out[self.slots[indices[-1]]] and rewards.max() <= 0 and gamma < 1:
+            # The values count the costs past a time limit, so without them every late step would look good.
+            rewards = np.append(rewards[:-1], rewards[-1] / (1 - gamma))
+        self.returns[indices] = returns_to_go(rewards, gamma)
         self._peak = max(self._peak, float(rewards.max()))
 
 
@@ -141,11 +164,11 @@ class LateImitation(SelfImitation):
     def learn(self, rollout: Rollout) -> Mapping[str, float]:
         if not self.started:
             late = self._after is not None and self.loop.collector.steps > self._after
-            self.started = (late or (self._on_penalty and ends_in_penalty(rollout.steps))) and self._is_due()
+            self.started = (late or (self._on_penalty and _is_penalised(rollout))) and self._is_due()
         return super().learn(rollout) if self.started else {}
 
     def _is_due(self) -> bool:
-        return rarely_rewarded(self.loop.collector)
+        return self._are_good_episodes_rare()
 
     def summary(self) -> dict[str, bool]:
         return {"imitation": self.started}
@@ -157,3 +180,9 @@ class LateImitation(SelfImitation):
         if state:
             super().load_state_dict(state)
         self.started = bool(state)
+
+
+def _is_penalised(rollout: Rollout) -> bool:
+    """The cost of a successful last step is no penalty."""
+    failures = rollout.steps.terminateds & ~np.asarray(rollout.notes.get("succeeded", False))
+    return ends_in_penalty(rollout.steps._replace(terminateds=failures))
