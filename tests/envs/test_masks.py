@@ -3,15 +3,17 @@ from functools import partial
 import gymnasium as gym
 import numpy as np
 import pytest
+import torch
 from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
-from offtrail import InputError, RunError
+from offtrail import InputError, RunError, Spaces
+from offtrail.agents.ppo import PPO
+from offtrail.agents.settings import PPOSettings
 from offtrail.core.actions import ActionCodec
-from offtrail.core.observations import ObservationCodec
 from offtrail.envs import Collector
-from offtrail.envs.masks import MaskReader
 from offtrail.envs.simulators import SimulatorVectorEnv
+from offtrail.experiments.policy import Policy
 
 
 class Turns(gym.Env):
@@ -103,9 +105,10 @@ def test_a_useless_mask_is_named(mask, words):
         Collector(Gives(None, mask)).step(np.zeros((1, 2), int))
     with pytest.raises(RunError, match=words):
         Collector(Gives(mask))
-    reader = MaskReader(ObservationCodec(Gives.observation_space), ActionCodec(Gives.action_space))
-    with pytest.raises(InputError, match=words):
-        reader.read_one(np.zeros((1, 4), np.uint8), {"action_mask": mask})
+    agent = PPO(Spaces.of(Gives()), PPOSettings(), 0, torch.device("cpu"))
+    for given in ({"info": {"action_mask": mask}}, {"action_masks": mask}):
+        with pytest.raises(InputError, match=words):
+            Policy(agent, 0).act(0, **given)
 
 
 def test_samples_are_uniform_over_the_legal_choices():

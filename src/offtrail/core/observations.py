@@ -10,7 +10,7 @@ from offtrail.core.arrays import as_array, check_shape
 from offtrail.core.errors import InputError
 from offtrail.core.numeric import Array, namespace
 from offtrail.core.parts import Part, Path, Reading
-from offtrail.core.readings import parts_of
+from offtrail.core.readings import parts_of, values_of
 from offtrail.core.spaces import Spaces
 
 
@@ -44,8 +44,8 @@ class ObservationCodec:
 
     @property
     def readings(self) -> list[Reading]:
-        """How each part is read, as plain data. A codec that is given them reads in the same way."""
-        return [part.reading for part in self.parts]
+        """How each part is read, as plain data. A codec that is given them reads alike, or is refused."""
+        return [part.reading | values_of(part) for part in self.parts]
 
     def pack(self, observations: Any, lead: tuple[int, ...], name: str = "observations") -> np.ndarray:
         """Observations with the leading shape `lead`, checked, as uint8 [*lead, width].

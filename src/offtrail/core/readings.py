@@ -8,7 +8,7 @@ import gymnasium as gym
 import numpy as np
 
 from offtrail.core.errors import InputError
-from offtrail.core.parts import Part, Path, bounds, picture_shape
+from offtrail.core.parts import Part, Path, Reading, bounds, label_of, picture_shape
 
 SMALLEST_PICTURE_SIDE = 8
 SMALLEST_MAP_SIDE = 5  # a narrower array that is not square is a stack of vectors
@@ -24,21 +24,36 @@ MOST_ONE_HOT_CODES = 2**13
 def parts_of(
     space: gym.Space[Any], symbolic: bool | None = None, readings: Sequence[Mapping[str, Any]] | None = None
 ) -> list[Part]:
-    """The leaves of a space, each read as `readings` says or else as its own space suggests."""
+    """The leaves of a space, each read as `readings` says or else as its own space suggests.
+
+    Raises:
+        InputError: If weights that were trained under `readings` would misread this space.
+    """
     stored = {_unstaged(reading["path"]): reading for reading in readings or ()}
     stored |= {tuple(reading["path"]): reading for reading in readings or ()}
     parts = []
     for path, leaf in leaves(space):
-        part = _choose(path, leaf, symbolic)
-        if (reading := stored.get(path) or stored.get(_unstaged(path))) is not None:
-            if not _fits(reading, part):
-                raise InputError(
-                    f"The observation{part.label} was stored as a "
-                    f"{reading['kind']} of shape {tuple(reading['shape'])}, which does not fit {leaf}."
-                )
-            part = Part.from_reading(path, leaf, reading)
-        parts.append(part)
+        reading = stored.get(path) or stored.get(_unstaged(path))
+        parts.append(_choose(path, leaf, symbolic) if reading is None else _as_stored(path, leaf, reading))
+    if readings:
+        _check_order([reading["path"] for reading in readings], [part.path for part in parts])
     return parts
+
+
+def values_of(part: Part) -> Reading:
+    """Under "values", what a part's bounds decide about the meaning of its numbers. For amounts, nothing."""
+    space: Any = part.space
+    if part.kind == "categories":
+        first = np.ravel(part.start)
+        ends = first, first + np.ravel(part.sizes) - 1
+        low, high = (end.tolist() if np.ptp(end) else int(end[0]) for end in ends)
+        return {"values": f"{low} to {high}"}
+    if part.kind == "vector" and not part.planar:
+        return {}
+    least, most = bounds(space)
+    if (part.kind, part.dtype) == ("grid", np.uint8) and most - least < 256 and _is_map(space):
+        return {"values": f"up to 256 symbols from {least:g}"}  # so further symbols may be added
+    return {"values": f"{least:g} to {most:g}"}
 
 
 def leaves(space: gym.Space[Any], path: Path = ()) -> Iterator[tuple[Path, gym.Space[Any]]]:
@@ -64,12 +79,39 @@ def _unstaged(path: Sequence[Any]) -> Path:
     return tuple(path[1:] if path and path[0] == "observation" else path)
 
 
-def _fits(reading: Mapping[str, Any], part: Part) -> bool:
-    if reading["kind"] in ("grid", "picture") and not 2 <= len(part.given_shape) <= 4:
-        return False
-    if reading["kind"] == "categories" and isinstance(part.space, gym.spaces.Box):
-        return False
-    return math.prod(reading["shape"]) == math.prod(part.given_shape)
+def _as_stored(path: Path, leaf: gym.Space[Any], reading: Mapping[str, Any]) -> Part:
+    part, kind, shape = Part.from_reading(path, leaf, reading), reading["kind"], tuple(reading["shape"])
+    if kind == "vector" and not part.planar:
+        possible = True
+    elif kind == "categories":
+        possible = isinstance(leaf, gym.spaces.Discrete | gym.spaces.MultiDiscrete)
+    else:
+        possible = isinstance(leaf, gym.spaces.Box | gym.spaces.MultiDiscrete) and 2 <= len(leaf.shape) <= 4
+    if not possible or part.shape != shape:
+        raise InputError(
+            f"The observation{part.label} was stored as a {kind} of shape {shape}, which does not fit {leaf}."
+        )
+    if "values" in reading and reading["values"] != (values := values_of(part)["values"]):
+        raise InputError(
+            f"The observation{part.label} was stored with the values {reading['values']}, but here has "
+            f"{values}, so they would be misread. Give both envs the same bounds, wide enough for either."
+        )
+    return part
+
+
+def _check_order(stored: Sequence[Sequence[Any]], paths: Sequence[Path]) -> None:
+    """Networks know parts by their places. A lone part may have any name, and PotER adds its stage last."""
+    theirs, ours = [tuple(path) for path in stored], list(paths)
+    if len(theirs) > len(ours) and theirs[-1] == ("stage",):
+        theirs = [_unstaged(path) for path in theirs[:-1]]
+    elif len(ours) > len(theirs) and ours[-1] == ("stage",):
+        ours = [_unstaged(path) for path in ours[:-1]]
+    if theirs != ours and max(len(theirs), len(ours)) > 1:
+        there, here = (", ".join(map(label_of, each)) or "one array" for each in (theirs, ours))
+        raise InputError(
+            f"The observation was stored with the parts {there}, but here has {here}. Declare the same keys "
+            "in the same order, as in Dict([(key, space), ...])."
+        )
 
 
 def _choose(path: Path, space: Any, symbolic: bool | None) -> Part:

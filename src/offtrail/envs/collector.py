@@ -58,6 +58,7 @@ class Collector:
         self.next_masks: np.ndarray | None = None
         self._mask_reader = MaskReader(self.maker.observation_codec, self.maker.action_codec)
         self._ask_for_masks = ask_for_masks(self.envs)
+        self._masks_optional = False  # whether the env has asked for an action without giving a mask
         self._seed = seed
         self._counted = np.ones(self.num_envs, bool)
         self.restart(seeds=seed)
@@ -84,7 +85,8 @@ class Collector:
         *result, self.info = self.envs.step(self.maker.action_codec.unpack(actions))
         try:
             step = self.maker.step(actions, *result, info=self.info)  # type: ignore[misc, call-arg]
-            if (masks := self._read_masks(self.info)) is not None:
+            acting = ~step.ends | (self.maker.mode is AutoresetMode.SAME_STEP)
+            if (masks := self._read_masks(self.info, acting)) is not None:
                 self._step_masks(masks, step)
         except InputError as error:
             raise RunError(f"The env went wrong after step {self.steps:,}: {error}") from error
@@ -131,7 +133,7 @@ class Collector:
         mask = np.ones(self.num_envs, bool) if mask is None else mask
         try:
             self.maker.reset(observations, mask)
-            if (masks := self._read_masks(info or {})) is not None:
+            if (masks := self._read_masks(info or {}, mask & counted)) is not None:
                 self.masks = np.where(mask[:, None], masks, True if self.masks is None else self.masks)
                 self.maker.action_codec.check_masks(self.masks)
         except InputError as error:
@@ -139,10 +141,14 @@ class Collector:
         self.tally.clear(mask)
         self._counted[mask] = counted
 
-    def _read_masks(self, info: Mapping[str, Any]) -> np.ndarray | None:
-        """The masks of the current observations. Once there have been any, a missing one allows all."""
+    def _read_masks(self, info: Mapping[str, Any], acting: np.ndarray) -> np.ndarray | None:
+        """The masks of the current observations. Once there have been any, a missing one allows all.
+
+        `acting` are the envs whose mask was due in this info.
+        """
         if self._ask_for_masks is not None and KEY not in info:
             info = {KEY: self._ask_for_masks()}
+        self._masks_optional = self._masks_optional or self._mask_reader.is_missing(info, acting)
         masks = self._mask_reader.read(self.maker.observations, info)
         return np.ones_like(self.masks) if masks is None and self.masks is not None else masks
 
@@ -161,7 +167,7 @@ class Collector:
 
     def state_dict(self) -> dict[str, Any]:
         state: dict[str, Any] = {"steps": self.steps, "episodes": self.episodes, "recent": list(self.recent)}
-        state["masked"] = self.masks is not None
+        state |= {"masked": self.masks is not None, "masks_optional": self._masks_optional}
         if (envs := getattr(self.envs, "state_dict", lambda: None)()) is not None:
             state |= {"envs": envs, "maker": self.maker.state_dict(), "tally": self.tally.state_dict()}
             if self.masks is not None:
@@ -182,4 +188,8 @@ class Collector:
             self._counted[:] = state.get("counted", True)
         elif self.steps:
             self.restart(seeds=None if self._seed is None else derive_seed(self._seed, self.steps))
+        if state.get("masked") and self.masks is None:  # the env has given none since this start
+            self.masks = np.ones((self.num_envs, self.maker.action_codec.features), bool)
+            self._masks_optional = True
+        self._masks_optional |= state.get("masks_optional", False)
         return going_on or not self.steps

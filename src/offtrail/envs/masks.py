@@ -39,12 +39,9 @@ class MaskReader:
         masks[given] = self._actions.pack_masks(values[given], name)
         return masks
 
-    def read_one(self, rows: np.ndarray, info: Mapping[str, Any] | None) -> np.ndarray | None:
-        """The mask [1, features] of one packed observation [1, width] and a single env's info."""
-        masks = self.read(rows, {KEY: [info[KEY]]} if info and KEY in info else {})
-        if masks is not None:
-            self._actions.check_masks(masks)
-        return masks
+    def is_missing(self, info: Mapping[str, Any], envs: np.ndarray) -> bool:
+        """Whether a vector env gave no mask for one of these `envs`."""
+        return not self._parts and bool((envs & ~np.asarray(info.get(f"_{KEY}", KEY in info))).any())
 
 
 def ask_for_masks(envs: Any) -> Any:

@@ -17,7 +17,7 @@ from offtrail.experiments.checkpoint import check_spaces_fit, read_checkpoint
 from offtrail.experiments.config.sources import named_modules, saved_config
 from offtrail.experiments.evaluation.episodes import Budget, describe_outcomes, play
 from offtrail.experiments.folder import RunFolder
-from offtrail.experiments.policy import load_agent
+from offtrail.experiments.policy import load_agent, saved_masking
 from offtrail.experiments.progress import ProgressBar
 from offtrail.experiments.video import Recorder, check_video_path
 
@@ -72,12 +72,16 @@ def evaluate(
         agent, goals = load_agent(found, config, state, device), guidance.saved_goals(config, state)
         trained, recent = (state["loop"]["collector"][key] for key in ("steps", "recent"))
         budget = Budget.of(config, task, count, trained, recent)
+        masked, optional = saved_masking(state)
+        needs_masks = masked and not optional and env is not None
 
         def run(envs: Any, episodes: int, **options: Any) -> list[dict[str, Any]]:
             check_spaces_fit(state, Spaces.of(envs), config.run.poter, found.checkpoint)
             envs = guidance.following(envs, config, task, goals)
             limit = budget.episode_limit(task, max(envs.num_envs, budget.envs))
-            return play(agent, envs, task, episodes, seed, max_length=limit, **options)
+            return play(
+                agent, envs, task, episodes, seed, max_length=limit, needs_masks=needs_masks, **options
+            )
 
         if video is not None:
             with task.closing(task.make_for_evaluation(1, seed, render=True)) as envs:

@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 
 from offtrail.agents.base import Agent
+from offtrail.core.arrays import as_array
 from offtrail.core.errors import InputError
 from offtrail.core.imports import restricted_imports
 from offtrail.core.observations import ObservationCodec
 from offtrail.core.threads import computing
-from offtrail.envs.masks import MaskReader
+from offtrail.envs.masks import KEY, MaskReader
 from offtrail.experiments.building import build_agent
 from offtrail.experiments.checkpoint import read_checkpoint, restoring, saved_spaces
 from offtrail.experiments.config import Config
@@ -25,15 +26,28 @@ from offtrail.nets.devices import choose_device
 
 
 class Policy:
-    """Acts in one env or in a batch of them, as the agent does when it is evaluated."""
+    """Acts in one env or in a batch of them, as the agent does when it is evaluated.
+
+    Args:
+        masked: Whether it was trained with action masks, and so has not learned which actions are illegal.
+        masks_optional: Whether its env gave masks at some steps only.
+    """
 
     _hidden: np.ndarray
     _keepers: list[StageKeeper]
 
-    def __init__(self, agent: Agent, seed: int | None, stages: StageKeeper | None = None) -> None:
+    def __init__(
+        self,
+        agent: Agent,
+        seed: int | None,
+        stages: StageKeeper | None = None,
+        masked: bool = False,
+        masks_optional: bool = False,
+    ) -> None:
         self.agent, self._stages = agent, stages
+        self._masked, self._masks_optional = masked, masks_optional
         self._codec = stages.codec if stages else agent.observation_codec
-        self._masks = MaskReader(agent.observation_codec, agent.action_codec)
+        self._masks = MaskReader(self._codec, agent.action_codec)
         self._rng = np.random.default_rng(seed)
         self.reset()
 
@@ -45,7 +59,7 @@ class Policy:
         if mask is None:
             self._start(0)
         elif len(self._hidden):
-            mask = np.asarray(mask, bool)
+            mask = as_array(mask, "mask").astype(bool)
             if mask.shape != (len(self._hidden),):
                 raise InputError(f"mask must have the shape ({len(self._hidden)},), but has {mask.shape}.")
             self._hidden[mask] = 0
@@ -53,7 +67,12 @@ class Policy:
                 self._keepers[i].reset()
 
     def act(
-        self, observation: Any, info: Mapping[str, Any] | None = None, deterministic: bool = False
+        self,
+        observation: Any,
+        info: Mapping[str, Any] | None = None,
+        deterministic: bool = False,
+        *,
+        action_masks: Any = None,
     ) -> Any:
         """The action for one observation, or an array of actions for a batch from a vector env.
 
@@ -62,11 +81,17 @@ class Policy:
             info: The env's or the vector env's. It is needed if it holds an `action_mask`, or a PotER
                 policy's cells.
             deterministic: Take the most likely action, where PPO and A2C would sample a discrete one.
+            action_masks: What the env's `action_masks()` gives, or for a batch one such mask for each env.
+                It takes the place of a mask in the observation or in `info`.
+
+        Raises:
+            InputError: If the policy was trained with masks, and gets none.
         """
         if isinstance(observation, Mapping) and "image" in observation and not self._codec.parts[0].path:
             observation = observation["image"]
         lead = _batch_shape(self._codec, observation)
         rows = self._codec.pack(observation, lead, "observation").reshape(-1, self._codec.width).copy()
+        masks = self._read_masks(rows, info, action_masks, bool(lead))
         if len(rows) != len(self._hidden):
             if self._hidden.size or self._keepers:
                 raise InputError(
@@ -75,9 +100,6 @@ class Policy:
             self._start(len(rows))
         if self._stages is not None:
             rows = self._with_stages(rows, info or {}, bool(lead))
-        masks = self._masks.read(rows, info or {}) if lead else self._masks.read_one(rows, info)
-        if lead and masks is not None:
-            masks = masks | ~self.agent.action_codec.playable(masks)[:, None]  # an env that awaits its reset
         actions, self._hidden = self.agent.exploit(rows, self._hidden, self._rng, masks, deterministic)
         actions = self.agent.action_codec.unpack(actions)
         if lead:
@@ -85,6 +107,33 @@ class Policy:
         return (
             actions[0].item() if actions.ndim == 1 and not self.agent.action_codec.continuous else actions[0]
         )
+
+    def _read_masks(
+        self, rows: np.ndarray, info: Mapping[str, Any] | None, given: Any, batched: bool
+    ) -> np.ndarray | None:
+        codec, masks = self.agent.action_codec, None
+        if given is not None:
+            if codec.continuous:
+                raise InputError(f"action_masks is for discrete actions, not for {codec.space}.")
+            if callable(given):
+                raise InputError("action_masks takes the masks, not a function: pass env.action_masks().")
+            masks = codec.pack_masks(given if batched else [given], "action_masks", len(rows))
+        elif batched or not info:
+            masks = self._masks.read(rows, info or {})
+        else:
+            masks = self._masks.read(rows, {KEY: [info[KEY]]} if KEY in info else {})
+        if masks is None:
+            if self._masked and (info is None or not self._masks_optional):
+                raise InputError(
+                    "This policy was trained with action masks, and would take illegal actions without "
+                    'one. Pass action_masks=env.action_masks(), or the info that holds "action_mask". '
+                    f"Where every action is legal, pass a mask of {codec.features} ones."
+                )
+            return None
+        if batched:
+            return masks | ~codec.playable(masks)[:, None]  # an env that awaits its reset
+        codec.check_masks(masks)
+        return masks
 
     def _start(self, count: int) -> None:
         self._hidden = self.agent.first_states(count)
@@ -131,7 +180,14 @@ def load(
     state = read_checkpoint(found.checkpoint)
     with restricted_imports(not trust), computing(1):
         agent, goals = load_agent(found, config, state, device), saved_goals(config, state)
-        return Policy(agent, seed, goals and StageKeeper(config, agent.observation_codec.space, goals))  # type: ignore[arg-type]
+        stages = StageKeeper(config, agent.observation_codec.space, goals) if goals else None
+    return Policy(agent, seed, stages, *saved_masking(state))
+
+
+def saved_masking(state: Mapping[str, Any]) -> tuple[bool, bool]:
+    """Whether a checkpoint's env gave action masks, and whether it gave them at some steps only."""
+    collector = state["loop"]["collector"]
+    return collector.get("masked", False), collector.get("masks_optional", False)
 
 
 def load_agent(folder: RunFolder, config: Config, state: Mapping[str, Any], device: str) -> Agent:

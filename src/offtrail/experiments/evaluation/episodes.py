@@ -9,6 +9,7 @@ import numpy as np
 from gymnasium.vector import VectorEnv
 
 from offtrail.agents.base import Agent
+from offtrail.core.errors import InputError
 from offtrail.core.seeds import derive_seed
 from offtrail.envs.collector import Collector
 from offtrail.envs.episodes import Outcome, summarise
@@ -65,6 +66,7 @@ def play(
     *,
     steps: float = math.inf,
     max_length: int = LONGEST_EPISODE,
+    needs_masks: bool = False,
     on_step: Callable[[list[Outcome]], bool | None] = lambda outcomes: None,
 ) -> list[Outcome]:
     """The outcomes of `episodes` episodes, or of those that start within `steps` env steps.
@@ -72,11 +74,17 @@ def play(
     Each env plays a share that is fixed beforehand, and every episode that starts is counted, so short
     episodes are not favoured. One that reaches `max_length` is counted as it stands, with "cut" set.
     `on_step` gets the outcomes so far before each vector step, and ends the evaluation by returning True.
+    With `needs_masks`, envs that give no action masks are refused.
     """
     count, rng = envs.num_envs, np.random.default_rng(derive_seed(seed, "actions"))
     outcomes: list[Outcome] = []
     while len(outcomes) < episodes and steps > 0:  # an env whose episode was cut waits for the next reset
         collector = Collector(envs, seed, task, readings=agent.observation_codec.readings)
+        if needs_masks and collector.masks is None:
+            raise InputError(
+                "This policy was trained with action masks, and would take illegal actions in an env that "
+                "gives none. Give the env an action_masks() method, with ones where every action is legal."
+            )
         remaining = np.bincount(np.arange(episodes - len(outcomes)) % count, minlength=count)
         hidden, lengths = agent.first_states(count), np.zeros(count, int)
         actions = agent.action_codec.sample(count, rng)

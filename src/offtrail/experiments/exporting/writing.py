@@ -27,7 +27,7 @@ from offtrail.experiments.exporting.graph import PolicyGraph
 from offtrail.experiments.exporting.stages import StageGraph
 from offtrail.experiments.folder import RunFolder
 from offtrail.experiments.guidance import saved_goals
-from offtrail.experiments.policy import load_agent
+from offtrail.experiments.policy import load_agent, saved_masking
 from offtrail.poter.choice import make_cells
 
 EXAMPLE_BATCH = 3  # torch.export would take a batch of 1 for a constant
@@ -103,7 +103,7 @@ def _load_graph(
         codec = ObservationCodec(codec.space["observation"], readings=goals["readings"])  # type: ignore[index]
         cells = make_cells(goals["kind"], codec, config.sections["curriculum"], config.run.env)
         stages = StageGraph(codec, cells, goals["goals"])
-    return PolicyGraph(agent, stages, state["loop"]["collector"].get("masked", False), sample), codec
+    return PolicyGraph(agent, stages, saved_masking(state)[0], sample), codec
 
 
 class _Signature(nn.Module):
