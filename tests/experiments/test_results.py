@@ -110,6 +110,51 @@ def test_repeated_checks_rarely_stop_a_run_that_is_short_and_soon_stop_one_that_
     assert all(checks_until_stop(target, enough, rng, 3) for _ in range(20))
 
 
+class Press(Lottery):
+    """Succeeds after 10 steps by a chance that grows at step `learned_at` of training, or fails after 100."""
+
+    def __init__(self, tally, chance, learned_at, actions):
+        self.tally, self.chance, self.learned_at, self.action_space = tally, chance, learned_at, actions
+
+    def reset(self, *, seed=None, options=None):
+        observation, info = super().reset(seed=seed)
+        learned = self.tally["trained"] >= self.learned_at
+        self.t, self.wins = 0, learned or self.np_random.random() < self.chance
+        return observation, info
+
+    def step(self, action):
+        self.t += 1
+        self.tally["steps"] += 1
+        won = bool(self.wins and self.t >= 10)
+        return np.zeros(1, np.float32), float(won), won, self.t == 100, {"success": won}
+
+
+def checked_run(folder, chance, learned_at, steps, actions=gym.spaces.Box(-1, 1, (1,)), **target):  # noqa: B008
+    """The run, and the steps that its checks took before the last row."""
+    tally = {"steps": 0, "trained": 0}
+
+    def note(row):
+        tally.update(trained=row["steps"], checked=tally["steps"] - row["steps"])
+
+    settings = {"task": {"num_envs": 16}, "ppo": {"rollout": 32, "minibatch": 512}, "bonus": "none"}
+    env, log = partial(Press, tally, chance, learned_at, actions), {"eval_episodes": 40, "every": 512}
+    return tiny_run(env, folder, steps=steps, callback=note, log=log, **settings, **target), tally["checked"]
+
+
+@pytest.mark.parametrize("target", [{"until_success": 0.9}, {"until_return": 0.9}], ids=str)
+@pytest.mark.parametrize("chance", [0.6, 0.8])
+def test_checks_that_fail_take_a_small_share_of_a_run(tmp_path, chance, target):
+    run, checked = checked_run(tmp_path, chance, np.inf, 40_000, **target)
+    assert run.stopped_by == "budget"
+    assert 0 < checked < run.steps / 4
+
+
+@pytest.mark.parametrize("learned_at", [3072, 20_480])
+def test_a_target_is_noticed_soon_however_far_training_episodes_lag(tmp_path, learned_at):
+    run, _ = checked_run(tmp_path, 0, learned_at, 40_000, until_success=0.9)
+    assert learned_at <= run.steps_to_success <= 1.2 * learned_at + 512
+
+
 def test_the_statistics_match_their_definitions():
     values = np.array([1.0] * 37 + [0.0] * 3)
     expected = 40 * stats.entropy([37, 3], [0.8, 0.2])

@@ -18,6 +18,9 @@ from offtrail.experiments.evaluation.targets import Check, Target
 from offtrail.loops.base import Loop
 
 BUDGETS_PER_CHECK = 4
+SCREEN_EPISODES = 10
+TRAINING_PER_CHECKED_STEP = 6
+COMPILED_DISCOUNT = 16  # so many steps in a wide batch of compiled envs count as one
 
 
 class Evaluator(Stateful):
@@ -27,11 +30,12 @@ class Evaluator(Stateful):
         on_step: Called with the episodes played and planned, before each vector step. It may raise.
     """
 
-    saved = state_keys(checks="_checks", next_check="_next_check")
+    saved = state_keys(checks="_checks", next_check="_next_check", spent="_spent", dearest="_dearest")
 
     def __init__(self, config: Config, task: Task, loop: Loop, on_step: Callable[[int, int], None]) -> None:
         self._config, self._task, self._loop, self._on_step = config, task, loop, on_step
         self._checks = self._next_check = 0
+        self._spent = self._dearest = 0  # the steps of all checks so far, and of the longest one
         self._steps = 0  # of the evaluation in progress
 
     @property
@@ -39,18 +43,29 @@ class Evaluator(Stateful):
         return Target.of(self._config.run, self._task, self._loop.collector.recent)
 
     def is_solved(self) -> bool:
-        """Whether the agent passes a check. One is made only if training episodes give it a chance."""
-        target, steps = self.target, self._loop.collector.steps
+        """Whether the agent passes a check. One is made once it has a chance and training has paid for it."""
+        target, collector = self.target, self._loop.collector
         if target is None or not self._config.log.eval_episodes or self._task.reuses_env:
             return False
-        if steps < self._next_check or not self._is_promising(target):
+        if (steps := collector.steps) < self._next_check or not self._is_promising(target):
             return False
-        passed = self._check(Check(target, self._checks + 1, self._loop.collector.recent))
-        self._checks += 1
-        # Training goes on for long enough that checks stay a bounded share of the run.
-        pause = 0 if self._task.compiled else self._steps // (2 if target.metric == "success_rate" else 1)
-        self._next_check = steps + max(steps // 50, pause)
-        return passed
+        check, screened, checked = Check(target, self._checks + 1, collector.recent), 0, 0
+        passed = target.values(collector.recent).mean() >= target.value
+        if not passed:
+            passed = self._screen(check)
+            screened = self._steps * self._config.run.threads  # the other cores waited
+        if passed:
+            passed = self._check(check)
+            checked = self._steps // (COMPILED_DISCOUNT if self._task.compiled else 1)
+            self._checks += 1
+        self._spent, self._dearest = self._spent + screened + checked, max(self._dearest, screened + checked)
+        # The dearest check is not charged, so that one near miss does not put off the next check for long.
+        paid_at = TRAINING_PER_CHECKED_STEP * (self._spent - self._dearest)
+        self._next_check = max(paid_at, steps + max(steps // 50, min(20 * screened, steps // 5)))
+        return bool(passed)
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict({"spent": 0, "dearest": 0} | state)
 
     def result(self) -> dict[str, Any]:
         """The figures of episodes that played no part in any check."""
@@ -66,13 +81,27 @@ class Evaluator(Stateful):
         collector = self._loop.collector
         if not len(values := target.values(collector.recent)):
             return False
+        waiting = self._config.run.stops_early
+        # A learner that evaluation spares its noise may be far better than any training episode shows.
+        if waiting and self._loop.may_be_solved(0.5, 1.0):
+            return True
         if target.metric == "success_rate":
             # Long open episodes began under an older policy, so they veto a check only if there are many.
             return self._loop.may_be_solved(min(values.mean(), collector.solved / 0.7), target.value)
-        # Exploration noise may keep every training episode below a return that evaluation reaches.
-        overdue = self._config.run.stops_early and collector.steps >= 2 * self._next_check
+        overdue = waiting and collector.steps >= 2 * self._next_check  # the recent episodes lag behind
         share = float((values >= target.value).mean())
         return overdue or values.mean() >= target.value or self._loop.may_be_solved(share, 0.5)
+
+    def _screen(self, check: Check) -> bool:
+        """Whether a few episodes, one after another, leave a check worth its cost. They are no part of it."""
+        episodes = min(SCREEN_EPISODES, self._config.log.eval_episodes)
+        with self._envs("screen", self._config.log.eval_episodes, 1) as (envs, budget, seed):
+
+            def fails(played: list[Outcome]) -> bool:
+                unbiased = envs.num_envs == 1  # in a batch, the short episodes come first
+                return check.is_hopeless([], episodes, played) or (unbiased and check.is_unlikely(played))
+
+            return not fails(self._play(envs, budget, seed, episodes, fails))
 
     def _check(self, check: Check) -> bool:
         outcomes: list[Outcome] = []
@@ -93,13 +122,13 @@ class Evaluator(Stateful):
         return needed == 0
 
     @contextmanager
-    def _envs(self, purpose: str, episodes: int) -> Iterator[tuple[VectorEnv, Budget, int]]:
+    def _envs(self, purpose: str, episodes: int, count: int = 0) -> Iterator[tuple[VectorEnv, Budget, int]]:
         config, task, collector = self._config, self._task, self._loop.collector
         budget = Budget.of(config, task, episodes, collector.steps, collector.recent)
         seed = derive_seed(config.run.seed, purpose, collector.steps)
         goals = guidance.live_goals(self._loop)
         self._steps = 0
-        with task.closing(task.make(budget.envs, seed, threads=config.run.threads)) as envs:
+        with task.closing(task.make(count or budget.envs, seed, threads=config.run.threads)) as envs:
             yield guidance.following(envs, config, task, goals), budget, seed
 
     def _play(
@@ -119,6 +148,6 @@ class Evaluator(Stateful):
             changed, judged = len(outcomes) > judged, len(outcomes)
             return changed and is_decided(outcomes)
 
-        limit = budget.episode_limit(self._task, envs.num_envs)
+        limit = budget.episode_limit(self._task, max(envs.num_envs, budget.envs))
         agent, task = self._loop.agent, self._task
         return play(agent, envs, task, episodes, seed, steps=budget.steps, max_length=limit, on_step=on_step)

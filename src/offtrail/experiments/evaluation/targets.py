@@ -10,6 +10,7 @@ import numpy as np
 from offtrail.envs.episodes import Outcome
 from offtrail.envs.task import Task
 from offtrail.experiments.config.schema import RunSettings
+from offtrail.experiments.evaluation.episodes import Z, mean_interval, rate_interval
 
 DEFAULT_SUCCESS = 0.95
 FALSE_STOPS = 0.05  # shared among all the checks of a run
@@ -95,6 +96,15 @@ class Check:
         if self._target.metric == "mean_return":
             best = max(best, goal + (goal - worst) / 10)
         return bool(values.sum() + (total - len(values)) * best < total * (goal - 1e-9 * abs(goal)))
+
+    def is_unlikely(self, played: Sequence[Outcome]) -> bool:
+        """Whether the target lies above the 95% interval of a few episodes."""
+        values, goal = self._target.values(played), self._target.value
+        if self._target.metric == "success_rate":
+            return rate_interval(values.mean(), len(values))[1] < goal
+        # Two equal returns have no spread, so it is taken to be at least that of training's.
+        least = values.mean() + Z * self._known.std() / math.sqrt(len(values))
+        return (interval := mean_interval(values)) is not None and bool(max(interval[1], least) < goal)
 
     def _range(self, values: np.ndarray) -> tuple[float, float]:
         seen = np.concatenate([values, self._known, [self._target.value]])
