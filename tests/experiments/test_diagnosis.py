@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from runs import tiny_run
-from toy_envs import Counting
+from toy_envs import Corridor, Counting
 
 from offtrail.experiments.config.resolve import resolve
 from offtrail.experiments.diagnosis import diagnose
@@ -11,16 +11,25 @@ from offtrail.experiments.diagnosis import diagnose
 STEPS = np.arange(1, 21) * 1000
 STALLS, GROWS, FLAT = np.minimum(STEPS, 3000) // 100, STEPS // 100, np.zeros(20)
 RISES, COLLAPSES = (STEPS / 30_000) ** 2, np.where(abs(STEPS - 10_000) < 3000, 0.9, 0.1)
+FOUND, RARE = {"steps_to_first_reward": 1234}, {"steps_to_first_reward": 1234, "successes": FLAT + 0.02}
+SEARCHED = {"search": {"paths": 0}, "settings": {"search": True}}
+ACROBOT = {"target": {"mean_return": -100}, "returns": np.minimum(STEPS / 20 - 500, -112)}
 
 
 def said(coverage=STALLS, successes=FLAT, returns=None, settings=None, **facts):
     returns = successes if returns is None else returns
     rows = [
-        {"steps": steps, "coverage": cells, "success_rate": success, "mean_return": score}
-        for steps, cells, success, score in zip(STEPS.tolist(), coverage, successes, returns, strict=True)
+        {
+            "steps": steps,
+            "episodes": steps // 10,
+            "coverage": cells,
+            "success_rate": won,
+            "mean_return": score,
+        }
+        for steps, cells, won, score in zip(STEPS.tolist(), coverage, successes, returns, strict=True)
     ]
     summary = rows[-1] | {"target": {"success_rate": 0.95}, "steps_to_first_reward": None}
-    summary |= {"noisy_entries": [], "rewarded_share": 0.0} | facts
+    summary |= {"noisy_entries": [], "rewarded_share": 0.0, "std_return": 0.1} | facts
     return " ".join(
         diagnose(resolve({"env": "CartPole-v1", "bonus": "rnd"} | (settings or {})), summary, rows)
     )
@@ -29,23 +38,21 @@ def said(coverage=STALLS, successes=FLAT, returns=None, settings=None, **facts):
 @pytest.mark.parametrize(
     ("run", "words"),
     [
-        ({}, ["no positive reward in 20,000 steps", "stopped growing at step 3,000", "--search"]),
+        ({}, ["no positive reward in 20,000 steps", "stopped growing at step 3,000", "--bonus frontier"]),
         ({"settings": {"bonus": "none"}}, ["Leave out --bonus none"]),
-        ({"search": {"restoring": "replay"}}, ["search.cell"]),
+        (SEARCHED, ["search.cell"]),
         ({"coverage": GROWS}, ["still growing", "Train for longer"]),
-        ({"coverage": STEPS * 0.9}, ["Nearly every state looks new: 90%", "reward.observe"]),
-        ({"noisy_entries": ["obs[2]"]}, ["noise (obs[2])", "reward.observe"]),
-        ({"steps_to_first_reward": 1234}, ["step 1,234", "not learned", "--sil"]),
-        ({"steps_to_first_reward": 9, "successes": RISES}, ["still improving", "Train for longer"]),
-        ({"steps_to_first_reward": 9, "successes": COLLAPSES}, ["90% success, then fell to 10%", "ppo.lr"]),
-        (
-            {"steps_to_first_reward": 9, "returns": FLAT + 0.1, "rewarded_share": 1},
-            ["easy reward", "--search"],
-        ),
-        ({"steps_to_first_reward": 9, "successes": FLAT + 0.8}, ["80% of recent training episodes succeed"]),
+        ({"noisy_entries": ["obs[2]"]}, ["obs[2]", "If that is noise"]),
+        (RARE, ["step 1,234", "2% of the last training episodes succeeded", "--sil"]),
+        (FOUND | {"target": None, "rewarded_share": 0.03}, ["step 1,234", "3% of", "--sil"]),
+        (FOUND | {"successes": RISES}, ["still improving", "Train for longer"]),
+        (FOUND | {"successes": COLLAPSES}, ["90% success, then fell to 10%", "ppo.lr"]),
+        (FOUND | {"returns": FLAT + 0.1, "rewarded_share": 1}, ["100% of", "none succeeded", "Coverage"]),
+        (FOUND | {"successes": FLAT + 0.8}, ["80% of the last training episodes succeeded", "95%"]),
         ({"target": {"mean_return": 0}, "returns": RISES - 9}, ["still improving"]),
-        ({"success_rate": 0.1}, ["Some episodes succeeded", "0% of recent training episodes succeed"]),
-        ({"successes": FLAT + 0.02, "returns": FLAT - 200}, ["Some episodes succeeded", "not learned"]),
+        ({"success_rate": 0.1, "evaluation_episodes": 10}, ["10% of the fresh episodes succeeded"]),
+        ({"successes": FLAT + 0.02, "returns": FLAT - 200}, ["2% of", "--sil"]),
+        (ACROBOT, ["is -112, and the target is -100", "Train for longer"]),
     ],
 )
 def test_what_an_unsolved_run_says(run, words):
@@ -54,17 +61,51 @@ def test_what_an_unsolved_run_says(run, words):
 
 
 @pytest.mark.parametrize(
+    ("run", "word"),
+    [
+        (ACROBOT, "no positive reward"),
+        ({"returns": FLAT - 50}, "no positive reward"),
+        ({"rewarded_share": 0.2, "mean_return": 0.2}, "no positive reward"),
+        ({"coverage": STEPS * 0.9}, "oise"),
+        ({"noisy_entries": ["obs[2]"], "settings": {"bonus": "frontier"}}, "oise"),
+        (FOUND | {"target": {"mean_return": 0.7}, "returns": FLAT + 0.6, "rewarded_share": 0.6}, "reward"),
+        (FOUND | {"successes": 0.5 + 0.03 * (STEPS > 15_000)}, "improving"),
+        (FOUND | {"successes": COLLAPSES, "success_rate": 0.8}, "fell"),
+        ({"settings": {"bonus": "none", "agent": "q"}}, "Leave out"),
+        ({"settings": {"bonus": "none", "poter": True}}, "--search"),
+        ({"search_refusal": "It does not repeat."}, "earch"),
+        (SEARCHED | {"search": {"paths": 3}}, "no path"),
+        (RARE | {"settings": {"agent": "dqn"}}, "--sil"),
+        (RARE | {"settings": {"sil": True}}, "--sil"),
+        (RARE | {"imitation": True}, "--sil"),
+    ],
+)
+def test_it_says_nothing_false_and_advises_nothing_that_the_run_has_or_refuses(run, word):
+    text = said(**run)
+    assert text
+    assert word not in text
+
+
+@pytest.mark.parametrize(
     "run",
     [
         {"steps_to_success": 5000},
         {"success_rate": 0.97},
+        {"success_rate": 0.9, "success_interval": [0.8, 0.96]},
         {"target": None, "steps_to_first_reward": 1, "rewarded_share": 1.0, "returns": STEPS},
+        {"target": None, "steps_to_first_reward": 1, "rewarded_share": 0.43, "returns": FLAT - 0.05},
         {"target": None, "returns": STEPS - 30_000},
+        {"target": None, "returns": -STEPS},
         {"coverage": [None] * 20},
     ],
 )
-def test_a_run_that_went_well_or_logged_no_coverage_says_nothing(run):
+def test_a_run_that_may_have_gone_well_or_logged_no_coverage_says_nothing(run):
     assert said(**run) == ""
+
+
+def test_a_run_of_a_python_function_is_not_sent_to_the_command_line(tmp_path):
+    run = tiny_run(lambda: Corridor(99), tmp_path, steps=128, bonus="none")
+    assert "`offtrail.resume`" in run.diagnosis[-1]
 
 
 def test_a_run_without_the_tasks_reward_speaks_of_coverage_alone():

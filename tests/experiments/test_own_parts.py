@@ -91,7 +91,7 @@ def test_an_encoder_given_by_name_needs_trust_later(tmp_path, monkeypatch, capsy
         offtrail.load(run)
     assert any(37 in p.shape for p in offtrail.load(run, trust=True).agent.network.parameters())
     assert call("resume", run.path, "--trust") == 0
-    assert "--trust --video" in capsys.readouterr().out
+    assert capsys.readouterr().out.endswith("run --trust\n")  # and no video, as the env draws nothing
 
 
 def test_a_function_among_the_options_of_a_bonus_is_needed_only_to_resume(tmp_path):

@@ -31,7 +31,8 @@ def print_result(run: Run) -> None:
     print_cut_episodes(run.summary, f"{command('eval', run.path, config)} --max-length N")
     for sentence in run.summary.get("diagnosis", ()):
         print(sentence.replace("offtrail resume FOLDER", command("resume", run.path, config)))
-    print(f"Next: {command('eval', run.path, config)} --video agent.gif")
+    video = " --video agent.gif" if run.summary.get("renders") else ""
+    print(f"Next: {command('eval', run.path, config)}{video}")
 
 
 def _methods_used(config: Config, summary: Mapping[str, Any]) -> list[str]:

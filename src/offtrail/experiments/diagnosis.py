@@ -1,17 +1,26 @@
-"""What the numbers of an unsolved run show, and what to try next, in plain sentences."""
+"""What the numbers of an unsolved run show, and what to try next, in plain sentences.
 
+A finding states what was measured and guesses no cause. Advice names only what this run can take.
+"""
+
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from offtrail.core.imports import FROM_PYTHON
+from offtrail.core.tables import flatten
+from offtrail.envs.collector import RECENT_EPISODES
 from offtrail.experiments.config import Config
+from offtrail.experiments.progress import format_return
+from offtrail.loops.strategies.rarity import RARE
 
 FEWEST_ROWS = 4
+FEWEST_EPISODES = 20  # behind a row that counts as a peak
 STALLED = 0.02  # coverage has stopped once less than this share of the final cells is still to be found
-NOISY = 0.5  # new cells a step, in the last quarter of a run
 RISING = 0.1  # the share of a curve's range that it must gain in the last quarter
-LONGER = "Train for longer, with `offtrail resume FOLDER --steps N`."
+STANDARD_ERRORS = 3.0  # ... and by so many of these
 
 Row = Mapping[str, Any]
 
@@ -19,115 +28,151 @@ Row = Mapping[str, Any]
 def diagnose(config: Config, summary: Row, rows: Sequence[Row]) -> list[str]:
     """Findings and then advice for a finished run, from its summary and its rows of metrics.
 
-    It is empty if the run was solved, or if nothing defines success and the task's rewards are dense.
+    It is empty unless the run is clearly short of its target or, without one, its rewards are rare or absent.
     """
-    if not summary.get("coverage") or _is_solved(summary):
+    if not summary.get("coverage") or _may_be_solved(summary):
         return []
-    first = summary["steps_to_first_reward"]
-    returns, successes = _curve(rows, "mean_return")[1], _curve(rows, "success_rate")[1]
-    findings, advice = _exploration(config, summary, rows)
     if not config.task.reward_weight:
-        return findings
-    succeeded = len(successes) and (successes.any() or summary.get("success_rate"))
-    if first is None and not succeeded:
-        if not summary.get("target") and len(returns) and returns[-1] > returns[0]:
-            return []  # a task of costs alone, which have fallen
-        if "mean_return" in (summary.get("target") or {}) and _is_rising(returns):
-            return ["The return was still improving at the end.", LONGER]
-        return [f"The task gave no positive reward in {summary['steps']:,} steps.", *findings, advice]
-
-    curve = successes if successes.any() else returns
-    rewarded = summary["rewarded_share"]
-    if not summary.get("target") and rewarded >= 0.5:
-        return []
-    found = "Some episodes succeeded" if first is None else f"The first reward came at step {first:,}"
-    if _is_rising(curve):
-        return [f"{found}, and the results were still improving at the end.", LONGER]
-    if successes.any() and successes[len(successes) // 4 :].max() >= max(0.5, 2 * successes[-1]):
-        peak = successes[len(successes) // 4 :].max()
-        return [
-            f"{found}. Training reached {peak:.0%} success, then fell to {successes[-1]:.0%}.",
-            f"Lower {config.run.agent}.lr, or stop at the target with --until-success.",
-        ]
-    if rewarded >= 0.5 and not succeeded:
-        return [
-            f"{found}, and {rewarded:.0%} of recent episodes earn one, but the return has stopped rising "
-            "short of the target. The agent may have settled for an easy reward.",
-            *findings,
-            advice,
-        ]
-    if successes.any() and successes[-1] >= 0.5:
-        return [
-            f"{found}, and {successes[-1]:.0%} of recent training episodes succeed, and that is flat.",
-            f"Check that the target is possible. Then lower {config.run.agent}.lr or train for longer.",
-        ]
-    outcome = (
-        f"{successes[-1]:.0%} of recent training episodes succeed"
-        if succeeded
-        else f"{rewarded:.0%} of recent episodes earn one"
-    )
-    return [
-        f"{found}, but that was not learned: {outcome}.",
-        _to_learn_rare_rewards(config, summary),
-    ]
+        return _exploration(config, summary, rows)[:-1]
+    if summary["mean_return"] is None:  # no episode has ended
+        return [] if summary["steps_to_first_reward"] else _unrewarded(config, summary, rows)
+    target = summary.get("target") or {}
+    if "success_rate" in target:
+        return _short_of_success(config, summary, rows, target["success_rate"])
+    returns = np.append(_curve(rows, "mean_return")[1], summary["mean_return"])
+    if not _was_rewarded(summary) and (not np.ptp(returns) or not returns[-1]):
+        return _unrewarded(config, summary, rows)
+    if target:
+        return _short_of_return(config, summary, rows, target["mean_return"])
+    if _was_rewarded(summary) and (share := summary["rewarded_share"]) < RARE:
+        finding = f"{_percent(share)} of {_episodes(summary)} earned a positive reward."
+        return [*_first_reward(summary), finding, _to_learn_rare_rewards(config, summary)]
+    return []  # nothing says that a better return is possible
 
 
-def _is_solved(summary: Row) -> bool:
-    """Whether a check during training or the final evaluation met the target."""
-    targets = (summary.get("target") or {}).items()
-    reached = any(summary.get(key) is not None and summary[key] >= value for key, value in targets)
-    return reached or summary.get("steps_to_success") is not None
+def _short_of_success(config: Config, summary: Row, rows: Sequence[Row], goal: float) -> list[str]:
+    rate, successes = summary["success_rate"] or 0.0, _curve(rows, "success_rate")[1]
+    finding = f"{_percent(rate)} of {_episodes(summary)} succeeded, and the target is {_percent(goal)}."
+    if len(successes) and _is_rising(rows, "success_rate", math.sqrt(successes[-1] * (1 - successes[-1]))):
+        return [finding, "Training's success rate was still improving at the end.", _longer(config)]
+    settled = [row for row in rows[len(rows) // 4 :] if row["episodes"] >= FEWEST_EPISODES]
+    peak = _curve(settled, "success_rate")[1].max(initial=0)
+    if peak >= 0.5 and peak >= 2 * max(successes[-1], rate):
+        fall = f"Training reached {_percent(peak)} success, then fell to {_percent(successes[-1])}."
+        return [fall, f"Try a lower {config.run.agent}.lr."]
+    if rate >= RARE:
+        return [finding, _longer(config)]
+    if rate or successes.any():
+        return [*_first_reward(summary), finding, _to_learn_rare_rewards(config, summary)]
+    if _is_return_rising(summary, rows):
+        return [finding, "Training's return was still improving at the end.", _longer(config)]
+    if not _was_rewarded(summary) and not summary["mean_return"]:
+        return _unrewarded(config, summary, rows)
+    if (share := summary["rewarded_share"]) >= 0.5:
+        finding = f"{_percent(share)} of {_episodes(summary)} earned a positive reward, but none succeeded."
+    return [finding, *_exploration(config, summary, rows)]
 
 
-def _exploration(config: Config, summary: Row, rows: Sequence[Row]) -> tuple[list[str], str]:
-    """What the coverage shows, and what would help the run to find more."""
+def _short_of_return(config: Config, summary: Row, rows: Sequence[Row], goal: float) -> list[str]:
+    mean, wanted = summary["mean_return"], format_return(goal)
+    shown = format_return(mean) if format_return(mean) != wanted else f"just under {wanted}"
+    finding = f"The mean return of {_episodes(summary)} is {shown}, and the target is {wanted}."
+    if _is_return_rising(summary, rows):
+        return [finding, "Training's return was still improving at the end.", _longer(config)]
+    if _was_rewarded(summary) and summary["rewarded_share"] < RARE:
+        return [*_first_reward(summary), finding, _to_learn_rare_rewards(config, summary)]
+    return [finding, _longer(config)]
+
+
+def _unrewarded(config: Config, summary: Row, rows: Sequence[Row]) -> list[str]:
+    finding = f"The task gave no positive reward in {summary['steps']:,} steps."
+    return [finding, *_exploration(config, summary, rows)]
+
+
+def _may_be_solved(summary: Row) -> bool:
+    """Whether a check met the target, or the final evaluation does not rule it out."""
+    for metric, goal in (summary.get("target") or {}).items():
+        interval = summary.get("success_interval" if metric == "success_rate" else "return_interval")
+        if (highest := interval[1] if interval else summary.get(metric)) is not None and highest >= goal:
+            return True
+    return summary.get("steps_to_success") is not None
+
+
+def _was_rewarded(summary: Row) -> bool:
+    return bool(summary["steps_to_first_reward"] or summary["rewarded_share"])
+
+
+def _first_reward(summary: Row) -> list[str]:
+    first = summary["steps_to_first_reward"]
+    return [f"The first positive reward came at step {first:,}."] if first else []
+
+
+def _exploration(config: Config, summary: Row, rows: Sequence[Row]) -> list[str]:
+    """What the coverage shows, and last what would help the run to find more."""
     steps, cells = _curve(rows, "coverage")
     if len(steps) < FEWEST_ROWS:
-        return [f"It reached {summary['coverage']:,} cells, but is too short to show a trend."], LONGER
-    late = 0.75 * steps[-1]
-    new_per_step = (cells[-1] - np.interp(late, steps, cells)) / (steps[-1] - late)
-    stalled_at = int(steps[np.argmax(cells >= (1 - STALLED) * cells[-1])])
-    has_bonus = config.run.bonus != "none"
-    observe = "Give the bonus only the entries that the agent controls, with --set reward.observe=[...]"
-    if new_per_step >= NOISY:
-        finding = (
-            f"Nearly every state looks new: {new_per_step:.0%} of the last steps reached a new cell. "
-            "Noise or a clock in the observation does that, as does a very large world."
-        )
         return [
-            finding
-        ], f"{observe}, and count coverage on them with log.cell." if has_bonus else _to_explore(
-            config, summary
-        )
-    if stalled_at > steps[-1] / 2 and new_per_step * steps[-1] / 4 > STALLED * cells[-1]:
-        findings = [f"Coverage was still growing at the end, at {cells[-1]:,.0f} cells."]
-        advice = LONGER if has_bonus else _to_explore(config, summary)
+            f"It reached {summary['coverage']:,} cells, but is too short to show a trend.",
+            _longer(config),
+        ]
+    if cells[-1] - np.interp(0.75 * steps[-1], steps, cells) > STALLED * cells[-1]:
+        finding = f"Coverage was still growing in the last quarter, and ended at {cells[-1]:,.0f} cells."
+        advice = _to_explore(config, summary) if config.run.bonus == "none" else _longer(config)
     else:
-        findings = [f"Coverage stopped growing at step {stalled_at:,}, and ended at {cells[-1]:,.0f} cells."]
-        advice = _to_explore(config, summary)
-    if (noise := summary["noisy_entries"]) and has_bonus and not config.reward.get("observe"):
-        listed = ", ".join(noise[:4]) + (f" and {len(noise) - 4} more" if len(noise) > 4 else "")
-        findings.append(
-            f"The observation holds noise ({listed}), which can make every state look new to a bonus."
+        stalled = int(np.argmax(cells >= (1 - STALLED) * cells[-1]))
+        how = "stopped" if cells[stalled] == cells[-1] else "nearly stopped"
+        finding = (
+            f"Coverage {how} growing at step {steps[stalled]:,.0f}, and ended at {cells[-1]:,.0f} cells."
         )
-        advice = f"{observe}."
-    return findings, advice
+        advice = _to_explore(config, summary)
+    sees_noise = config.run.bonus not in ("none", "frontier") and not config.reward.get("observe")
+    if (noise := summary["noisy_entries"]) and sees_noise and not config.run.bonus.startswith(FROM_PYTHON):
+        listed = ", ".join(noise[:4]) + (f" and {len(noise) - 4} more" if len(noise) > 4 else "")
+        return [
+            finding,
+            f"In the first steps, each value of {listed} said little about the next.",
+            "If that is noise, try --bonus frontier, which leaves noisy entries out.",
+        ]
+    return [finding, advice]
 
 
 def _to_explore(config: Config, summary: Row) -> str:
-    if summary.get("search"):
-        return "Search did not get further either. Give it more steps, or your own cells with search.cell."
-    if config.run.bonus == "none":
-        return "Leave out --bonus none to explore with the default bonus, or try --search."
-    return "Try --search, which returns to the frontier on purpose, or compare bonuses with `offtrail sweep`."
+    """It never names --search, as only trying shows whether an env can be searched."""
+    run, search = config.run, summary.get("search")
+    if search and not search["paths"] and config.sections["search"].cell == "auto":
+        return "Search kept no path either. Give it more steps, or your own cells with search.cell."
+    if run.bonus == "none":
+        by_default = run.agent == "q" or run.poter or run.preset
+        return (
+            "Try --bonus frontier."
+            if by_default
+            else "Leave out --bonus none to explore with the default bonus."
+        )
+    if config.searches == "auto" and summary["steps"] <= config.sections["search"].after:
+        return _longer(config)
+    return f"Try another bonus, such as --bonus {'noveld' if run.bonus == 'frontier' else 'frontier'}."
 
 
 def _to_learn_rare_rewards(config: Config, summary: Row) -> str:
-    if config.run.agent in ("ppo", "a2c") and not config.run.sil:
-        return "Add --sil to imitate the rare rewarded episodes" + (
-            "." if summary.get("search") else ", or try --search."
-        )
-    return LONGER
+    """Self-imitation would take the place of an automatic search, and cannot see what only a search found."""
+    imitates = config.run.sil or summary.get("imitation")
+    if config.run.agent in ("ppo", "a2c") and not imitates and not summary.get("search"):
+        return "Add --sil to imitate the rare good episodes."
+    return _longer(config)
+
+
+def _longer(config: Config) -> str:
+    if any(str(value).startswith(FROM_PYTHON) for value in flatten(config.to_table()).values()):
+        return "Train for longer, with `offtrail.resume` and the Python objects that this run was given."
+    return "Train for longer, with `offtrail resume FOLDER --steps N`."
+
+
+def _episodes(summary: Row) -> str:
+    return "the fresh episodes" if summary.get("evaluation_episodes") else "the last training episodes"
+
+
+def _percent(share: float) -> str:
+    return f"{100 * share:.3g}%"
 
 
 def _curve(rows: Sequence[Row], key: str) -> tuple[np.ndarray, np.ndarray]:
@@ -136,9 +181,20 @@ def _curve(rows: Sequence[Row], key: str) -> tuple[np.ndarray, np.ndarray]:
     return steps, values
 
 
-def _is_rising(values: np.ndarray) -> bool:
-    """Whether the last quarter of a curve lies clearly above the three before it."""
-    if len(values) < FEWEST_ROWS:
+def _is_return_rising(summary: Row, rows: Sequence[Row]) -> bool:
+    return "std_return" in summary and _is_rising(rows, "mean_return", summary["std_return"])
+
+
+def _is_rising(rows: Sequence[Row], key: str, deviation: float) -> bool:
+    """Whether the last quarter of a curve lies above the three before it, by more than chance would.
+
+    `deviation` is that of a single episode.
+    """
+    rows = [row for row in rows if row.get(key) is not None]
+    if len(rows) < FEWEST_ROWS:
         return False
+    values = _curve(rows, key)[1]
     *earlier, last = (part.mean() for part in np.array_split(values, 4))
-    return bool(last - max(earlier) > RISING * np.ptp(values))
+    episodes = min(rows[-1]["episodes"], RECENT_EPISODES * len(rows)) / 4  # in each quarter
+    chance = STANDARD_ERRORS * deviation * math.sqrt(2 / episodes)
+    return bool(last - max(earlier) > max(RISING * np.ptp(values), chance))
