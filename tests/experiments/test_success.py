@@ -80,6 +80,7 @@ def test_a_run_records_its_rule_and_evaluates_by_it(tmp_path, key, setting, at):
     make, task = partial(Reports, flags(key, 0.0, 1.0, 0.0)), {"success_at": setting}
     run = tiny_run(make, tmp_path, bonus="none", steps=64, task=task, log={"eval_episodes": 4})
     assert run.success_rule == {"key": key, "at": at}
+    assert ("success_at" in RunFolder(tmp_path).read_config()["task"]) == (setting != "auto")
     assert run.success_rate == offtrail.evaluate(run, env=make)["success_rate"] == (at == "any")
 
 

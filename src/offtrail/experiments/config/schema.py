@@ -164,6 +164,10 @@ class Config:
                 key: "none" if value is None else _plain(value) for key, value in vars(section).items()
             }
         table["task"]["options"] = merge(self.task.options)  # the env would get a name in place of a function
+        if (
+            self.task.success_at == "auto"
+        ):  # so that sweeps and reports match runs that were stored without it
+            del table["task"]["success_at"]
         return table | ({"reward": _plain(self.reward)} if self.reward else {})
 
 
