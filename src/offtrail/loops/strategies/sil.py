@@ -80,7 +80,7 @@ class SelfImitation(Imitation):
 
     def keep(self, rollout: Rollout) -> None:
         steps = rollout.steps
-        self._steps_cost = np.count_nonzero(steps.rewards < 0) > MOSTLY * np.count_nonzero(steps.valid)
+        self._steps_cost = bool((steps.rewards < 0).sum() > MOSTLY * steps.valid.sum())
         super().keep(rollout)
 
     def learn(self, rollout: Rollout) -> Mapping[str, float]:
