@@ -1,5 +1,6 @@
 """Small envs for the tests of search."""
 
+import os
 import random
 
 import gymnasium as gym
@@ -133,6 +134,46 @@ class Ageing(Corridor):
 
     def extra(self):
         return self.episodes > 20
+
+
+class SeedsGlobally(Corridor):
+    def reset(self, *, seed=None, options=None):
+        if seed is not None:
+            np.random.seed(seed)
+        return super().reset(seed=seed)
+
+    def extra(self):
+        return np.random.rand()
+
+
+class SharedPosition(Corridor):
+    """All its copies drive one simulator."""
+
+    x = property(lambda _: SharedPosition.place, lambda _, x: setattr(SharedPosition, "place", x))
+
+
+class OneAtATime(Corridor):
+    open = False
+
+    def __init__(self):
+        if OneAtATime.open or os.getpid() != getattr(OneAtATime, "owner", None):
+            raise OSError("The device is busy")
+        OneAtATime.open = True
+
+    def close(self):
+        OneAtATime.open = False
+
+
+class Buggy(Corridor):
+    def __init__(self, at=15, how="raise"):
+        self.at, self.how = at, how
+
+    def observe(self):
+        if self.x == self.at:
+            if self.how == "abort":
+                os._exit(3)
+            raise (SystemExit if self.how == "exit" else KeyError)("no sprite")
+        return super().observe()
 
 
 def search_of(env, seed=0, *, keywords=None, **settings):

@@ -49,6 +49,13 @@ class Dense(Corridor):
         return observation, self.np_random.random(), terminated, truncated, {}
 
 
+class Uphill(Corridor):
+    """An untrained policy's mean action does not get up it."""
+
+    def step(self, action):
+        return super().step(action - 0.3)
+
+
 class Copyable(Corridor):
     def state_dict(self):
         return {"x": self.x, "t": self.t}
@@ -61,7 +68,7 @@ class Copyable(Corridor):
     ("env", "restoring"),
     [
         ("TrapDeepSea20-v0", "replay"),
-        (partial(Corridor, 40, continuous=True), "replay"),
+        (partial(Uphill, 40, continuous=True), "replay"),
         (partial(Copyable, 40), "copy"),
     ],
     ids=["discrete", "continuous", "copied"],
@@ -94,7 +101,8 @@ def test_a_path_that_stops_in_mid_episode_is_matched_by_its_return():
     config = resolve({"env": task.id, "bonus": "none", "search": search}, task)
     loop = build_loop(config, task, task.make(16, 0), 0)
     loop.collector.recent = [{"score": 0.0, "length": 400}]
-    assert loop.find(BackwardCurriculum).offer(Path(0, np.ones((30, 1), int), np.eye(30)[-1], None, False))
+    loop.find(BackwardCurriculum).add(Path(0, np.ones((30, 1), int), np.eye(30)[-1], None, False), 1.0)
+    loop.find(BackwardCurriculum).copy_states()
     assert loop.collect().notes["quality"].sum() > 10
     assert loop.take_metrics()["search/reach"] > 0.1
 
@@ -122,7 +130,8 @@ def test_episodes_that_start_part_way_count_towards_no_figure(env):
     loop = build_loop(
         resolve({"env": task.id, "bonus": "none", "search": search}, task), task, task.make(16, 0), 0
     )
-    loop.find(BackwardCurriculum).offer(Path(0, np.ones((30, 1), int), np.eye(30)[-1], True, True))
+    loop.find(BackwardCurriculum).add(Path(0, np.ones((30, 1), int), np.eye(30)[-1], True, True))
+    loop.find(BackwardCurriculum).copy_states()
     rollout = loop.collect()
     assert rollout.steps.rewards.sum() > 10
     assert len(loop.collector.recent) == loop.collector.episodes > 10

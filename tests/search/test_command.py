@@ -1,4 +1,5 @@
 import json
+import os
 import signal
 import time
 
@@ -11,6 +12,8 @@ from PIL import Image
 
 import offtrail
 from offtrail import InputError
+from offtrail.core.errors import RunError
+from offtrail.experiments.search import results
 
 pytestmark = pytest.mark.filterwarnings("ignore::offtrail.core.errors.Notice")
 
@@ -65,6 +68,55 @@ def test_an_env_that_cannot_draw_still_gets_a_gif(render_modes, tmp_path, monkey
     )
     assert offtrail.search("Undrawn-v0", out=tmp_path, until_return=1, progress=False).status == "finished"
     assert Image.open(tmp_path / "best.gif").n_frames > 1
+
+
+@pytest.mark.parametrize("env", ["Pendulum-v1", "MiniGrid-DoorKey-5x5-v0"])
+def test_best_json_says_how_to_replay_it_exactly(env, tmp_path, monkeypatch):
+    monkeypatch.setattr(results, "write_gif", lambda *_: None)
+    monkeypatch.chdir(offtrail.search(env, out=tmp_path, steps=3000, progress=False).path)
+    best = json.loads((tmp_path / "best.json").read_text())
+    exec(best["replay"], names := {})
+    assert np.cumsum(names["rewards"])[-1] == best["return"] != 0
+
+
+@pytest.mark.parametrize(
+    ("at", "how", "settings"),
+    [
+        (0, "raise", {}),
+        (2, "raise", {}),
+        (20, "exit", {}),
+        (20, "raise", {"threads": 2}),
+        (20, "abort", {"threads": 2}),
+    ],
+    ids=["reset", "first steps", "exit", "worker", "worker dies"],
+)
+def test_a_crash_is_recorded_with_the_way_to_it(at, how, settings, tmp_path, monkeypatch):
+    settings = settings | {"task": {"options": {"at": at, "how": how}}, "progress": False}
+    monkeypatch.setattr(results, "write_gif", lambda *_: None)
+    with pytest.raises(RunError, match=r"crash\.json"):
+        offtrail.search(search_envs.Buggy, out=tmp_path, **settings)
+    crash = json.loads((tmp_path / "crash.json").read_text())
+    assert crash["reproduced"]
+    assert ("status 3" if how == "abort" else "no sprite") in crash["error"]
+    env = search_envs.Buggy(at=-1)
+    places = [env.reset(seed=crash["seed"])[0][0]] + [env.step(action)[0][0] for action in crash["actions"]]
+    assert places.index(at) == len(crash["actions"])
+    monkeypatch.chdir(tmp_path)
+    if how == "raise":
+        with pytest.raises(KeyError, match="no sprite"):
+            exec(crash["replay"], {"make_env": search_envs.Buggy})
+    if at == 20:
+        assert json.loads((tmp_path / "summary.json").read_text())["coverage"] >= 10
+        assert json.loads((tmp_path / "best.json").read_text())["actions"]
+    if "threads" not in settings:
+        monkeypatch.setattr(search_envs.Buggy, "observe", search_envs.Corridor.observe)
+        assert offtrail.resume(tmp_path, env=search_envs.Buggy, progress=False).success
+
+
+def test_an_env_that_opens_only_once_is_searched(tmp_path, monkeypatch):
+    monkeypatch.setattr(search_envs.OneAtATime, "owner", os.getpid(), raising=False)
+    run = offtrail.search(search_envs.OneAtATime, out=tmp_path, until_return=1, progress=False)
+    assert (run.success, search_envs.OneAtATime.open) == (True, False)
 
 
 def test_an_env_that_does_not_repeat_leaves_no_folder(tmp_path):

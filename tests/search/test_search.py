@@ -1,3 +1,6 @@
+import signal
+import sys
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -5,7 +8,10 @@ import search_envs as worlds
 from search_envs import Corridor, replayed, search_of, solve
 
 from offtrail import InputError
+from offtrail.core.state import decode, encode
+from offtrail.core.values import from_bytes
 from offtrail.envs.restoring import NotRepeatable
+from offtrail.search.paths import PathTree
 
 
 @pytest.mark.parametrize(
@@ -112,14 +118,106 @@ def test_a_policy_explores():
         (worlds.GlobalRandom, "reward of step 1 differed. It draws from the global random module"),
         (worlds.Unseeded, "reset ignores the seed"),
         (worlds.OwnGenerator, "self.rng"),
-        (worlds.Ageing, "came out differently. It may keep something from earlier episodes"),
     ],
 )
 def test_an_env_that_does_not_repeat_is_refused_with_the_cause(env, cause):
     search = search_of(env)
     with pytest.raises(NotRepeatable, match=cause):
         search.advance(20_000)
-    assert env is worlds.Ageing or search.steps < 200
+    assert search.steps < 200
+
+
+@pytest.mark.parametrize(
+    ("env", "cause"),
+    [
+        (worlds.Ageing, "keep something from earlier episodes"),
+        (worlds.SeedsGlobally, "global np.random, which its copies share"),
+        (worlds.SharedPosition, "share it with its copies"),
+    ],
+)
+def test_an_env_that_repeats_only_when_new_or_alone_is_searched_so(env, cause):
+    search, loaded = search_of(env), search_of(env)
+    search.advance(1500)
+    loaded.load_state_dict(search.state_dict())
+    loaded.advance(1500)
+    path = loaded.deepest()
+    assert (loaded.restorer.num_envs, len(path) > 20) == (1, True)
+    assert replayed(env, path) == (path.rewards.tolist(), False)
+    with pytest.raises(NotRepeatable, match=cause):
+        search_of(env, keywords={"alone": False}).advance(8000)
+
+
+@pytest.mark.parametrize(
+    ("held", "restoring"), [({1, 2}, "copy"), (signal.SIGINT, "copy"), (object(), "replay")]
+)
+def test_whatever_a_state_comes_to_hold_the_search_goes_on_and_saves(held, restoring):
+    class Holding(worlds.Copyable):
+        def state_dict(self):
+            return super().state_dict() | {"held": held if self.x >= 15 else None}
+
+        def load_state_dict(self, state):
+            assert state["held"] in (None, held)
+            super().load_state_dict(state)
+
+    search, loaded = search_of(Holding), search_of(Holding)
+    for _ in range(40):
+        search.advance(25)
+        state = decode(encode(search.state_dict()))
+    loaded.load_state_dict(state)
+    solve(loaded, 5000)
+    assert loaded.restoring == restoring
+
+
+def test_states_saved_as_trees_still_load():
+    search, loaded = search_of(worlds.Masked), search_of(worlds.Masked)
+    search.advance(900)
+    state = search.state_dict()
+    episode = state["episode"]
+    episode["envs"] = list(map(from_bytes, episode["envs"]))
+    episode["archive"]["items"] = list(map(from_bytes, episode["archive"]["items"]))
+    del state["renewing"], state["starts_vary"], state["reserved_bytes"], episode["archive"]["largest"]
+    loaded.load_state_dict(state)
+    assert np.array_equal(solve(loaded, 2000).actions, solve(search, 2000).actions)
+
+
+@pytest.mark.parametrize(("megabytes", "restoring"), [(1, "copy"), (0.1, "replay")])
+def test_states_that_grow_stay_within_the_stated_memory(megabytes, restoring):
+    class Growing(worlds.Copyable):
+        length = limit = 10_000
+
+        def state_dict(self):
+            return super().state_dict() | {"history": np.zeros(100 * min(self.x, 25))}
+
+    search, sizes = search_of(Growing, max_megabytes=megabytes, cell="observation"), []
+    search.advance(4000, until=lambda: sizes.append(sum(map(sys.getsizeof, search.archive.items[:200]))))
+    assert search.restoring == restoring
+    assert 0.1 * megabytes < max(sizes) / 1e6 <= megabytes
+    assert search.archive.cells < search.archive.found or restoring == "replay"
+
+
+def test_a_long_rewarded_episode_does_not_rebuild_its_path_at_each_step(monkeypatch):
+    class Surviving(Corridor):
+        length = limit = 10_000
+
+        def pay(self, there):
+            return 1.0
+
+    built, path = [], PathTree.path
+    monkeypatch.setattr(PathTree, "path", lambda tree, node: built.append(node) or path(tree, node))
+    search = search_of(Surviving)
+    search.advance(3000, until=lambda: search.solved or search.dry)
+    assert len(built) < 50 < 500 < search.best.score == len(search.best)
+
+
+def test_a_success_that_counts_at_any_step_is_found_in_mid_episode():
+    class Passing(Corridor):
+        def step(self, action):
+            observation, *_ = super().step(action)
+            return observation, 0.0, False, self.t >= 59, {"success": self.x == 10}
+
+    search = search_of(Passing)
+    assert not (path := solve(search, 2000)).ended
+    assert search.try_out(path, 3).tolist() == [1, 1, 1]
 
 
 def test_copying_is_refused_when_it_is_demanded_and_wrong():

@@ -1,10 +1,13 @@
+import random
+
 import gymnasium as gym
 import numpy as np
 import pytest
-from search_envs import Copyable, search_of, solve
+from search_envs import Copyable, Corridor, search_of, solve
 
 from offtrail.envs import find_task
 from offtrail.envs.restoring import Starts
+from offtrail.search import Path
 
 
 @pytest.mark.parametrize("env", ["TrapSnake-v0", "MiniGrid-DoorKey-16x16-v0"])
@@ -35,6 +38,39 @@ def test_an_env_goes_on_from_a_state_along_a_path(env):
     for t in range(5):
         _, rewards, _, truncateds, _ = envs.step(path.actions[[t - 5, t - 6], 0])
     assert (rewards[0] > 0, rewards[1], truncateds[1]) == (True, 0, True)
+
+
+@pytest.mark.parametrize("kind", [np.random.default_rng, np.random.RandomState, random.Random])
+@pytest.mark.parametrize("name", ["np_random", "dice"])
+def test_a_started_env_gets_new_draws_from_whichever_generator_it_has(kind, name):
+    if (name, kind) == ("np_random", random.Random):
+        kind = lambda seed: np.random.Generator(np.random.Philox(seed))  # noqa: E731
+
+    class Rolling(Corridor):
+        def reset(self, *, seed=None, options=None):
+            setattr(self, name, kind(seed))
+            return super().reset()
+
+        def extra(self):
+            return getattr(self, name).random()
+
+        def state_dict(self):
+            return {"x": self.x, "t": self.t} | ({"dice": self.dice} if name == "dice" else {})
+
+        def load_state_dict(self, state):
+            vars(self).update(state)
+
+    task = find_task(Rolling)
+    envs = task.make(1, 0)
+    envs.reset(seed=0)
+    starts, draws = Starts(task, envs), {"repeated": set(), "refreshed": set(), "placed": set()}
+    states = starts.along(Path(7, np.ones((3, 1), int), np.zeros(3)))
+    for how in [*draws] * 3:
+        starts.place([0], states[2:]) if how == "placed" else starts.begin([0], [7])
+        if how == "refreshed":
+            starts.refresh(0)
+        draws[how].add(envs.step(np.array([1]))[0][0, 1])
+    assert [len(each) for each in draws.values()] == [1, 3, 3]
 
 
 def test_a_users_env_goes_on_with_its_time_limit_moved():

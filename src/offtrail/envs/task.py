@@ -41,6 +41,7 @@ class Task:
         compiled: Whether copies and steps cost so little that evaluation need not limit them.
         options: The user's keywords for the env.
         success_return: If set, an episode succeeds by reaching this return, whatever `success` says.
+        success_at: At which step a flag of success in `info` counts: "any", "last", or by its key.
         reward_threshold: The mean return at which the task counts as solved. Known after `make`.
         time_limit: The most steps of an episode, if the env declares it. Known after `make`.
         reuses_env: Whether every `make` gives the same env, which its owner closes. Known after `make`.
@@ -51,6 +52,7 @@ class Task:
     clip_rewards: ClassVar[bool] = False
     compiled = False
     success_return: float | None = None
+    success_at = "auto"
     reward_threshold: float | None = None
     time_limit: int | None = None
     reuses_env = False

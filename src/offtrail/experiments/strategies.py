@@ -71,13 +71,14 @@ def _searching(
             raise InputError("--search works with ppo, a2c, dqn and sac, and without --poter.")
         if not config.task.reward_weight:
             raise InputError("--search follows the task's rewards, so it needs task.reward_weight above 0.")
-        starts = Starts(task, collector.envs)
     except InputError:
         if settings.enabled is True:
             raise
         return []
     if collector.num_envs < FEW_ENVS and not task.compiled:  # they may be heavy, so build no more than that
-        settings = dataclasses.replace(settings, explorers=settings.explorers or collector.num_envs)
+        count = max(2, collector.num_envs)  # two show whether they disturb each other, and so the learner's
+        settings = dataclasses.replace(settings, explorers=settings.explorers or count)
+    starts = Starts(task, collector.envs)
     curriculum = BackwardCurriculum(task, starts, settings, derive_seed(run.seed, "starts"))
     finder = PathFinder(task, settings, curriculum, derive_seed(run.seed, "search"), run.threads, log)
     clones = settings.clone_updates and isinstance(config.learner, OnPolicySettings)

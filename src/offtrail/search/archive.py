@@ -1,18 +1,24 @@
 """An archive of the best way known to each cell."""
 
+import ctypes
 import math
+import platform
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from offtrail.core.errors import InputError
 from offtrail.core.state import Stateful, fill, snapshot
+from offtrail.core.values import to_bytes
+from offtrail.envs.restoring.faults import NotCopyable
+from offtrail.envs.restoring.starts import size_of
 from offtrail.kernels.hash_table import make_slots
 from offtrail.kernels.hashing import hash_rows
 from offtrail.search import selection
 from offtrail.search.selection import SHORTEST
 
 KEPT_WHEN_FULL = 0.75
+_BLOCK = 1024  # entries are moved so many at a time, so that no second copy of them all is made
 _WHOLE_ARRAYS = ("regions", "totals", "random")
 
 
@@ -90,18 +96,12 @@ class Archive(Stateful):
 
     def make_room(self, count: int) -> None:
         """Make sure that `count` more entries fit. Dropping entries renumbers the others."""
-        size = len(self)
-        if size + count <= self.limit:
-            return
-        weights = selection.reweigh(self.store)
-        weights[0] = np.inf
-        kept = np.sort(np.argsort(-weights)[: min(int(KEPT_WHEN_FULL * self.limit), self.limit - count)])
-        for array in (self.store.keys, self.store.entries, self.items):
-            array[: len(kept)] = array[kept]
-            array[len(kept) : size] = np.zeros((), array.dtype)
-        self._totals["size"] = len(kept)
-        self._totals["cells"] = np.count_nonzero(self.entries["kind"] == SHORTEST)
-        self._index()
+        if len(self) + count > self.limit:
+            self._keep_only(self._ranked()[: min(int(KEPT_WHEN_FULL * self.limit), self.limit - count)])
+
+    def put(self, indices: np.ndarray, items: np.ndarray) -> None:
+        """Give entries their items. A later one replaces an earlier one."""
+        self.items[indices] = items
 
     def forget_counts(self) -> None:
         """Make every entry as likely to be chosen as a new one."""
@@ -114,8 +114,8 @@ class Archive(Stateful):
         items = self.items[: len(self)]
         state = {name: getattr(self.store, name) for name in _WHOLE_ARRAYS}
         state |= {"keys": self.store.keys[: len(self)], "entries": self.entries}
-        state |= {"weights": self.store.trees[self._leaves()], "items": listed(items)}
-        return snapshot(state, "Archive")
+        state = snapshot(state | {"weights": self.store.trees[self._leaves()]})
+        return state | {"items": snapshot(items.tolist(), "Archive") if items.dtype == object else items}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         if len(state["keys"]) > self.limit:
@@ -132,12 +132,78 @@ class Archive(Stateful):
         while width := width // 2:
             trees[:, width : 2 * width] = trees[:, 2 * width : 4 * width].reshape(2, -1, 2).sum(2)
 
+    def _ranked(self) -> np.ndarray:
+        """The first entry, and then the others from the most likely to be chosen to the least."""
+        weights = selection.reweigh(self.store)
+        weights[0] = np.inf
+        return np.argsort(-weights)
+
+    def _keep_only(self, indices: np.ndarray) -> None:
+        kept, size = np.sort(indices), len(self)
+        for array in (self.store.keys, self.store.entries, self.items):
+            for start in range(0, len(kept), _BLOCK):
+                block = kept[start : start + _BLOCK]
+                array[start : start + len(block)] = array[block]
+            array[len(kept) : size] = np.zeros((), array.dtype)
+        self._totals["size"] = len(kept)
+        self._totals["cells"] = np.count_nonzero(self.entries["kind"] == SHORTEST)
+        self._index()
+
     def _leaves(self) -> tuple[np.ndarray, np.ndarray]:
         return self.entries["kind"], self.store.trees.shape[1] // 2 + np.arange(len(self))
 
     def _index(self) -> None:
         self.store.slots[:] = make_slots(self.store.keys, len(self))
         selection.reweigh(self.store)
+
+
+class CopyArchive(Archive):
+    """Its items are copies of an env's state, as bytes of any length. They stay within `most_bytes`."""
+
+    def __init__(self, limit: int, seed: int, most_bytes: int) -> None:
+        super().__init__(limit, seed)
+        self._most_bytes, self._bytes, self._largest = most_bytes, 0, 0
+
+    def make_room(self, count: int) -> None:
+        """Raises `NotCopyable` once the states are too large for a useful number of them to fit."""
+        super().make_room(count)
+        if 2 * count * self._largest > self._most_bytes:
+            raise NotCopyable(
+                f"A copy of its state takes {self._largest / 1e6:.3g} MB, and too few of those fit in "
+                "search.max_megabytes."
+            )
+        if self._bytes > (room := self._most_bytes - count * self._largest):
+            ranked = self._ranked()
+            self._keep_only(ranked[self._sizes()[ranked].cumsum() <= KEPT_WHEN_FULL * room])
+
+    def put(self, indices: np.ndarray, items: np.ndarray) -> None:
+        for index, item in zip(indices.tolist(), items, strict=True):
+            old, self.items[index] = self.items[index], item
+            self._bytes += size_of(item) - (size_of(old) if old else 0)
+            self._largest = max(self._largest, size_of(item))
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"largest": self._largest}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state | {"items": as_copies(state["items"])})
+        self._bytes, self._largest = int(self._sizes().sum()), state.get("largest", 0)
+
+    def _keep_only(self, indices: np.ndarray) -> None:
+        super()._keep_only(indices)
+        self._bytes = int(self._sizes().sum())
+        if platform.libc_ver()[0] == "glibc":  # it keeps the gaps, which states that grow never fit again
+            ctypes.CDLL(None).malloc_trim(0)
+
+    def _sizes(self) -> np.ndarray:
+        return np.fromiter(map(size_of, self.items[: len(self)]), np.int64, len(self))
+
+
+def as_copies(saved: Any) -> np.ndarray:
+    """Saved states as a restorer takes them. Format 2 may hold them as trees, in place of bytes."""
+    if isinstance(saved, list):
+        saved = [state if isinstance(state, bytes) else to_bytes(state) for state in saved]
+    return unlisted(saved)
 
 
 def listed(items: np.ndarray) -> Any:

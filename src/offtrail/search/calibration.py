@@ -6,12 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from offtrail.cells.base import Cells, Sample
-from offtrail.core.errors import InputError
-from offtrail.envs.restoring.repeatability import not_repeatable
+from offtrail.envs.restoring.faults import EnvCrash, NotCopyable, not_repeatable
 from offtrail.envs.restoring.restorers import Reached, Restorer
 from offtrail.envs.task import Task
+from offtrail.search.walks import FIRST, Walk
 
-FIRST = np.arange(1)
 SAMPLE_STEPS, OTHER_SEED_STEPS, CHECK_STEPS, COMPARED_STEPS = 80, 12, 40, 12
 FEWEST_SAMPLES, MOST_SAMPLES, OTHER_SEEDS, ENOUGH_STEPS = 5, 24, 5, 300
 
@@ -32,23 +31,23 @@ class Calibration:
     def check_replay(self) -> None:
         """Raise `NotRepeatable` unless the first episode comes out the same again."""
         actions = self._first.sample.actions[:CHECK_STEPS]
-        reset = self._restorer.replay(FIRST, self._seed, [actions[:0]])
-        difference = "the first observation differed"
-        if np.array_equal(reset.rows[0], self._first.sample.rows[0]):
-            difference = self._follow(len(actions))
+        walk, difference = Walk(self._restorer, self._seed), "the first observation differed"
+        if np.array_equal(walk.last.rows[0], self._first.sample.rows[0]):
+            difference = self._follow(walk, len(actions))
         if difference:
             raise not_repeatable(difference, self._restorer.find_cause(self._seed, actions))
 
-    def copying_fault(self) -> str:
-        """Why the env's copies of its state cannot be used, or "" if they seem to work."""
+    def check_copies(self) -> None:
+        """Raise `NotCopyable` unless the env's copies of its state seem to work."""
         actions = self._first.sample.actions[:CHECK_STEPS]
         path = actions[: len(actions) // 2]
-        self._restorer.replay(FIRST, self._seed, [path])
-        try:
-            state = self._restorer.copy(FIRST)
-        except InputError as error:
-            return str(error)
-        return compare_copy(self._restorer, self._seed, path, state, self._rng)
+        Walk(self._restorer, self._seed, path)
+        check_copy(self._restorer, self._seed, path, self._restorer.copy(FIRST), self._rng)
+
+    def starts_vary(self) -> bool:
+        """Whether the first observation depends on the seed."""
+        others = (Walk(self._restorer, self._seed + 1 + i).last.rows[0] for i in range(OTHER_SEEDS))
+        return any(not np.array_equal(row, self._first.sample.rows[0]) for row in others)
 
     def steps_per_cell(self, cells: Cells) -> float:
         """Of the steps that change the observation, how many it takes to change the cell."""
@@ -67,60 +66,52 @@ class Calibration:
         others = self._rng.integers(2**30, size=OTHER_SEEDS).tolist()
         return samples + [self._play(seed, OTHER_SEED_STEPS, 0.0).sample for seed in others]
 
-    def _follow(self, stop: int) -> str:
+    def _follow(self, walk: Walk, stop: int) -> str:
         """Take the first episode's actions again, and describe the first difference, if there is one."""
         (rows, actions, *_), reached, ended = self._first
         for t in range(stop):
-            step = self._restorer.step(FIRST, actions[t : t + 1])
+            step = walk.step(actions[t : t + 1])
             same = {
                 "observation": np.array_equal(step.rows[0], rows[t + 1]),
                 "reward": step.rewards[0] == reached[t + 1].rewards[0],
-                "ending": (step.terminateds[0] or step.truncateds[0]) == (ended and t + 1 == len(actions)),
+                "ending": walk.ended == (ended and t + 1 == len(actions)),
             }
             for name in (name for name in same if not same[name]):
                 return f"the {name} of step {t + 1} differed"
         return ""
 
     def _play(self, seed: int, steps: int, repeat: float) -> Played:
-        restorer, codec = self._restorer, self._restorer.action_codec
-        reached = [restorer.replay(FIRST, seed, [np.zeros((0, codec.width))])]
-        actions: list[np.ndarray] = []
-        ended = died = False
-        while len(actions) < steps and not (ended or died):
-            masks = None if restorer.masks is None else restorer.masks[:1]
-            held = actions and self._rng.random() < repeat
-            held = held and (masks is None or codec.allows(actions[-1], masks)[0])
-            actions.append(actions[-1] if held else codec.sample(1, self._rng, masks))
-            reached.append(step := restorer.step(FIRST, actions[-1]))
-            ended, died = step.terminateds[0] or step.truncateds[0], self._task.died(*step[1:])[0]
+        walk, codec = Walk(self._restorer, seed), self._restorer.action_codec
+        reached, actions, died = [walk.last], walk.taken, False
+        while len(actions) < steps and not (walk.ended or died):
+            held = actions and self._rng.random() < repeat and walk.allows(actions[-1])
+            reached.append(step := walk.step(actions[-1] if held else codec.sample(1, self._rng, walk.masks)))
+            died = self._task.died(*step[1:])[0]
         info = {"ram": np.concatenate([step.info["ram"] for step in reached])} if "ram" in step.info else {}
         sample = Sample(np.concatenate([step.rows for step in reached]), np.concatenate(actions), seed, info)
-        return Played(sample, reached, bool(ended))
+        return Played(sample, reached, walk.ended)
 
 
-def compare_copy(
+def check_copy(
     restorer: Restorer, seed: int, path: np.ndarray, state: np.ndarray, rng: np.random.Generator
-) -> str:
-    """Take the same steps after a replay and after loading its copy. Describes a difference, or gives ""."""
-    replayed = restorer.replay(FIRST, seed, [path])
-    actions: list[np.ndarray] = []
-    outcomes: list[tuple[Any, ...]] = []
+) -> None:
+    """Take the same steps after a replay and after loading its copy. Raises `NotCopyable` if they differ."""
 
-    def take(action: np.ndarray) -> tuple[Any, ...]:
-        step = restorer.step(FIRST, action)
+    def outcome(step: Reached) -> tuple[Any, ...]:
         return step.rows.tobytes(), step.rewards[0], step.terminateds[0] or step.truncateds[0]
 
-    ended = replayed.terminateds[0]
-    while len(actions) < COMPARED_STEPS and not ended:
-        masks = None if restorer.masks is None else restorer.masks[:1]
-        actions.append(restorer.action_codec.sample(1, rng, masks))
-        outcomes.append(take(actions[-1]))
-        ended = outcomes[-1][-1]
-    restorer.replay(FIRST, seed + 1, [path[:0]])
+    walk, outcomes = Walk(restorer, seed, path), list[Any]()
+    while len(outcomes) < COMPARED_STEPS and not walk.ended:
+        outcomes.append(outcome(walk.step(restorer.action_codec.sample(1, rng, walk.masks))))
+    Walk(restorer, seed + 1)
     for _ in range(2):  # the second time shows whether the env wrote into the copy
         restorer.set(FIRST, state)
-        if not actions or any(
-            take(action) != outcome for action, outcome in zip(actions, outcomes, strict=True)
-        ):
-            return "Its state_dict leaves something out: after load_state_dict it differs from a replay."
-    return ""
+        again = (outcome(restorer.step(FIRST, action)) for action in walk.taken)
+        try:
+            same = outcomes and all(a == b for a, b in zip(again, outcomes, strict=True))
+        except EnvCrash:
+            same = False
+        if not same:
+            raise NotCopyable(
+                "Its state_dict leaves something out: after load_state_dict it differs from a replay."
+            )

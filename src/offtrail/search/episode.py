@@ -1,23 +1,24 @@
 """The search of one episode: everything that `reset(seed=seed)` can lead to."""
 
-import pickle
 from collections.abc import Callable, Sequence
-from typing import Any
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from offtrail.cells.base import NOWHERE, Cells, arrays_of, of_env
+from offtrail.cells.base import NOWHERE, Cells
 from offtrail.core.errors import InputError
 from offtrail.core.state import Stateful, state_keys
-from offtrail.envs.restoring.repeatability import not_repeatable
+from offtrail.envs.restoring.faults import EnvCrash, NotCopyable, not_repeatable
 from offtrail.envs.restoring.restorers import Reached, Restorer
-from offtrail.envs.task import Episode, Task
+from offtrail.envs.task import Task
 from offtrail.kernels.hashing import hash_rows
 from offtrail.search import explorers, selection
-from offtrail.search.archive import Archive, listed, unlisted
-from offtrail.search.calibration import FIRST, compare_copy
+from offtrail.search.archive import Archive, CopyArchive, as_copies, listed
+from offtrail.search.calibration import check_copy
 from offtrail.search.paths import ROOT, Path, PathTree
 from offtrail.search.settings import SearchSettings
+from offtrail.search.walks import FIRST, flagged, succeeded
 
 Policy = Callable[[np.ndarray, np.ndarray | None], np.ndarray]
 """From packed observations [n, width], and action masks [n, features] or None, to packed actions."""
@@ -32,13 +33,26 @@ UNBOUNDED_ACTION = 2.0  # how far random actions reach where a Box has no bound
 _START = NOWHERE + 1  # the key of a first state that is in no cell
 
 
+class Record(NamedTuple):
+    """The figures of the best path. They change with every reward, and its actions are seldom needed."""
+
+    score: float
+    length: int
+    success: bool | None
+    ended: bool
+
+    @property
+    def rank(self) -> tuple[bool, float, int]:
+        return bool(self.success), self.score, -self.length
+
+
 class EpisodeSearch(Stateful):
     """Each explorer returns to a drawn entry and explores from it, in a run that ends when it finds nothing.
 
     Attributes:
-        best: The best path that has ended or has a positive return; None while there is none.
+        record: Of the best path that has ended, succeeded or has a positive return; None while there is none.
         rewarded: Whether any step has paid a positive reward.
-        paths_improved: How often `best` has changed.
+        paths_improved: How often that path has changed.
     """
 
     saved = state_keys(
@@ -62,23 +76,25 @@ class EpisodeSearch(Stateful):
         self._rows = np.zeros((count, restorer.observation_codec.width), np.uint8)  # kept for a policy
         self._running = self._everyone[:0]
         self.tree = PathTree(codec.width)
-        self.best: Path | None = None
+        self.record: Record | None = None
         self.rewarded, self.paths_improved = False, 0
         self._best_node, self._shortening_steps, self._can_shorten = np.array([ROOT]), 0.0, False
 
         start = restorer.replay(self._everyone, seed, [self._actions[:0]] * count)
-        state = self._states(FIRST, start.rows[:1])
-        fitting = int(settings.max_megabytes * 1e6) // _bytes_of(state)
-        if (limit := min(settings.max_cells, fitting)) < max(16, 4 * count):
-            raise InputError(
-                f"The archive would hold only {limit} entries, too few for {count} explorers. "
-                "Raise search.max_cells or search.max_megabytes, or lower search.explorers."
-            )
-        self.archive = Archive(limit, rng_seed, state)
+        self.archive = _make_archive(self._states(FIRST, start.rows[:1]), settings, count, rng_seed)
         self.archive.store.totals["varies"] = self._copies  # a longer path costs nothing to return to
         key, region = (int(values[0]) for values in cells.locate(start.rows, start.info))
         selection.offer_one(self.archive.store, _START if key == NOWHERE else key, region, 0.0, 0)
         self._keep(np.zeros((1, 2), np.int64), self._everyone, start)
+
+    @property
+    def best(self) -> Path | None:
+        record = self.record
+        return record and self._path(int(self._best_node[0]), record.success, record.ended)
+
+    def stop_runs(self) -> None:
+        """Give up the open runs, as their envs have been put to another use."""
+        self._explorers["running"], self._running = False, self._everyone[:0]
 
     def try_first(self, paths: Sequence[np.ndarray]) -> None:
         """Take these packed actions from the reset before anything else, and explore on from their ends."""
@@ -100,7 +116,10 @@ class EpisodeSearch(Stateful):
         explorers.act(*arguments, self._bounds, legal, self._scripts, self._actions)
         if policy is not None:
             self._follow(policy)
-        step = self._restorer.step(which, self._actions[which])
+        try:
+            step = self._restorer.step(which, self._actions[which])
+        except EnvCrash as crash:
+            raise crash.after(self.seed, self._actions_of) from None
         if policy is not None:
             self._rows[which] = step.rows
         deaths = np.asarray(self._task.died(*step[1:]), bool)
@@ -113,7 +132,7 @@ class EpisodeSearch(Stateful):
         self._shortening_steps += SHORTENING_SHARE * len(which) * self._can_shorten
         if len(kept):
             self._keep(kept, which, step)
-        for position in notable.tolist():
+        for position in notable.tolist() + flagged(self._task, step):
             self._consider(which[position], position, step)
         if finished:
             self._running = np.flatnonzero(self._explorers["running"])
@@ -130,36 +149,41 @@ class EpisodeSearch(Stateful):
         entries = self.archive.entries
         places = np.stack([entries["x"], entries["y"], entries["length"]], 1)
         placed = np.flatnonzero(places[:, 0] >= 0)
-        node = entries["node"][self._deepest()] if self.best is None else self._best_node[0]
+        node = entries["node"][self._deepest()] if self.record is None else self._best_node[0]
         indices = dict(zip(self.archive.store.keys[placed].tolist(), placed.tolist(), strict=True))
         trail = placed[:1].tolist()
         for key in self.tree.keys(int(node)).tolist() if trail else ():
             trail.append(indices.get(key, trail[-1]))
         return places[placed], places[trail, :2]
 
-    def copying_fault(self) -> str:
-        """Compare the deepest entry's state with a replay of it. Describes a difference, or gives ""."""
+    def check_copies(self) -> None:
+        """Compare the deepest entry's state with a replay of it. Raises `NotCopyable` if they differ."""
         restorer, index = self._restorer, self._deepest()
         interrupted = restorer.copy(FIRST)
         state = self.archive.items[index : index + 1]
-        fault = compare_copy(restorer, self.seed, self.deepest().actions, state, self._rng)
+        check_copy(restorer, self.seed, self.deepest().actions, state, self._rng)
         restorer.set(FIRST, interrupted)
-        return fault
 
     def state_dict(self) -> dict[str, Any]:
-        states = listed(self._restorer.copy(self._everyone)) if self._copies else None
-        return super().state_dict() | {"best": self.best and self.best.to_state(), "envs": states}
+        states, best = None, self.best
+        if self._copies and len(self._running):
+            with suppress(NotCopyable):
+                states = listed(self._restorer.copy(self._everyone))
+        return super().state_dict() | {"best": best and best.to_state(), "envs": states}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Envs that cannot copy their state replay their open runs."""
+        """Envs whose state was not copied replay their open runs."""
         super().load_state_dict(state)
-        self.best = state["best"] and Path(**state["best"])
+        best = None if state["best"] is None else Path(**state["best"])
+        self.record = None if best is None else Record(best.score, len(best), best.success, best.ended)
         self._running = which = np.flatnonzero(self._explorers["running"])
-        if self._copies:
-            self._restorer.set(self._everyone, unlisted(state["envs"]))
+        if state["envs"] is not None:
+            self._restorer.set(self._everyone, as_copies(state["envs"]))
         elif len(which):
-            paths = [self.tree.path(node)[0] for node in self._explorers["node"][which].tolist()]
-            self._restorer.replay(which, self.seed, paths)
+            self._restorer.replay(which, self.seed, list(map(self._actions_of, which.tolist())))
+
+    def _actions_of(self, i: int) -> np.ndarray:
+        return self.tree.path(int(self._explorers["node"][i]))[0]
 
     def _deepest(self) -> int:
         entries = self.archive.entries
@@ -192,10 +216,10 @@ class EpisodeSearch(Stateful):
         if self._known:
             return self._begin_script(i, 0, self._known.pop(0)[::-1], NOWHERE)
         explorer, arrived = self._explorers[i], self._rules["shortcuts"][0]
-        if self._shortening_steps > 0 and self.best is not None:
-            goal, target = (int(self._best_node[0]), len(self.best), self.best.score), NOWHERE
-            chance = self._rng.choice([1.0, 0.3, 3 / len(self.best)])
-            self._shortening_steps -= len(self.best) / 2
+        if self._shortening_steps > 0 and (best := self.record) is not None:
+            goal, target = (int(self._best_node[0]), best.length, best.score), NOWHERE
+            chance = self._rng.choice([1.0, 0.3, 3 / best.length])
+            self._shortening_steps -= best.length / 2
         elif not self._copies and self._rng.random() < max(arrived, 0.2):
             goal, target = (explorer["node"], explorer["length"], explorer["score"]), explorer["key"]
             chance = 1.0
@@ -243,7 +267,7 @@ class EpisodeSearch(Stateful):
         indices, positions = kept.T
         distinct = np.flatnonzero(np.bincount(positions))
         states = self._states(which[distinct], step.rows[distinct])
-        self.archive.items[indices] = states[distinct.searchsorted(positions)]
+        self.archive.put(indices, states[distinct.searchsorted(positions)])
         entries, places = self.archive.store.entries, self._cells.places(step.rows, step.info)
         entries["x"][indices], entries["y"][indices] = places[positions].T
         entries["missing"][indices] = self._cells.missing_milestones(step.rows, step.info)[positions]
@@ -252,15 +276,12 @@ class EpisodeSearch(Stateful):
         """Make explorer i's path the best one, if it is."""
         node, length, score = (self._explorers[name][i].item() for name in ("node", "length", "score"))
         terminated, reward = bool(step.terminateds[position]), float(step.rewards[position])
-        ended, success = terminated or bool(step.truncateds[position]), None
+        ended = terminated or bool(step.truncateds[position])
+        success = succeeded(self._task, step, position, score, length)
         self.rewarded |= reward > 0
-        if ended:
-            info = of_env(arrays_of(step.info), position)
-            success = self._task.success(Episode(score, length, terminated, reward, info))
-            if self._task.success_return is not None:
-                success = score >= self._task.success_return
-        if self.best is None or _outranks((bool(success), score, -length), self.best.rank):
-            self.best, self._best_node[0] = self._path(node, success, ended), node
+        record = Record(score, length, success, ended)
+        if self.record is None or _outranks(record.rank, self.record.rank):
+            self.record, self._best_node[0] = record, node
             self._rules["best"] = max(score, self._rules["best"][0])
             prize = bool(success or (success is None and terminated and reward > 0))
             if prize and not self._can_shorten:  # actions tried on long paths are worth trying on short ones
@@ -275,7 +296,6 @@ class EpisodeSearch(Stateful):
 
     def _path(self, node: int, success: bool | None = None, ended: bool = False) -> Path:
         actions, rewards = self.tree.path(node)
-        success = None if success is None else bool(success)
         return Path(self.seed, actions.astype(self._restorer.action_codec.dtype), rewards, success, ended)
 
 
@@ -297,6 +317,13 @@ def _action_bounds(codec: Any) -> np.ndarray:
     return np.array([low, np.where(np.isnan(high), low + 2 * UNBOUNDED_ACTION, high)], float)
 
 
-def _bytes_of(states: np.ndarray) -> int:
-    """About how much memory one state takes. Python's objects need more than their pickles."""
-    return len(pickle.dumps(states[0])) + 2000 if states.dtype == object else states[:1].nbytes
+def _make_archive(like: np.ndarray, settings: SearchSettings, explorers: int, seed: int) -> Archive:
+    """For states that are rows of one size, or else objects, whose sizes it adds up as they come."""
+    most_bytes, rows = int(settings.max_megabytes * 1e6), like.dtype != object
+    limit = min(settings.max_cells, most_bytes // like.nbytes) if rows else settings.max_cells
+    if limit < max(16, 4 * explorers):
+        raise InputError(
+            f"The archive would hold only {limit} entries, too few for {explorers} explorers. "
+            "Raise search.max_cells or search.max_megabytes, or lower search.explorers."
+        )
+    return Archive(limit, seed, like) if rows else CopyArchive(limit, seed, most_bytes)

@@ -20,7 +20,7 @@ class Path:
     Attributes:
         actions: Packed actions [steps, width].
         rewards: The reward of each step.
-        success: Whether it solved the task; None if the task does not define that, or if it has not ended.
+        success: Whether it solved the task; None if the task does not define that, or has not decided it yet.
         ended: Whether the episode terminated or was truncated at its last step.
     """
 

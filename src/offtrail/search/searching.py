@@ -1,7 +1,7 @@
 """A search of a task, under one reset seed after another."""
 
+import dataclasses
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,14 +10,16 @@ from offtrail.core.errors import InputError
 from offtrail.core.parts import Reading
 from offtrail.core.seeds import derive_seed
 from offtrail.core.state import Stateful, state_keys
-from offtrail.envs.restoring.restorers import CompiledRestorer, Restorer, make_restorer
+from offtrail.envs.restoring.faults import EnvCrash, NotCopyable, NotRepeatable, describe
+from offtrail.envs.restoring.restorers import CompiledRestorer, Restorer, make_restorer, renewing_restorer
 from offtrail.envs.task import Task
 from offtrail.search.archive import Archive
 from offtrail.search.calibration import Calibration
 from offtrail.search.choice import CellChoice, lean_task, make_cells, resolve_cell
-from offtrail.search.episode import EpisodeSearch, Policy
+from offtrail.search.episode import EpisodeSearch, Policy, Record
 from offtrail.search.paths import Path
 from offtrail.search.settings import SearchSettings
+from offtrail.search.walks import Walk, flagged, succeeded
 
 COMPILED_EXPLORERS, COPYING_EXPLORERS, REPLAYING_EXPLORERS = 64, 8, 4
 REFINING_STALLS = 2.5  # finer cells are many more, so they wait for a stall this many times as long
@@ -35,15 +37,19 @@ class Search(Stateful):
         cell: A function or `Cells`, in place of `settings.cell`.
         readings: How observations are packed for the policy, as `ObservationCodec.readings` gives it.
         policy: Acts in half of the runs. It can be changed at any time if it or `readings` was given.
+        alone: Whether no other env of the task is in use. If so, and its own envs disturb each other or
+            repeat themselves only when new, it goes on with one at a time, and a new one for each replay.
 
     Attributes:
         cells: What counts as one place.
         copying_fault: Why the env's own `state_dict` is not used, if it has one and is replayed.
         steps_to_first_reward: The steps until a positive reward, or None.
+        starts_vary: Whether the first observation depends on the seed. It is known after `begin`.
+        reserved_bytes: The part of `max_megabytes` that the archives of further seeds leave to the caller.
     """
 
     saved = state_keys(
-        *("cells", "copying_fault", "steps_to_first_reward"),
+        *("cells", "copying_fault", "steps_to_first_reward", "starts_vary", "reserved_bytes"),
         **{name: f"_{name}" for name in ("next_audit", "audited_success", "steps_per_cell")},
         **{
             name: f"_{name}" for name in ("episodes", "first_step", "progress", "progress_step", "good_level")
@@ -60,17 +66,19 @@ class Search(Stateful):
         cell: CellChoice | None = None,
         readings: Sequence[Reading] | None = None,
         policy: Policy | None = None,
+        alone: bool = True,
     ) -> None:
         self.settings, self.policy, self._seed = settings or SearchSettings(), policy, seed
         cell = resolve_cell(self.settings.cell if cell is None else cell, task)
         self._task = lean_task(task, cell, policy is not None or readings is not None)
-        self.restorer = make_restorer(self._task, partial(self._explorers, threads), threads, readings)
+        self._threads, self._readings, self._alone, self._renewing = threads, readings, alone, False
+        self.restorer = self._open()
         try:
             self.cells = make_cells(cell, task, self.restorer.observation_codec)
         except BaseException:
             self.close()
             raise
-        self.copying_fault = ""
+        self.copying_fault, self.starts_vary, self.reserved_bytes = "", True, 0
         self.steps_to_first_reward: int | None = None
         self._episode: EpisodeSearch | None = None
         self._earlier: list[Path] = []
@@ -103,19 +111,29 @@ class Search(Stateful):
         return None if self._episode is None else self._episode.best
 
     @property
+    def record(self) -> Record | None:
+        """The figures of `best`, which cost less than its actions."""
+        return None if self._episode is None else self._episode.record
+
+    @property
+    def started(self) -> bool:
+        """Whether it has begun on a seed."""
+        return self._episode is not None
+
+    @property
     def paths(self) -> list[Path]:
         """The best path of each seed that has one, in order."""
-        return self._earlier + ([] if self.best is None else [self.best])
+        return self._earlier + ([] if (best := self.best) is None else [best])
 
     @property
     def solved(self) -> bool:
         """Whether `best` is a success."""
-        return self.best is not None and bool(self.best.success)
+        return self.record is not None and bool(self.record.success)
 
     @property
     def dry(self) -> bool:
         """Whether nothing has been found for long, and finer cells are not called for or do not exist."""
-        rewarded = self.best is not None and self.best.success is None and self.best.score > 0
+        rewarded = self.record is not None and self.record.success is None and self.record.score > 0
         return self._stalled(1) and (self.solved or rewarded or self.cells.level + 1 == self.cells.levels)
 
     def deepest(self) -> Path:
@@ -135,30 +153,51 @@ class Search(Stateful):
 
         Raises:
             NotRepeatable: If the env cannot be restored.
+            EnvCrash: If the env raises. `advance` raises both too.
         """
         seed = derive_seed(self._seed, "reset", self._episodes) if seed is None else int(seed)
         if not self._episodes:
             self._calibrate(seed)
-        self._earlier, self._episodes = self.paths, self._episodes + 1
+        self.end()
+        self._episodes += 1
         self._first_step = self._progress_step = self.steps
         self.cells.level, self._progress = self._good_level or 0, 0
         self._episode = self._new_episode(seed)
         self._episode.try_first([path.actions if isinstance(path, Path) else path for path in known])
+
+    def end(self) -> None:
+        """Keep the present seed's best path, and free its archive."""
+        self._earlier, self._episode = self.paths, None
 
     def advance(self, steps: int, until: Callable[[], bool] | None = None) -> None:
         """Search for `steps` more steps, or until `until()` holds. The last replay may go past them."""
         stop = self.steps + steps
         episode = self._current()
         while self.steps < stop and not (until and until()):
-            episode.step(self.policy)
-            if self.restorer.copies and (
-                self.steps >= self._next_audit or self.solved > self._audited_success
-            ):
-                episode = self._audit(episode)
+            try:
+                episode.step(self.policy)
+                self._audit(episode)
+            except (NotCopyable, NotRepeatable) as fault:  # what was found that way is not to be trusted
+                self._work_around(fault)
+                episode = self._episode = self._new_episode(episode.seed)
+            except EnvCrash:
+                episode.stop_runs()
+                raise
             if (progress := episode.archive.found + episode.paths_improved) != self._progress:
                 self._note_progress(episode, progress)
             elif self._stalled(1) and not self.solved and self.cells.level + 1 < self.cells.levels:
                 self._refine(episode)
+
+    def try_out(self, path: Path, count: int) -> np.ndarray:
+        """What a path's actions get under `count` other seeds: 1 or 0 if it is a success, else returns."""
+        self._current().stop_runs()
+        results = np.zeros(count)
+        for i in range(count):
+            walk = Walk(self.restorer, derive_seed(path.seed, "trial", i))
+            walk.follow(path.actions, lambda step: path.success and flagged(self._task, step))
+            won = succeeded(self._task, walk.last, 0, walk.score, len(walk.taken))
+            results[i] = bool(won) if path.success else walk.score
+        return results
 
     def close(self) -> None:
         if not self._task.reuses_env:
@@ -167,14 +206,17 @@ class Search(Stateful):
     def state_dict(self) -> dict[str, Any]:
         episode = self._episode and self._episode.state_dict() | {"seed": self._episode.seed}
         state = {"steps": self.steps, "restoring": self.restoring, "explorers": self.restorer.num_envs}
-        state |= {"level": self.cells.level, "episode": episode}
+        state |= {"level": self.cells.level, "episode": episode, "renewing": self._renewing}
         return super().state_dict() | state | {"paths": [path.to_state() for path in self._earlier]}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """With copied states it goes on exactly. Otherwise it first replays the open runs, which counts."""
-        if state["explorers"] != self.restorer.num_envs:
-            raise InputError(f"This search had {state['explorers']} explorers. Set search.explorers to that.")
-        super().load_state_dict(state)
+        if state.get("renewing"):
+            self._renew()
+        elif state["explorers"] != self.restorer.num_envs:
+            self.close()
+            self.restorer = self._make(lambda _: state["explorers"])
+        super().load_state_dict({"starts_vary": True, "reserved_bytes": 0} | state)
         self.restorer.steps, self.restorer.copies = state["steps"], state["restoring"] == "copy"
         if self._steps_per_cell:
             self.cells.steps_per_cell = self._steps_per_cell
@@ -183,8 +225,31 @@ class Search(Stateful):
         if self._episode is not None:
             self._episode.load_state_dict(state["episode"])
 
-    def _explorers(self, threads: int, restorer: Restorer) -> int:
+    def _make(self, count: Callable[[Restorer], int]) -> Restorer:
+        return make_restorer(self._task, count, self._threads, self._readings)
+
+    def _open(self) -> Restorer:
+        """Many explorers, or one if the env cannot be open more often."""
+        try:
+            return self._make(self._explorers)
+        except InputError:
+            raise
+        except Exception as error:
+            if not self._alone:
+                raise InputError(
+                    f"A search needs envs of its own, which failed. {describe(error)}"
+                ) from error
+        return self._make(lambda _: 1)
+
+    def _renew(self) -> None:
+        self.close()
+        steps, self._renewing = self.steps, True
+        self.restorer = renewing_restorer(self._task, self._readings)
+        self.restorer.steps = steps
+
+    def _explorers(self, restorer: Restorer) -> int:
         """More explorers share the cost of a vector step, and fewer waste less on what is already found."""
+        threads = self._threads
         if self.settings.restore == "replay" or not restorer.copies:
             count = REPLAYING_EXPLORERS * threads
         else:
@@ -201,7 +266,13 @@ class Search(Stateful):
 
     def _new_episode(self, seed: int) -> EpisodeSearch:
         rng_seed = derive_seed(self._seed, "explorers", self._episodes)
-        return EpisodeSearch(self._task, self.restorer, self.cells, self.settings, seed, rng_seed)
+        megabytes = self.settings.max_megabytes - self.reserved_bytes / 1e6
+        settings = dataclasses.replace(self.settings, max_megabytes=megabytes)
+        try:
+            return EpisodeSearch(self._task, self.restorer, self.cells, settings, seed, rng_seed)
+        except NotCopyable as fault:
+            self._work_around(fault)
+            return self._new_episode(seed)
 
     def _calibrate(self, seed: int) -> None:
         restorer, wanted = self.restorer, self.settings.restore
@@ -212,32 +283,41 @@ class Search(Stateful):
             )
         rng = np.random.default_rng(derive_seed(self._seed, "calibration"))
         calibration = Calibration(self._task, restorer, seed, rng)
-        calibration.check_replay()
-        if restorer.copies and wanted != "replay":
-            self.copying_fault = calibration.copying_fault()
-        if self.copying_fault or wanted == "replay":
-            self._stop_copying()
+        try:
+            calibration.check_replay()
+        except NotRepeatable as fault:
+            self._work_around(fault)
+            self._calibrate(seed)
+            return
+        restorer.copies &= wanted != "replay"
+        try:
+            if restorer.copies:
+                calibration.check_copies()
+        except NotCopyable as fault:
+            self._work_around(fault)
+        self.starts_vary = calibration.starts_vary()
         if not self.cells.fitted:
             self.cells.fit(calibration.samples())
         if not self.cells.steps_per_cell:
             self._steps_per_cell = self.cells.steps_per_cell = calibration.steps_per_cell(self.cells)
 
-    def _stop_copying(self) -> None:
-        if self.settings.restore == "copy":
-            raise InputError(f"This env's state cannot be copied. {self.copying_fault}")
-        self.restorer.copies = False
+    def _work_around(self, fault: NotCopyable | NotRepeatable) -> None:
+        """Turn to the next way of restoring, or raise if there is none."""
+        if isinstance(fault, NotRepeatable):
+            if not (fault.avoidable and self._alone) or self._renewing or self._task.reuses_env:
+                raise fault
+            self._renew()
+        elif self.settings.restore == "copy":
+            raise NotCopyable(f"{fault} Leave out search.restore=copy to replay this env.") from None
+        else:
+            self.restorer.copies, self.copying_fault = False, str(fault)
+        self._earlier = []
 
-    def _audit(self, episode: EpisodeSearch) -> EpisodeSearch:
-        """Check the copies ever more rarely, since a part of the state may matter only far from the start.
-
-        If they are wrong, so are the paths found through them, and the episode begins again with replay.
-        """
-        self._next_audit, self._audited_success = AUDIT_GROWTH * self.steps, self.solved
-        self.copying_fault = episode.copying_fault()
-        if self.copying_fault:
-            self._stop_copying()
-            self._episode, self._earlier = self._new_episode(episode.seed), []
-        return self._current()
+    def _audit(self, episode: EpisodeSearch) -> None:
+        """Check the copies ever more rarely, since a part of the state may matter only far from the start."""
+        if self.restorer.copies and (self.steps >= self._next_audit or self.solved > self._audited_success):
+            self._next_audit, self._audited_success = AUDIT_GROWTH * self.steps, self.solved
+            episode.check_copies()
 
     def _note_progress(self, episode: EpisodeSearch, progress: int) -> None:
         self._progress, self._progress_step = progress, self.steps

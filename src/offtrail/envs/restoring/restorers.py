@@ -1,6 +1,7 @@
 """Envs that are stepped, replayed and copied one by one, and that never reset by themselves."""
 
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -9,12 +10,14 @@ from gymnasium.vector import VectorEnv
 
 from offtrail.core.actions import ActionCodec
 from offtrail.core.arrays import check_all
+from offtrail.core.errors import RunError
 from offtrail.core.observations import ObservationCodec
 from offtrail.core.parts import Reading
 from offtrail.envs.groups import ObservationBuffer
 from offtrail.envs.infos import batch_infos, objects
 from offtrail.envs.masks import MaskReader
 from offtrail.envs.restoring import single
+from offtrail.envs.restoring.faults import Cause, EnvCrash, NotCopyable
 from offtrail.envs.restoring.repeatability import find_cause
 from offtrail.envs.simulators import SimulatorVectorEnv
 from offtrail.envs.task import Task
@@ -32,6 +35,9 @@ class Reached(NamedTuple):
 
 class Restorer:
     """Each method takes `which`, an ascending array of env indices, and packed actions.
+
+    If an env raises, so does the method: `NotCopyable` in `copy` and `set`, and otherwise `EnvCrash`. That
+    of `step` knows only the last action, and the caller completes it.
 
     Attributes:
         steps: Every env step so far, replayed ones included.
@@ -62,9 +68,9 @@ class Restorer:
     def set(self, which: np.ndarray, states: np.ndarray) -> None:
         raise NotImplementedError
 
-    def find_cause(self, seed: int, actions: np.ndarray) -> str:
+    def find_cause(self, seed: int, actions: np.ndarray) -> Cause:
         """Why the env might not repeat this path."""
-        return "Its saved states may come from another version of the env."
+        return Cause("Its saved states may come from another version of the env.")
 
 
 class CompiledRestorer(Restorer):
@@ -107,35 +113,55 @@ class SimulatorRestorer(Restorer):
 
     def replay(self, which: np.ndarray, seed: int, paths: Sequence[np.ndarray]) -> Reached:
         requests = [(seed, self._unpack(path)) for path in paths]
-        observations, infos, scores, steps = zip(*self._each(which, single.replay, requests), strict=True)
+        try:
+            results = self._play(which, single.replay, requests, paths)
+        except EnvCrash as crash:
+            raise crash.after(seed) from None
+        observations, infos, scores, steps = zip(*results, strict=True)
         self.steps += sum(map(abs, steps))
         ended = np.array(steps) < 0
         return self._reached(which, observations, scores, ended, ended, infos)
 
     def step(self, which: np.ndarray, actions: np.ndarray) -> Reached:
         self.steps += len(which)
-        return self._reached(which, *zip(*self._each(which, single.step, self._unpack(actions)), strict=True))
+        results = self._play(which, single.step, self._unpack(actions), actions[:, None])
+        return self._reached(which, *zip(*results, strict=True))
 
     def copy(self, which: np.ndarray) -> np.ndarray:
-        states = np.empty(len(which), object)
-        for i, state in enumerate(self._each(which, single.copy_state, which.tolist())):
-            states[i] = state, None if self.masks is None else self.masks[which[i]].tobytes()
-        return states
+        masks = [None if self.masks is None else self.masks[i].tobytes() for i in which]
+        return np.fromiter(self._transfer(which, single.copy_state, masks), object, len(which))
 
     def set(self, which: np.ndarray, states: np.ndarray) -> None:
-        self._each(which, single.set_state, [state for state, _ in states])
-        for i, (_, mask) in zip(which, states, strict=True):
+        for i, mask in zip(which, self._transfer(which, single.set_state, states.tolist()), strict=True):
             if mask is not None or self.masks is not None:
                 self._keep_masks(i, True if mask is None else np.frombuffer(mask, bool))
 
-    def find_cause(self, seed: int, actions: np.ndarray) -> str:
+    def find_cause(self, seed: int, actions: np.ndarray) -> Cause:
         self.steps += len(actions)
         return self.envs.apply(0, find_cause, (seed, self._unpack(actions)))
 
     def _unpack(self, actions: np.ndarray) -> Any:
         return self.action_codec.unpack(actions.astype(self.action_codec.dtype))
 
+    def _play(self, which: np.ndarray, function: Callable[..., Any], values: Any, paths: Any) -> list[Any]:
+        try:
+            results = self._each(which, function, values)
+        except RunError as error:
+            raise EnvCrash(str(error), "", dict(zip(which.tolist(), paths, strict=True))) from None
+        for j, result in enumerate(results):
+            if type(result) is single.Failure:
+                raise EnvCrash(*result, {int(which[j]): paths[j]})
+        return results
+
+    def _transfer(self, which: np.ndarray, function: Callable[..., Any], values: Sequence[Any]) -> list[Any]:
+        results = self._each(which, function, values)
+        for result in results:
+            if type(result) is single.Failure:
+                raise NotCopyable(f"Copying its state failed. {result.message}")
+        return results
+
     def _each(self, which: np.ndarray, function: Callable[..., Any], values: Sequence[Any]) -> list[Any]:
+        function = partial(single.attempt, function)
         if len(which) == self.num_envs:
             return self.envs.each(function, values)
         boxed = objects({}, self.num_envs)
@@ -187,7 +213,18 @@ def make_restorer(
     restorer.envs.close()
     if wrapped:
         return _restorer(SimulatorVectorEnv(partial(_only_env, task), num_envs, threads), readings)
-    return _restorer(task.make(num_envs, 0, threads=threads), readings)
+    envs = task.make(num_envs, 0, threads=threads)
+    if isinstance(envs, SimulatorVectorEnv):
+        with ExitStack() as stack:
+            stack.callback(envs.close)
+            envs.reset(seed=0)  # some emulators find only now that they allow one instance in a process
+            stack.pop_all()
+    return _restorer(envs, readings)
+
+
+def renewing_restorer(task: Task, readings: Sequence[Reading] | None = None) -> Restorer:
+    """One env at a time, and a new one for each replay."""
+    return _restorer(SimulatorVectorEnv(lambda: single.RenewedEnv(partial(task.make, 1, 0)), 1), readings)
 
 
 def _only_env(task: Task) -> single.OnlyEnv:

@@ -1,8 +1,8 @@
 """Replaying, stepping and copying one Gymnasium env. These functions run in the process that holds it."""
 
-import copy
-from collections.abc import Iterator
-from typing import Any
+import traceback
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
@@ -11,9 +11,10 @@ from gymnasium.vector.utils import iterate
 from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 
 from offtrail.core.errors import InputError
-from offtrail.core.state import snapshot
+from offtrail.core.values import from_bytes, to_bytes
 from offtrail.envs.groups import has_masks, with_mask
-from offtrail.envs.infos import copied
+from offtrail.envs.restoring import generators
+from offtrail.envs.restoring.faults import describe
 
 Env = gym.Env[Any, Any]
 _TRANSPARENT = (OrderEnforcing, PassiveEnvChecker, TimeLimit)  # what `gym.make` adds
@@ -45,6 +46,32 @@ class OnlyEnv(gym.Env[Any, Any]):
 
     def close(self) -> None:
         self._envs.close()
+
+
+class RenewedEnv(OnlyEnv):
+    """Has a new env for each episode, so that nothing is left from the last."""
+
+    def __init__(self, make: Callable[[], VectorEnv]) -> None:
+        super().__init__(make())
+        self._make = make
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        self._envs.close()
+        self._envs = self._make()
+        return super().reset(seed=seed)
+
+
+class Failure(NamedTuple):
+    message: str
+    traceback: str
+
+
+def attempt(function: Callable[[Env, Any], Any], env: Env, value: Any) -> Any:
+    """What `function` returns, or a `Failure`. An exception would leave the other envs unusable."""
+    try:
+        return function(env, value)
+    except (Exception, SystemExit) as error:
+        return Failure(describe(error), traceback.format_exc())
 
 
 def _first(info: dict[str, Any]) -> dict[str, Any]:
@@ -98,17 +125,19 @@ def can_copy(env: Env, _: Any = None) -> bool:
     return copier(env) is not None
 
 
-def copy_state(env: Env, _: Any = None) -> tuple[Any, ...]:
-    """The env's own state, its random generator's, and the clocks of its time limits."""
+def copy_state(env: Env, beside: Any = None) -> bytes:
+    """The env's own state, its random generator's, the clocks of its time limits, and the caller's value."""
     clocks = [layer._elapsed_steps for layer in layers(env) if isinstance(layer, TimeLimit)]
-    return snapshot(copier(env).state_dict(), "The env's state"), env.np_random.bit_generator.state, clocks
+    state = copier(env).state_dict(), generators.get_state(env.np_random), clocks
+    return to_bytes((state, beside), "Its state_dict")
 
 
-def set_state(env: Env, state: tuple[Any, ...], steps_left: int | None = None) -> None:
+def set_state(env: Env, state: bytes, steps_left: int | None = None) -> Any:
     """The inverse of `copy_state`. With `steps_left`, Gymnasium's time limits leave that many."""
-    own, random, clocks = state
-    copier(env).load_state_dict(copied(own) if isinstance(own, dict) else copy.deepcopy(own))
-    env.np_random.bit_generator.state = random
+    (own, random, clocks), beside = from_bytes(state)
+    copier(env).load_state_dict(own)
+    generators.set_state(env.np_random, random)
     limits: list[Any] = [layer for layer in layers(env) if isinstance(layer, TimeLimit)]
     for limit, clock in zip(limits, clocks, strict=True):
         limit._elapsed_steps = clock if steps_left is None else max(0, limit._max_episode_steps - steps_left)
+    return beside

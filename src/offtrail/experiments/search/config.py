@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from offtrail.core.errors import InputError
 from offtrail.core.imports import name_of
@@ -26,6 +26,7 @@ class TopSettings:
 @dataclass(frozen=True)
 class SearchedTask:
     success_return: float | None = setting(None, "An episode succeeds at this return", least=None)
+    success_at: Literal["auto", "any", "last"] = setting("auto", "The step at which info's success counts")
     options: dict[str, Any] = setting({}, "Keywords for the env")
 
 

@@ -1,6 +1,5 @@
-"""What a search leaves in its folder besides its state: `best.json`, `best.gif` and `map.png`."""
+"""Replaying a search's best path in a new env, and drawing `best.gif` and `map.png`."""
 
-import json
 import math
 import warnings
 from collections.abc import Callable, Iterator
@@ -12,32 +11,28 @@ import numpy as np
 from gymnasium.vector import VectorEnv
 
 from offtrail.core.actions import ActionCodec
-from offtrail.core.errors import Notice, RunError
-from offtrail.core.files import replace, write_text
+from offtrail.core.errors import Notice
+from offtrail.core.files import replace
 from offtrail.core.observations import ObservationCodec
+from offtrail.envs.restoring import NotRepeatable
 from offtrail.envs.task import Task
 from offtrail.experiments.video import Recorder
 from offtrail.search.paths import Path
 
 PICTURE_SIDE = 320
-LARGEST_MAP = 4000  # cells along a side; a wider map is drawn coarser
+LARGEST_MAP = 1000  # cells along a side; a wider map is drawn coarser
 
 
-def write_best(folder: File, path: Path, codec: ActionCodec, task: Task) -> None:
-    facts = {"env": task.id, "options": task.options, "seed": path.seed, "return": path.score}
-    facts |= {"length": len(path), "success": path.success, "ended": path.ended}
-    text = json.dumps(facts | {"actions": codec.unpack(path.actions).tolist()}, default=str)
-    write_text(folder / "best.json", text + "\n")
-
-
-def confirm(task: Task, path: Path) -> None:
+def confirm(task: Task, path: Path, copied: bool) -> None:
     """Replay the path in a new env, as a user would, and raise unless it has the same rewards."""
     with task.closing(task.make(1, path.seed)) as envs:
         rewards = [reward for _, reward in _replay(envs, path)][1:]
     if rewards != path.rewards.tolist():
-        raise RunError(
-            f"The best path returned {path.score:g} in the search, but {sum(rewards):g} in a new env. "
-            "It does not repeat itself, or its state_dict leaves something out (try search.restore=replay)."
+        cause = "The env does not repeat itself: reset(seed=...) must decide all that is random."
+        if copied:
+            cause = "Its state_dict may leave something out: search again with --set search.restore=replay."
+        raise NotRepeatable(
+            f"The best path returned {path.score:g} in the search, but {sum(rewards):g} in a new env. {cause}"
         )
 
 
@@ -51,22 +46,21 @@ def _replay(envs: VectorEnv, path: Path) -> Iterator[tuple[Any, float]]:
 
 def write_gif(folder: File, task: Task, path: Path, places: np.ndarray, trail: np.ndarray) -> None:
     """The env's own frames. If it draws none: its pictures, or the path on the map, or its numbers."""
-    with task.closing(task.make(1, path.seed)) as envs:
-        recorder = _own_frames(task, envs, path)
-        if recorder is None:
+    if (recorder := _own_frames(task, path)) is None:
+        with task.closing(task.make(1, path.seed)) as envs:
             codec = ObservationCodec(envs.single_observation_space)
             on_map = len(places) > 0 and codec.kind != "picture"
-            recorder = _record(
-                envs, path, _map_frames(places, trail) if on_map else _observation_frames(codec)
-            )
-        recorder.write(folder / "best.gif")
+            draw = _map_frames(places, trail) if on_map else _observation_frames(codec)
+            recorder = _record(envs, path, draw)
+    recorder.write(folder / "best.gif")
 
 
-def _own_frames(task: Task, envs: VectorEnv, path: Path) -> Recorder | None:
+def _own_frames(task: Task, path: Path) -> Recorder | None:
     try:
-        # A compiled grid draws itself. Its reference env would make another layout from the seed.
-        if task.compiled or envs.render_mode == "rgb_array":
-            return _record(envs, path)
+        with task.closing(task.make(1, path.seed)) as envs:
+            # A compiled grid draws itself. Its reference env would make another layout from the seed.
+            if task.compiled or envs.render_mode == "rgb_array":
+                return _record(envs, path)
         if "rgb_array" in envs.metadata.get("render_modes", ()):
             with task.closing(task.make(1, path.seed, render=True)) as drawing:
                 return _record(drawing, path)
@@ -110,8 +104,8 @@ def _observation_frames(codec: ObservationCodec) -> Callable[[int, Any], np.ndar
 
 
 def _map_frames(places: np.ndarray, trail: np.ndarray) -> Callable[[int, Any], np.ndarray]:
-    lengths, trail = _squares(places, trail)
-    floor = np.where(np.isfinite(lengths), 235, 90)[..., None].repeat(3, 2)
+    lengths, trail = _squares(places, trail, PICTURE_SIDE)
+    floor = np.where(np.isfinite(lengths), 235, 90).astype(np.uint8)[..., None].repeat(3, 2)
 
     def draw(t: int, _: Any) -> np.ndarray:
         picture, (x, y) = floor.copy(), trail[: t + 1].T
@@ -121,10 +115,10 @@ def _map_frames(places: np.ndarray, trail: np.ndarray) -> Callable[[int, Any], n
     return draw
 
 
-def _squares(places: np.ndarray, trail: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _squares(places: np.ndarray, trail: np.ndarray, side: int) -> tuple[np.ndarray, np.ndarray]:
     """The fewest steps to each square [height, width], and the trail in those squares."""
     corner = places[:, :2].min(0)
-    stride = np.ptp(places[:, :2], axis=0) // LARGEST_MAP + 1
+    stride = np.ptp(places[:, :2], axis=0) // side + 1
     x, y = ((places[:, :2] - corner) // stride).T
     lengths = np.full((y.max() + 1, x.max() + 1), np.inf)
     np.minimum.at(lengths, (y, x), places[:, 2])
@@ -135,7 +129,7 @@ def write_map(folder: File, places: np.ndarray, trail: np.ndarray) -> None:
     """The places that were reached, as (x, y, steps) [n, 3], with the best path's trail [steps + 1, 2]."""
     from matplotlib.figure import Figure
 
-    lengths, trail = _squares(places, trail)
+    lengths, trail = _squares(places, trail, LARGEST_MAP)
     shape = np.clip(lengths.shape[0] / lengths.shape[1], 0.25, 1.2)
     figure = Figure(figsize=(7, 5.6 * shape + 0.5), layout="constrained")
     axes = figure.add_subplot(

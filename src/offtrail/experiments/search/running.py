@@ -11,10 +11,12 @@ from typing import Any
 import numpy as np
 
 from offtrail.core.errors import InputError, RunError, shell_quote
+from offtrail.core.files import write_text
 from offtrail.core.imports import FROM_PYTHON, restricted_imports
 from offtrail.core.spaces import describe
 from offtrail.core.tables import merge
 from offtrail.envs.registry import env_name, find_task
+from offtrail.envs.restoring import EnvCrash
 from offtrail.envs.task import Task
 from offtrail.experiments.accounts import clocks, versions
 from offtrail.experiments.checkpoint import read_checkpoint, restoring, write_checkpoint
@@ -26,6 +28,8 @@ from offtrail.experiments.search import results
 from offtrail.experiments.search.config import KIND, SearchConfig
 from offtrail.experiments.stopping import Interrupted, stop_requests
 from offtrail.kernels.compiling import announcing_compilation
+from offtrail.search.paths import Path as SearchPath
+from offtrail.search.records import best_json, crash_json
 from offtrail.search.searching import Search
 
 FIRST_CHECKPOINT_SECONDS = 1.0
@@ -55,7 +59,8 @@ def search(
     Raises:
         InputError: For a mistake in the arguments or an env that does not repeat itself, before anything
             is written.
-        RunError: If the search cannot go on. Its last checkpoint stays.
+        RunError: If the search cannot go on. Its last checkpoint stays. If the env raised, `crash.json`
+            holds the way to that.
     """
     began = clocks()
     settings |= {} if env is None else {"env": env_name(env)}
@@ -72,12 +77,16 @@ def search(
             table = merge(table, {"task": {"options": {"saved": maze}}})
         checked = SearchConfig.from_table(table)
         with announcing_compilation(progress), closing(_search(checked, task)) as searcher:
-            searcher.begin()
+            crash = None
+            try:
+                searcher.begin()
+            except EnvCrash as error:  # a find, which gets its folder
+                crash = error
             label = f"{Path(checked.run.env).name}-search"
             folder = RunFolder(new_folder(label, checked.run.seed) if out is None else out)
             with folder.writing():
                 refuse_existing(folder)
-                return SearchRunner(folder, checked, task, searcher, began).run(progress)
+                return SearchRunner(folder, checked, task, searcher, began).run(progress, crash)
 
 
 def resume_search(
@@ -117,7 +126,7 @@ def _task(config: SearchConfig, env: Any) -> Task:
             f"This search's env was a {config.run.env}. Pass it again: offtrail.resume(folder, env=make_env)."
         )
     task = find_task(env or config.run.env, config.task.options)
-    task.success_return = config.task.success_return
+    task.success_return, task.success_at = config.task.success_return, config.task.success_at
     return task
 
 
@@ -138,7 +147,7 @@ class SearchRunner:
     @property
     def stopped_by(self) -> str | None:
         run, search = self._config.run, self._search
-        if run.until_return is not None and search.best is not None and search.best.score >= run.until_return:
+        if run.until_return is not None and search.record and search.record.score >= run.until_return:
             return "target"
         return "dry" if run.until_dry and search.dry else "budget" if search.steps >= run.steps else None
 
@@ -146,33 +155,47 @@ class SearchRunner:
         self._search.load_state_dict(state["search"])
         self._rows, self._began = state["rows"], self._began - state["seconds"]
 
-    def run(self, progress: bool) -> Run:
-        folder, run, table = self._folder, self._config.run, self._config.to_table()
+    def run(self, progress: bool, crash: EnvCrash | None = None) -> Run:
+        """Search to the end, unless the env has had a `crash` already."""
+        folder, table = self._folder, self._config.to_table()
         folder.write_config(table)
+        resume = f"offtrail resume {shell_quote(folder.path)}{' --trust' if named_modules(table) else ''}"
+        try:
+            if crash := crash or self._search_on(progress):
+                raise self._report(crash)
+            self._finish()
+        except BaseException as error:
+            if isinstance(error, Exception) and self._search.started:
+                with suppress(RunError):
+                    self._summarise("failed", str(error))
+            if crash:
+                error.add_note(f"Once the env is mended, the search can go on: {resume}")
+            elif not isinstance(error, InputError):  # which would only come again
+                error.add_note(f"To go on from the last checkpoint: {resume}")
+            raise
+        return Run(folder.path, folder.read_summary())
+
+    def _search_on(self, progress: bool) -> EnvCrash | None:
+        folder, run = self._folder, self._config.run
         logs = Logs(folder, self._config, self._rows, self._search.steps)  # type: ignore[arg-type]
         early = run.until_dry or run.until_return is not None
         bar = ProgressBar(self._search.steps, run.steps, may_stop_early=early, enabled=progress)
         if progress:
             how = "copying its state" if self._search.restoring == "copy" else "replay"
             print(f"Searching {run.env} in {folder.path}, returning by {how}", flush=True)
-        try:
-            with stop_requests() as self._requests, closing(logs), closing(bar):
+        with stop_requests() as self._requests, closing(logs), closing(bar):
+            try:
                 self._advance(logs, bar)
-            self._finish()
-        except BaseException as error:
-            if isinstance(error, Exception):
-                with suppress(RunError):
-                    self._summarise("failed", str(error))
-            trust = " --trust" if named_modules(table) else ""
-            error.add_note(
-                f"To go on from the last checkpoint: offtrail resume {shell_quote(folder.path)}{trust}"
-            )
-            raise
-        return Run(folder.path, folder.read_summary())
+            except EnvCrash as crash:
+                if self._search.started:
+                    self._save(logs, "running")
+                return crash
+        return None
 
     def _advance(self, logs: Logs, bar: ProgressBar) -> None:
         search, total, longest = self._search, self._config.run.steps, self._config.log.checkpoint_seconds
         every = max(self._config.log.every, total // MOST_ROWS)
+        search.advance(0)  # it begins here if it had no checkpoint
         self._save(logs, "running")
         interval = min(FIRST_CHECKPOINT_SECONDS, longest)
         due, logged = time.monotonic() + interval, -1
@@ -200,22 +223,38 @@ class SearchRunner:
         return bool(self._requests or self.stopped_by) or time.monotonic() >= due
 
     def _finish(self) -> None:
-        path, folder = self._search.best or self._search.deepest(), self._folder.path
-        results.confirm(self._task, path)
+        self._search.close()  # the env may allow no second one
+        results.confirm(self._task, self._best(), self._search.restoring == "copy")
+        self._summarise("finished")  # first, since a simulator's renderer can end the process
+        self._draw()
+
+    def _report(self, crash: EnvCrash) -> RunError:
+        """Write `crash.json` and draw what was found before. Returns the error to raise."""
+        self._search.close()
+        file = self._folder.path / "crash.json"
+        write_text(file, crash_json(self._task, self._search.restorer.action_codec, crash))
+        if self._search.started and crash.traceback:  # else the env might end this process too
+            with suppress(Exception):
+                self._draw()
+        return RunError(f"The env crashed. {crash}\n{file} has the seed and actions that led there.")
+
+    def _draw(self) -> None:
         places, trail = self._search.map()
         if len(places):
-            results.write_map(folder, places, trail)
-        self._summarise("finished")  # first, since a simulator's renderer can end the process
-        results.write_gif(folder, self._task, path, places, trail)
+            results.write_map(self._folder.path, places, trail)
+        results.write_gif(self._folder.path, self._task, self._best(), places, trail)
+
+    def _best(self) -> SearchPath:
+        return self._search.best or self._search.deepest()
 
     def _figures(self) -> dict[str, Any]:
         search, (cpu, wall) = self._search, (clocks() - self._began).round(3).tolist()
-        path = search.best
+        best = search.record
         return {
             "steps": search.steps,
             "coverage": search.archive.cells,
-            "best_return": 0.0 if path is None else path.score,
-            "best_length": None if path is None else len(path),
+            "best_return": 0.0 if best is None else best.score,
+            "best_length": None if best is None else best.length,
             "cpu_seconds": cpu,
             "wall_seconds": wall,
         }
@@ -227,12 +266,11 @@ class SearchRunner:
         state = {"search": search.state_dict(), "rows": logs.rows, "seconds": clocks() - self._began}
         state |= {"spaces": [describe(codec.space) for codec in codecs], "readings": codecs[0].readings}
         write_checkpoint(self._folder.checkpoint, state)
-        results.write_best(self._folder.path, search.best or search.deepest(), codecs[1], self._task)
+        write_text(self._folder.path / "best.json", best_json(self._task, codecs[1], self._best()))
         self._summarise(status)
 
     def _summarise(self, status: str, error: str | None = None) -> None:
-        search = self._search
-        path = search.best or search.deepest()
+        search, path = self._search, self._best()
         self._folder.write_summary(
             {"kind": KIND, "status": status, "error": error}
             | {"stopped_by": self.stopped_by if status == "finished" else None}

@@ -13,7 +13,6 @@ from offtrail.replay.rollout import Rollout
 
 CAPACITY, BATCH_SIZE, LONGEST = 10_000, 256, 2000
 SHUFFLED = 0.75  # the share of a batch whose clocks and noise are swapped for those of other steps
-LEARNED = 0.95  # the rate of matches from true starts at which cloning rests
 
 
 class Cloning(Imitation):
@@ -32,7 +31,7 @@ class Cloning(Imitation):
         if not self._curriculum.paths:
             return {}
         self.keep(rollout)
-        if not len(self.slots) or self._curriculum.match_rate >= LEARNED:
+        if not len(self.slots) or not self._curriculum.beats_policy:
             return {}
         weights = self.store.columns["quality"][self.slots].astype(np.float64)
         batches = self.agent.rng.choice(
