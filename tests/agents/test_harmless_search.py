@@ -92,6 +92,12 @@ def test_a_search_that_finds_nothing_takes_a_bounded_share(tmp_path):
     assert 600 < run.summary["search"]["steps"] < run.steps / 3
 
 
+def test_a_success_that_is_still_being_shortened_is_used_when_the_attempt_ends(tmp_path):
+    search = {"enabled": "auto", "after": 2400, "clone_updates": 1}
+    run = tiny_run(worlds.Corridor, tmp_path, steps=6000, bonus="none", search=search, ppo={"rollout": 64})
+    assert run.summary["search"]["paths"]
+
+
 class HiddenBug(worlds.Buggy):
     action_space = Discrete(12)  # too many for the learner to come upon it
 

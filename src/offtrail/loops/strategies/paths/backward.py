@@ -15,6 +15,7 @@ from offtrail.envs.restoring.starts import Starts, size_of
 from offtrail.envs.task import Task
 from offtrail.loops.strategies.paths.settings import PathSettings
 from offtrail.loops.strategy import Host, Notes, Strategy
+from offtrail.search.episode import Record
 from offtrail.search.paths import Path
 
 GROWTH, SHRINKAGE = 1.5, 0.97  # of the share of a path left to the policy, after a match and after a miss
@@ -113,7 +114,7 @@ class BackwardCurriculum(Strategy):
     def typical_length(self) -> float:
         return statistics.median(map(len, self.paths))
 
-    def wants(self, path: Path) -> bool:
+    def wants(self, path: Path | Record) -> bool:
         """Whether a path succeeds, or else beats every recent episode."""
         if path.success is not None:
             return path.success

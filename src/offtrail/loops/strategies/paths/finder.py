@@ -21,6 +21,7 @@ from offtrail.loops.strategies.rarity import rarely_rewarded
 from offtrail.loops.strategy import Files, Host, Strategy
 from offtrail.replay.rollout import Rollout
 from offtrail.search import Path, Search
+from offtrail.search.episode import Record
 from offtrail.search.records import crash_json
 
 ENOUGH = 0.5  # the rate of matches from true starts at which further paths are not worth their steps
@@ -88,6 +89,10 @@ class PathFinder(Strategy):
             curriculum.forget()
         if share := self._share():
             self._credit += share / (1 - share) * steps.valid.size
+            left = self._stop_at - self.loop.collector.steps
+            if not curriculum.paths and self._credit + steps.valid.size >= left:  # it ends within the search
+                self._credit = min(self._credit, left)
+                self._stop_at -= left - int(self._credit)
 
     def prepare(self) -> None:
         self._credit = min(self._credit, self.loop.budget - self.loop.collector.steps - 1)
@@ -269,7 +274,14 @@ class PathFinder(Strategy):
             if paths and length <= LONG * self._curriculum.typical_length:
                 return True
             return search.seed_steps >= self._solved_at + SHORTENING * length / (1 + len(paths))
-        return search.dry or search.seed_steps >= (self._settings.seed_steps or np.inf)
+        if search.seed_steps >= (self._settings.seed_steps or np.inf):
+            return True
+        # What the policy already gets may be a lure, so a stall there does not end the seed.
+        best = search.record
+        return search.dry and not (best and best.success is None and self._is_lure(best))
+
+    def _is_lure(self, best: Record) -> bool:
+        return not (self._asked or self._curriculum.paths or self._curriculum.wants(best))
 
     def _act(self, observations: np.ndarray, masks: np.ndarray | None) -> np.ndarray:
         agent = self.loop.agent
