@@ -65,7 +65,9 @@ def learning(*names: str) -> Rows:
         rows[-1].append(spread(column(seeds, "eval_return"), "{:.3g}".format))
         rows[-1].append(spread(column(seeds, "eval_success"), "{:.2f}".format))
         if not seeds[0]["eval_success"]:  # the task has no notion of success
-            rows[-1][2] = rows[-1][3] = rows[-1][-1] = ""
+            rows[-1][-1] = ""
+            if "--until-return" not in seeds[0]["flags"]:
+                rows[-1][2] = rows[-1][3] = ""
     columns = list(map(set, zip(*rows[1:], strict=True)))
     keep = [
         i for i, cells in enumerate(columns) if cells != {""} and (i > 4 or cells not in ({"0"}, {"default"}))

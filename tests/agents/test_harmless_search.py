@@ -24,6 +24,7 @@ from offtrail.experiments.folder import RunFolder
 from offtrail.loops.strategies.paths.backward import BackwardCurriculum
 from offtrail.loops.strategies.paths.finder import PathFinder
 from offtrail.loops.strategies.paths.trigger import Trigger
+from offtrail.search import Path
 
 
 class Gamble(gym.Env):
@@ -47,10 +48,11 @@ class Lottery(Gamble):
         return *result[:4], {"is_success": self.total >= 16}
 
 
-def loop_of(env, **search):
+def loop_of(env, agent="ppo", **search):
     task = find_task(env)
     settings = {"env": task.id, "bonus": "none", "search": {"enabled": True, "clone_updates": 1} | search}
-    return build_loop(resolve(settings | {"ppo": {"rollout": 16}}, task), task, task.make(8, 0), 0)
+    settings |= {"agent": agent} | ({"ppo": {"rollout": 16}} if agent == "ppo" else {})
+    return build_loop(resolve(settings, task), task, task.make(8, 0), 0)
 
 
 def test_a_solved_gamble_stays_solved_and_gets_its_steps_back(tmp_path):
@@ -70,6 +72,24 @@ def test_only_a_path_that_works_under_other_seeds_is_cloned(env, cloned):
     for _ in range(8):
         loop.advance()
     assert bool(curriculum.proven) == ("loss/cloning" in loop.take_metrics()) == cloned
+
+
+@pytest.mark.parametrize(("agent", "forced_luck"), [("ppo", True), ("dqn", False)])
+def test_no_step_that_is_learned_from_repeats_the_luck_of_a_paths_seed(agent, forced_luck):
+    class Dice(Gamble):
+        def step(self, action):
+            observation, _, *rest = super().step(action)
+            return observation, self.np_random.random(), *rest
+
+    loop, env = loop_of(Dice, agent, share=0, later_share=0), Dice()
+    env.reset(seed=5)
+    luck = np.array([env.step(0)[1] for _ in range(12)])
+    loop.find(BackwardCurriculum).add(Path(5, np.zeros((12, 1), int), luck, True, True))
+    rollouts = [loop.collect() for _ in range(60 if agent == "dqn" else 4)]
+    repeated = np.concatenate([np.isin(each.steps.rewards, luck) for each in rollouts])
+    forced = np.concatenate([each.forced for each in rollouts])
+    assert forced.any()
+    assert (repeated[forced].any(), repeated[~forced].any()) == (forced_luck, False)
 
 
 @pytest.mark.parametrize(("gain", "due"), [(0.0, True), (0.1, False)])

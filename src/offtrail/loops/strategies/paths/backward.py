@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from offtrail.agents.on_policy import OnPolicyAgent
 from offtrail.core.state import state_keys
 from offtrail.core.transitions import Step
 from offtrail.envs import success
@@ -157,7 +158,9 @@ class BackwardCurriculum(Strategy):
             return None
         episodes = self._episodes
         replaying = (episodes["path"] >= 0) & (episodes["step"] < episodes["start"])
-        for env in np.flatnonzero((episodes["path"] >= 0) & (episodes["step"] == episodes["start"])):
+        # An off-policy agent learns from the forced steps too, so they may not repeat the seed's luck either.
+        fresh_from = episodes["start"] if isinstance(self.loop.agent, OnPolicyAgent) else 0
+        for env in np.flatnonzero((episodes["path"] >= 0) & (episodes["step"] == fresh_from)):
             self.starts.refresh(int(env))
         planned, masks = actions.copy(), self.loop.collector.masks
         for env in np.flatnonzero(replaying):

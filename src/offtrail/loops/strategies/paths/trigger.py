@@ -13,7 +13,9 @@ from offtrail.loops.strategies.rarity import RARE
 DENSE = 16  # a task with more distinct rewards than this in mid-episode guides the learner by itself
 STANDARD_ERRORS = 2.0
 LEAST_RISE = 0.01  # of the largest mean return: a smaller rise is no record
-PATIENCE = 1.5  # a learner is improving until the run is this many times as long as at its last record
+# A learner is improving until the run is this many times as long as at its last record. The first holds where
+# the task defines success, and so shows that the learner is failing.
+JUDGED_PATIENCE, PATIENCE = 1.5, 3.0
 
 
 class Trigger(Stateful):
@@ -52,16 +54,16 @@ class Trigger(Stateful):
 
     def is_due(self, collector: Collector) -> bool:
         before, last, _ = self._windows
-        if not before.count or collector.steps < PATIENCE * self.improved_at:
+        if not before.count:
             return False
         if self._task.success_return is None and any(
             each["success"] is not None for each in collector.recent
         ):
-            return collector.solved < RARE
+            return collector.solved < RARE and collector.steps >= JUDGED_PATIENCE * self.improved_at
         targets = [self._task.success_return, self._task.reward_threshold]
         reached = any(target is not None and last.mean[0] >= target for target in targets)
         changed = _differ(before, last) & ~np.isclose(last.mean, before.mean, rtol=1e-3, atol=0)
-        return not (self._dense or reached or changed.any())
+        return not (self._dense or reached or changed.any() or collector.steps < PATIENCE * self.improved_at)
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(self.state_dict() | state)
