@@ -66,7 +66,7 @@ def learning(*names: str) -> Rows:
         rows[-1].append(spread(column(seeds, "eval_success"), "{:.2f}".format))
         if not seeds[0]["eval_success"]:  # the task has no notion of success
             rows[-1][-1] = ""
-            if "--until-return" not in seeds[0]["flags"]:
+            if "--until-return" not in seeds[0].get("flags", ""):
                 rows[-1][2] = rows[-1][3] = ""
     columns = list(map(set, zip(*rows[1:], strict=True)))
     keep = [

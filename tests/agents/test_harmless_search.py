@@ -82,9 +82,9 @@ def test_no_step_that_is_learned_from_repeats_the_luck_of_a_paths_seed(agent, fo
             return observation, self.np_random.random(), *rest
 
     loop, env = loop_of(Dice, agent, share=0, later_share=0), Dice()
-    env.reset(seed=5)
+    env.reset(seed=500)
     luck = np.array([env.step(0)[1] for _ in range(12)])
-    loop.find(BackwardCurriculum).add(Path(5, np.zeros((12, 1), int), luck, True, True))
+    loop.find(BackwardCurriculum).add(Path(500, np.zeros((12, 1), int), luck, True, True))
     rollouts = [loop.collect() for _ in range(60 if agent == "dqn" else 4)]
     repeated = np.concatenate([np.isin(each.steps.rewards, luck) for each in rollouts])
     forced = np.concatenate([each.forced for each in rollouts])
