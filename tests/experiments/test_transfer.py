@@ -1,6 +1,7 @@
 """Weights are used only where the inputs mean what they meant in training."""
 
 from functools import partial
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -60,6 +61,32 @@ def test_wider_bounds_that_keep_each_values_meaning_keep_the_policy(tmp_path, be
     before.seed(0)
     observations = np.array([before.sample() for _ in range(8)])
     np.testing.assert_allclose(*(offtrail.load(run).act(observations) for run in (first, second)), atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [(PAIR, Box(-1, 1, (2,))), (MultiDiscrete([3, 4]), MultiDiscrete([4, 3])), (TWO, Discrete(2, start=1))],
+)
+def test_actions_of_another_meaning_are_refused(tmp_path, before, after):
+    run = tiny_run(partial(Noise, PAIR, before), tmp_path / "pre", bonus="none", steps=64)
+    with pytest.raises(InputError, match="action"):
+        tiny_run(partial(Noise, PAIR, after), tmp_path / "new", init=run)
+
+
+@pytest.mark.parametrize("after", [MultiDiscrete([4, 3]), Discrete(7), Box(0, 1, (7,))])
+def test_a_bonus_refuses_the_state_of_other_choices(after):
+    state = rewards.ICM(Spaces(PAIR, MultiDiscrete([3, 4]))).state_dict()
+    with pytest.raises(InputError, match="choices"):
+        rewards.ICM(Spaces(PAIR, after)).load_state_dict(state)
+
+
+@pytest.mark.parametrize("stored", ["format-1", "format-2"])
+def test_a_stored_run_refuses_other_bounds_though_its_readings_hold_none(tmp_path, stored):
+    folder = Path(__file__).parents[1] / "stored" / stored / "ppo-grid"
+    with pytest.raises(InputError, match="same bounds"):
+        offtrail.train(
+            partial(Noise, grid(1, 9, (7, 7, 3)), Discrete(7)), out=tmp_path, init=folder, steps=64
+        )
 
 
 def test_poter_reads_an_env_that_has_a_key_named_observation(tmp_path):

@@ -103,12 +103,13 @@ def _fixed(value: Any) -> bool:
 
 def _header(reward: Any) -> dict[str, Any]:
     widths = [reward.reader.observations.width, reward.reader.actions.features]
-    return {"format": FORMAT, "method": reward.name, "widths": widths, "observe": reward._stream.observes}
+    of_spaces = {"widths": widths, "observe": reward._stream.observes, "choices": reward.reader.actions.sizes}
+    return {"format": FORMAT, "method": reward.name} | of_spaces
 
 
 def _check_header(reward: Any, state: Mapping[str, Any]) -> None:
     for key, expected in _header(reward).items():
-        if (found := state.get(key)) != expected:
+        if (found := state.get(key, expected if key == "choices" else None)) != expected:
             raise InputError(
                 f"This is not the state of a {reward.name} reward on these spaces: its {key} should be "
                 f"{expected!r}, but is {found!r}."
