@@ -9,6 +9,7 @@ from toy_envs import Corridor, Recall
 from offtrail.experiments.folder import RunFolder
 
 REPLAY = {"hidden": 32, "batch_size": 32, "buffer_size": 10_000, "learning_starts": 500, "train_every": 1}
+REPLAY["hold"] = 1  # a held random action would walk the whole corridor
 SETTINGS = {
     "bonus": "none",
     "until_success": 0.95,

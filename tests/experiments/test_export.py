@@ -56,6 +56,8 @@ CASES = {
         {"agent": "dqn"},
     ),
     "sac": (lambda: Noise(VECTOR, BOX), {"agent": "sac"}),
+    "repeated choices": (lambda: Masked(Noise(VECTOR, CHOICES)), {"agent": "dqn", "dqn": {"repeat": 3}}),
+    "repeated forces": (lambda: Noise(VECTOR, BOX), {"agent": "sac", "sac": {"repeat": 2}}),
     "goals": (lambda: Noise(spaces.MultiDiscrete([2, 2, 4]), BOX), GOALS),
     "coordinates": (lambda: Noise(VECTOR, BOX), GOALS),
 }
@@ -75,7 +77,7 @@ def runner(path):
     ("case", "suffix"),
     [
         *((case, "pt2") for case in CASES),
-        *((case, "onnx") for case in ("gru", "lstm", "picture", "dqn", "goals")),
+        *((case, "onnx") for case in ("gru", "lstm", "picture", "dqn", "repeated choices", "goals")),
     ],
 )
 def test_the_file_acts_as_the_policy_does(tmp_path, case, suffix):

@@ -37,6 +37,7 @@ def assert_same_run(one, other):
         {"bonus": "e3b+rnd", "ppo": {"memory": "lstm", "value_heads": 2}},
         {"agent": "a2c", "bonus": "ngu"},
         {"agent": "dqn", "bonus": "count+ride", "dqn": {"prioritised": True, "priority_beta": 1}},
+        {"agent": "dqn", "dqn": {"repeat": 3}, "log": {"eval_episodes": 4, "eval_max_length": 20}},
     ],
     ids=str,
 )

@@ -13,6 +13,7 @@ from offtrail.envs import Collector
 from offtrail.envs.registry import find_task
 from offtrail.experiments.checkpoint import read_checkpoint
 from offtrail.experiments.folder import RunFolder
+from offtrail.experiments.sweeps.jobs import defining
 
 
 class Reports(gym.Env):
@@ -80,7 +81,9 @@ def test_a_run_records_its_rule_and_evaluates_by_it(tmp_path, key, setting, at):
     make, task = partial(Reports, flags(key, 0.0, 1.0, 0.0)), {"success_at": setting}
     run = tiny_run(make, tmp_path, bonus="none", steps=64, task=task, log={"eval_episodes": 4})
     assert run.success_rule == {"key": key, "at": at}
-    assert ("success_at" in RunFolder(tmp_path).read_config()["task"]) == (setting != "auto")
+    config = RunFolder(tmp_path).read_config()
+    assert config["task"]["success_at"] == setting
+    assert ("task.success_at" in defining(config)) == (setting != "auto")
     assert run.success_rate == offtrail.evaluate(run, env=make)["success_rate"] == (at == "any")
 
 

@@ -17,7 +17,7 @@ from offtrail.kernels.patch_embedding import embed_patches, plain_embed_patches
 from offtrail.kernels.pixels import byte_moments, plain_standardise, standardise
 from offtrail.nets import convolutions
 from offtrail.nets.cores import Core
-from offtrail.nets.dense import Dense
+from offtrail.nets.dense import mlp
 from offtrail.nets.encoders import Encoder
 from offtrail.nets.init import seeded
 from offtrail.nets.inputs import Inputs
@@ -45,7 +45,7 @@ class Network(nn.Module):
         self.encoder, self.core, self.head = (
             Encoder(self.inputs, 8, hidden=8),
             Core("gru", 8, 8),
-            Dense(8, 8, 2),
+            mlp(8, 8, 2),
         )
 
     def forward(self, rows):

@@ -1,24 +1,28 @@
 import copy
+from functools import partial
 
 import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
+from hypothesis import given
+from hypothesis import strategies as st
 from torch import nn
 from toy_envs import picture
 
 from offtrail import InputError
 from offtrail.core.actions import ActionCodec
 from offtrail.core.observations import ObservationCodec
-from offtrail.kernels import adam, linear
+from offtrail.kernels import adam, layers, linear
 from offtrail.kernels.grid_linear import plain_grid_linear
 from offtrail.nets import muon
 from offtrail.nets.cores import Core, GRUCell
-from offtrail.nets.dense import Dense
+from offtrail.nets.dense import mlp, through
 from offtrail.nets.devices import choose_device
 from offtrail.nets.distributions import Categorical, Gaussian
 from offtrail.nets.inputs import Inputs
 from offtrail.nets.optimiser import Optimiser
+from offtrail.nets.perceptron import Perceptron
 from offtrail.nets.symbols import GridLinear
 
 
@@ -41,18 +45,47 @@ def test_the_grid_layer_is_two_linear_maps_of_one_hot_codes(shape, symbols):
 
 
 @pytest.mark.parametrize("rows", [3, 320], ids=["small", "large"])
-def test_the_dense_stack_equals_its_layers_in_turn(rows, monkeypatch):
+def test_going_through_layers_equals_them_in_turn(rows, monkeypatch):
     monkeypatch.setattr(linear, "prefers_onednn", torch.backends.mkldnn.is_available)
-    stack, x = Dense(5, 128, 96, 2), torch.randn(rows, 5, requires_grad=True)
-    fast, slow = stack(x), nn.Sequential(*stack)(x)
+    stack, x = mlp(5, 128, 96, 2), torch.randn(rows, 5, requires_grad=True)
+    fast, slow = through(stack[::2], x), stack(x)
     torch.testing.assert_close(fast, slow)
     grads = [torch.autograd.grad(out.sin().mean(), [x, *stack.parameters()]) for out in (fast, slow)]
     torch.testing.assert_close(*grads)
-    stack(x, frozen=True).sin().mean().backward()
-    torch.testing.assert_close(x.grad, grads[1][0])
-    assert all(parameter.grad is None for parameter in stack.parameters())
     with torch.inference_mode():
-        torch.testing.assert_close(stack(x), slow)
+        torch.testing.assert_close(through(stack[::2], x), slow)
+
+
+@pytest.mark.parametrize("compiled", [True, False])
+@pytest.mark.parametrize("layer_norm", [True, False])
+@pytest.mark.parametrize(("rows", "sizes"), [(1, (1, 1)), (7, (5, 33, 2)), (300, (70, 128, 97, 17))])
+def test_the_perceptron_equals_autograd(rows, sizes, layer_norm, compiled):
+    torch.manual_seed(0)
+    first = Perceptron(*sizes, layer_norm=layer_norm)
+    first.infer(x := torch.randn(rows, sizes[0], requires_grad=True))
+    network, weights = copy.deepcopy(first), torch.randn(rows, sizes[-1]) / rows
+    network._small = compiled
+    for parameter in network.parameters():
+        parameter.data.add_(0.1 * torch.randn_like(parameter))
+    expected = torch.autograd.grad(slow := network(x), [x, *network.parameters()], weights)
+    close = partial(torch.testing.assert_close, rtol=1e-4, atol=1e-5)
+    close(network.infer(x), slow)
+    close(network.vjp(x.detach(), frozen=True)[1](weights), expected[0])
+    assert all(parameter.grad is None for parameter in network.parameters())
+    outputs, pull_back = network.vjp(x)
+    close((outputs, pull_back(weights), *(p.grad for p in network.parameters())), (slow, *expected))
+
+
+@given(st.tuples(*[st.integers(0, 140)] * 3))
+def test_the_compiled_products_equal_those_of_numpy(sizes):
+    rng = np.random.default_rng(sizes)
+    a, b = (rng.standard_normal(sizes[i : i + 2], np.float32) for i in range(2))
+    for found in (
+        layers.input_gradient(a, b),
+        layers.affine(a, b.T.copy(), np.zeros(sizes[2], np.float32)),
+        layers.affine_gradients(a.T.copy(), b)[0],
+    ):
+        np.testing.assert_allclose(found, a.astype(float) @ b, atol=1e-4)
 
 
 @pytest.mark.parametrize("scale", [0.1, 1, 30])

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from offtrail.agents.settings import NetworkSettings
+from offtrail.agents.settings import MOST_ACTIONS, NetworkSettings
 from offtrail.core.actions import ActionCodec
 from offtrail.core.errors import InputError
 from offtrail.core.observations import ObservationCodec
@@ -16,8 +16,6 @@ from offtrail.core.spaces import Spaces
 from offtrail.core.state import Stateful
 from offtrail.nets.devices import to_tensor
 from offtrail.nets.inputs import Inputs
-
-MOST_ACTIONS = 4096
 
 
 class Agent(Stateful):
@@ -54,10 +52,10 @@ class Agent(Stateful):
             if isinstance(module := getattr(self, name), torch.nn.Module):
                 module.load_state_dict(state[key])
 
-    def copy_weights(self, other: "Agent") -> None:
-        """`load_weights` from an agent of the same kind."""
-        modules = {key: getattr(other, name) for key, name in self.saved.items()}
-        self.load_weights({k: m.state_dict() for k, m in modules.items() if isinstance(m, torch.nn.Module)})
+    def weights(self) -> dict[str, Any]:
+        """What `load_weights` takes, without a copy."""
+        modules = {key: getattr(self, name) for key, name in self.saved.items()}
+        return {key: each.state_dict() for key, each in modules.items() if isinstance(each, torch.nn.Module)}
 
     def tensor(self, array: Any) -> Any:
         """An array as a tensor on the agent's device. Tensors and None pass unchanged."""

@@ -1,28 +1,31 @@
-"""Deep Q-learning (Mnih et al. 2015) with double Q (van Hasselt et al. 2016)."""
+"""Deep Q-learning (Mnih et al. 2015), double (van Hasselt et al. 2016) and dueling (Wang et al. 2016)."""
 
 import copy
 import math
+from typing import Any
 
 import numpy as np
 import torch
 from torch import nn
 
-from offtrail.agents.off_policy import Features, OffPolicyAgent, Replayed
+from offtrail.agents.off_policy import Features, OffPolicyAgent, Tensor
 from offtrail.agents.settings import DQNSettings
 from offtrail.core.seeds import derive_seed
 from offtrail.core.spaces import Spaces
 from offtrail.core.state import state_keys
-from offtrail.nets.dense import Dense
 from offtrail.nets.devices import to_array
 from offtrail.nets.init import seeded
 from offtrail.nets.optimiser import Optimiser
 
 
 class DQN(OffPolicyAgent):
-    """It has a value for each combination of a MultiDiscrete or MultiBinary action."""
+    """It has a value for each combination of a MultiDiscrete or MultiBinary action.
+
+    A dueling network's last output is V, and Q = V + A - mean(A). Otherwise its outputs are Q.
+    """
 
     settings: DQNSettings
-    saved = state_keys("inputs", "network", "target", "optimiser", "rng", updates="_updates")
+    saved = state_keys("inputs", "network", "target", "optimiser", "rng", "updates")
 
     def __init__(self, spaces: Spaces, settings: DQNSettings, seed: int, device: torch.device) -> None:
         super().__init__(spaces, settings, seed, device)
@@ -33,60 +36,57 @@ class DQN(OffPolicyAgent):
         self.inputs = self._inputs(settings).to(device)
         with seeded(derive_seed(seed, "weights")):
             features = Features(self.inputs, settings.features)
-            hidden = [settings.hidden] * (2 if features.encoder is None else 1)
-            layers = Dense(features.size, *hidden, len(self._actions), bfloat16=settings.bfloat16)
-            self.network = nn.Sequential(features, layers).to(device)
-        self.target = copy.deepcopy(self.network).requires_grad_(False)
+            layers = settings.layers - (features.encoder is not None)
+            head = self._perceptron(features.size, layers, len(self._actions) + settings.dueling)
+            self.network: Any = nn.Sequential(features, head).to(device)
+        self.target = copy.deepcopy(self.network)
+        self._follow(self.target, self.network)
         self.optimiser = Optimiser(
             self.network.parameters(), settings.lr, max_grad_norm=settings.max_grad_norm
         )
-        self._updates = 0
+        self._rates = [(self.optimiser, settings.lr)]
 
-    def exploit(
-        self,
-        observations: np.ndarray,
-        hidden_states: np.ndarray,
-        rng: np.random.Generator,
-        masks: np.ndarray | None = None,
-        deterministic: bool = False,
-    ) -> tuple[np.ndarray, np.ndarray]:
-        with torch.inference_mode():
-            best = self._best(self.network(self._read(observations)), self.tensor(masks))
-            return self._actions[to_array(best)[:, 0]], hidden_states
+    def choose(self, observations: np.ndarray, masks: np.ndarray | None, noisy: bool) -> np.ndarray:
+        with torch.no_grad():
+            outputs = _infer(self.network, self.inputs(self.tensor(observations)))
+        return self._actions[to_array(self._best(outputs, self.tensor(masks)))]
 
-    def explore(self, observations: np.ndarray, steps: int, masks: np.ndarray | None = None) -> np.ndarray:
-        epsilon = 1 - (1 - self.settings.epsilon) * min(steps / self.settings.epsilon_steps, 1)
-        actions, _ = self.exploit(observations, self.first_states(0), self.rng, masks)
-        random = self.rng.random(len(actions)) < epsilon
-        if count := int(np.count_nonzero(random)):
-            actions[random] = self.action_codec.sample(
-                count, self.rng, None if masks is None else masks[random]
-            )
-        return actions
-
-    def _best(self, values: torch.Tensor, masks: torch.Tensor | None) -> torch.Tensor:
-        """The index [n, 1] of the legal action with the highest value."""
+    def _best(self, outputs: Tensor, masks: Tensor | None) -> Tensor:
+        """The index [n] of the legal action with the highest value."""
+        values = outputs[:, : len(self._actions)]
         if masks is not None:
             values = torch.where(masks[:, self._mask_entries].all(2), values, -math.inf)
-        return values.argmax(1, keepdim=True)
+        return values.max(1).indices
 
-    def update(self, batch: Replayed) -> tuple[dict[str, float], torch.Tensor]:
-        with torch.no_grad():
-            successors = self.inputs(batch.next_observations)
-            next_values = self.target(successors)
-            best = self._best(
-                self.network(successors) if self.settings.double else next_values, batch.next_masks
-            )
-            targets = torch.addcmul(batch.rewards, batch.discounts, next_values.gather(1, best)[:, 0])
+    def _encode(self, actions: Tensor) -> Tensor:
+        return self._readers((actions * self._strides).sum(1))
 
-        taken = (batch.actions * self._strides).sum(1, keepdim=True)
-        values = self.network(self.inputs(batch.observations)).gather(1, taken)[:, 0]
-        loss = nn.functional.smooth_l1_loss(values, targets, reduction="none") @ (
-            batch.weights / len(targets)
+    def _readers(self, indices: Tensor) -> Tensor:
+        """The rows [n, outputs] whose products with the network's outputs are the values of these actions."""
+        count, dueling = len(self._actions), self.settings.dueling
+        rows = torch.zeros(len(indices), count + dueling, device=self.device).scatter_(
+            1, indices[:, None], 1.0
         )
-        self.optimiser.minimise(loss)
+        if dueling:
+            rows.sub_(1 / count)[:, count] = 1
+        return rows
 
-        self._updates += 1
-        if self._updates % self.settings.target_every == 0:
-            self.target.load_state_dict(self.network.state_dict())
-        return {"loss/q": loss.item()}, values.detach() - targets
+    def _next_values(self, parts: list[Tensor], masks: Tensor | None) -> Tensor:
+        outputs = _infer(self.target, parts)
+        best = self._best(_infer(self.network, parts) if self.settings.double else outputs, masks)
+        return torch.linalg.vecdot(outputs, self._readers(best))
+
+    def _descend(self, parts: list[Tensor], actions: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
+        features, head = self.network
+        outputs, pull_back = head.vjp(x := features.forward(parts))
+        errors = torch.linalg.vecdot(outputs, actions).sub_(targets)
+        slopes = errors.clamp(-1, 1) if self.settings.huber else errors
+        if (grad := pull_back((slopes * weights).unsqueeze_(1) * actions)) is not None:
+            x.backward(grad)
+        self.optimiser.step()
+        return errors
+
+
+def _infer(network: Any, parts: list[Tensor]) -> Tensor:
+    features, head = network
+    return head.infer(features.forward(parts))

@@ -1,5 +1,6 @@
-"""What DQN and SAC share: the batch that they learn from, and how they read observations."""
+"""What DQN and SAC share: they fit values to targets from a network that follows their own."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -7,20 +8,26 @@ import torch
 from torch import nn
 
 from offtrail.agents.base import Agent
+from offtrail.agents.settings import OffPolicySettings
 from offtrail.nets.encoders import Encoder
 from offtrail.nets.inputs import Inputs
+from offtrail.nets.optimiser import Optimiser
+from offtrail.nets.perceptron import Perceptron
+
+ANNEALED = 0.2
+Tensor = torch.Tensor
 
 
 class Replayed(NamedTuple):
     """n-step transitions, each [batch, ...]. The target is rewards + discounts * V(next_observations)."""
 
-    observations: torch.Tensor
-    actions: torch.Tensor
-    rewards: torch.Tensor
-    discounts: torch.Tensor
-    next_observations: torch.Tensor
-    weights: torch.Tensor
-    next_masks: torch.Tensor | None = None  # the legal actions in the next states
+    observations: Tensor
+    actions: Tensor
+    rewards: Tensor
+    discounts: Tensor
+    next_observations: Tensor
+    weights: Tensor
+    next_masks: Tensor | None = None  # the legal actions in the next states
 
 
 class Features(nn.Module):
@@ -33,24 +40,96 @@ class Features(nn.Module):
         self.size = sum(part.shape[0] for part in parts) if plain else features
         self.encoder = None if plain else Encoder(inputs, features, weight_init="default", hidden=features)
 
-    def forward(self, parts: list[torch.Tensor]) -> torch.Tensor:
+    def forward(self, parts: list[Tensor]) -> Tensor:
         if self.encoder is not None:
             return self.encoder(parts).relu()
         return parts[0] if len(parts) == 1 else torch.cat(parts, 1)
 
 
 class OffPolicyAgent(Agent):
-    """An agent that learns from replay."""
+    """An agent that learns from replay.
 
+    With `repeat` above 1, its hidden state holds the steps that an action has left, and then that action.
+
+    Attributes:
+        updates: The gradient steps so far.
+    """
+
+    settings: OffPolicySettings
     inputs: Inputs
+    updates = 0
+    _rates: list[tuple[Optimiser, float]]  # each with its first learning rate
+    _followers: tuple[list[Tensor], list[Tensor]]  # the target's weights, and those that they follow
 
-    def explore(self, observations: np.ndarray, steps: int, masks: np.ndarray | None = None) -> np.ndarray:
-        """Packed actions for training, after `steps` env steps."""
+    def choose(self, observations: np.ndarray, masks: np.ndarray | None, noisy: bool) -> np.ndarray:
+        """Packed actions: the best ones, or if `noisy` those that the policy draws in training."""
         raise NotImplementedError
 
-    def update(self, batch: Replayed) -> tuple[dict[str, float], torch.Tensor]:
-        """One gradient step. Returns the losses and each transition's error."""
+    def first_states(self, count: int) -> np.ndarray:
+        return np.zeros((count, (self.settings.repeat > 1) * (1 + self.action_codec.width)), np.float32)
+
+    def exploit(
+        self,
+        observations: np.ndarray,
+        hidden_states: np.ndarray,
+        rng: np.random.Generator,
+        masks: np.ndarray | None = None,
+        deterministic: bool = False,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        if self.settings.repeat == 1:
+            return self.choose(observations, masks, False), hidden_states
+        left = hidden_states[:, 0] - 1
+        actions: np.ndarray = hidden_states[:, 1:].astype(self.action_codec.dtype)
+        due = left < 0 if masks is None else (left < 0) | ~self.action_codec.allows(actions, masks)
+        if due.any():
+            actions[due], left[due] = self.choose(observations, masks, False)[due], self.settings.repeat - 1
+        return actions, np.column_stack([left, actions]).astype(np.float32)
+
+    def update(self, batch: Replayed) -> tuple[dict[str, float], Tensor]:
+        """A gradient step for each `batch_size` transitions, towards targets that are computed first.
+
+        Returns the losses and each transition's error.
+        """
+        settings, size = self.settings, self.settings.batch_size
+        with torch.no_grad():
+            next_values = self._next_values(self._parts(batch.next_observations), batch.next_masks)
+            targets = torch.addcmul(batch.rewards, batch.discounts, next_values)
+            states = zip(*(part.split(size) for part in self._parts(batch.observations)), strict=True)
+        columns = self._encode(batch.actions), targets, batch.weights / min(size, len(targets))
+        errors = []
+        for optimiser, lr in self._rates:
+            optimiser.lr = lr * ANNEALED ** min(self.updates / (settings.anneal or math.inf), 1)
+        for parts, *minibatch in zip(states, *(column.split(size) for column in columns), strict=True):
+            self.updates += 1
+            errors.append(self._descend(list(parts), *minibatch))
+            if self.updates % settings.target_every == 0:
+                with torch.no_grad():
+                    torch._foreach_lerp_(*self._followers, settings.tau)
+        joined = torch.cat(errors)
+        return self._losses(joined), joined
+
+    def _next_values(self, parts: list[Tensor], masks: Tensor | None) -> Tensor:
         raise NotImplementedError
 
-    def _read(self, observations: np.ndarray) -> list[torch.Tensor]:
-        return self.inputs(self.tensor(observations))
+    def _encode(self, actions: Tensor) -> Tensor:
+        """Packed actions as `_descend` takes them."""
+        raise NotImplementedError
+
+    def _descend(self, parts: list[Tensor], actions: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
+        """One gradient step on the weighted sum of the losses. Returns the errors."""
+        raise NotImplementedError
+
+    def _losses(self, errors: Tensor) -> dict[str, float]:
+        return {"loss/q": errors.square().mean().item()}
+
+    def _parts(self, rows: Tensor) -> list[Tensor]:
+        parts = self.inputs(rows)
+        return [torch.cat(parts, 1)] if len(parts) > 1 and self.inputs.flat else parts
+
+    def _perceptron(self, inputs: int, layers: int, outputs: int) -> Perceptron:
+        return Perceptron(
+            inputs, *[self.settings.hidden] * layers, outputs, layer_norm=self.settings.layer_norm
+        )
+
+    def _follow(self, target: nn.Module, network: nn.Module) -> None:
+        self._followers = list(target.requires_grad_(False).parameters()), list(network.parameters())

@@ -1,19 +1,20 @@
 """Soft actor-critic with a tuned entropy coefficient (Haarnoja et al. 2018)."""
 
 import copy
+import functools
 import math
+from typing import Any
 
 import numpy as np
 import torch
 from torch import nn
 
-from offtrail.agents.off_policy import Features, OffPolicyAgent, Replayed
+from offtrail.agents.off_policy import Features, OffPolicyAgent, Tensor
 from offtrail.agents.settings import SACSettings
 from offtrail.core.errors import InputError
 from offtrail.core.seeds import derive_seed
 from offtrail.core.spaces import Spaces
 from offtrail.core.state import state_keys
-from offtrail.nets.dense import Dense
 from offtrail.nets.devices import to_array, to_tensor
 from offtrail.nets.distributions import box_frame
 from offtrail.nets.init import seeded
@@ -22,7 +23,7 @@ from offtrail.nets.optimiser import Optimiser
 LOG_STD_RANGE = (-5.0, 2.0)
 
 
-def squashed_sample(outputs: torch.Tensor, noise: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+def squashed_sample(outputs: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
     """tanh(mean + std * noise) and its log-density, from `outputs` = [means, log-deviations]."""
     mean, log_std = outputs.chunk(2, 1)
     log_std = log_std.clamp(*LOG_STD_RANGE)
@@ -32,25 +33,31 @@ def squashed_sample(outputs: torch.Tensor, noise: torch.Tensor) -> tuple[torch.T
     return raw.tanh(), (constant - log_std + 2 * (raw + nn.functional.softplus(-2 * raw))).sum(1)
 
 
-class Critics(nn.Module):
-    """Two Q-networks on shared features. Returns [2, n]."""
+def actor_gradient(outputs: Tensor, noise: Tensor, actions: Tensor, slopes: Tensor, alpha: Tensor) -> Tensor:
+    """The gradient of alpha log pi(a) - Q(a) by `outputs`, where a is their sample and `slopes` is dQ/da."""
+    log_std = outputs[:, actions.shape[1] :]
+    clamped = log_std.clamp(*LOG_STD_RANGE)
+    by_mean = 2 * alpha * actions + slopes * (actions.square() - 1)
+    return torch.cat([by_mean, (by_mean * clamped.exp() * noise - alpha) * (clamped == log_std)], 1)
 
-    def __init__(self, features: Features, actions: int, hidden: int, bfloat16: bool) -> None:
+
+class Critics(nn.Module):
+    """Q-networks on shared features."""
+
+    def __init__(self, features: Features, heads: list[nn.Module]) -> None:
         super().__init__()
         self.features = features
-        self.heads = nn.ModuleList(
-            Dense(features.size + actions, hidden, hidden, 1, bfloat16=bfloat16) for _ in range(2)
-        )
+        self.heads: Any = nn.ModuleList(heads)
 
-    def forward(self, parts: list[torch.Tensor], actions: torch.Tensor, frozen: bool = False) -> torch.Tensor:
-        x = torch.cat([self.features(parts), actions], 1)
-        return torch.stack([head(x, frozen)[:, 0] for head in self.heads])
+    def joined(self, parts: list[Tensor], actions: Tensor) -> Tensor:
+        """What the heads read."""
+        return torch.cat([self.features.forward(parts), actions], 1)
 
 
 class SAC(OffPolicyAgent):
     settings: SACSettings
     saved = state_keys(
-        "inputs", "actor", "critics", "targets", "log_alpha", "rng", updates="_updates",
+        "inputs", "actor", "critics", "targets", "log_alpha", "rng", "updates",
         actor_optimiser="_actor_optimiser", critic_optimiser="_critic_optimiser",
         alpha_optimiser="_alpha_optimiser",
     )  # fmt: skip
@@ -63,69 +70,82 @@ class SAC(OffPolicyAgent):
         self._centre, self._radius = box_frame(self.action_codec)
         self._frame = [to_tensor(array, device) for array in (self._centre, self._radius)]
         self.inputs = self._inputs(settings).to(device)
-        width, hidden = self.action_codec.width, settings.hidden
+        width, layers = self.action_codec.width, settings.layers
         with seeded(derive_seed(seed, "weights")):
             features = Features(self.inputs, settings.features)
-            layers = Dense(features.size, hidden, hidden, 2 * width, bfloat16=settings.bfloat16)
-            self.actor = nn.Sequential(features, layers).to(device)
-            features = Features(self.inputs, settings.features)
-            self.critics = Critics(features, width, hidden, settings.bfloat16).to(device)
-        self.targets = copy.deepcopy(self.critics).requires_grad_(False)
-        self._pairs = list(self.targets.parameters()), list(self.critics.parameters())
+            self.actor: Any = nn.Sequential(features, self._perceptron(features.size, layers, 2 * width))
+            heads = [self._perceptron(features.size + width, layers, 1) for _ in range(settings.critics)]
+            self.critics = Critics(Features(self.inputs, settings.features), [*heads]).to(device)
+        self.actor.to(device)
+        self.targets = copy.deepcopy(self.critics)
+        self._follow(self.targets, self.critics)
         self.log_alpha = nn.ParameterList([torch.tensor(math.log(settings.alpha), device=device)])
         self._actor_optimiser = Optimiser(self.actor.parameters(), settings.policy_lr)
         self._critic_optimiser = Optimiser(self.critics.parameters(), settings.q_lr)
         self._alpha_optimiser = Optimiser(self.log_alpha.parameters(), settings.q_lr)
-        self._updates = 0
+        self._rates = [(self._actor_optimiser, settings.policy_lr), (self._critic_optimiser, settings.q_lr)]
 
-    def exploit(
-        self,
-        observations: np.ndarray,
-        hidden_states: np.ndarray,
-        rng: np.random.Generator,
-        masks: np.ndarray | None = None,
-        deterministic: bool = False,
-    ) -> tuple[np.ndarray, np.ndarray]:
-        mean, _ = self._policy(observations)
-        return self._centre + self._radius * np.tanh(mean), hidden_states
+    @property
+    def _alpha(self) -> Tensor:
+        return self.log_alpha[0].detach().exp()
 
-    def explore(self, observations: np.ndarray, steps: int, masks: np.ndarray | None = None) -> np.ndarray:
-        mean, log_std = self._policy(observations)
-        noise = np.exp(log_std.clip(*LOG_STD_RANGE)) * self.rng.standard_normal(mean.shape, np.float32)
-        return self._centre + self._radius * np.tanh(mean + noise)
-
-    def _policy(self, observations: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        with torch.inference_mode():
-            outputs = to_array(self.actor(self._read(observations)))
-        return outputs[:, : self.action_codec.width], outputs[:, self.action_codec.width :]
-
-    def _sample(self, parts: list[torch.Tensor]) -> tuple[torch.Tensor, torch.Tensor]:
-        noise = self.rng.standard_normal((len(parts[0]), self.action_codec.width), np.float32)
-        return squashed_sample(self.actor(parts), to_tensor(noise, self.device))
-
-    def update(self, batch: Replayed) -> tuple[dict[str, float], torch.Tensor]:
+    def choose(self, observations: np.ndarray, masks: np.ndarray | None, noisy: bool) -> np.ndarray:
         with torch.no_grad():
-            alpha = self.log_alpha[0].exp()
-            states, successors = self.inputs(batch.observations), self.inputs(batch.next_observations)
-            actions, log_probs = self._sample(successors)
-            next_values = self.targets(successors, actions).amin(0) - alpha * log_probs
-            targets = torch.addcmul(batch.rewards, batch.discounts, next_values)
+            outputs = to_array(self._policy(self.inputs(self.tensor(observations))))
+        raw, log_std = outputs[:, : self.action_codec.width], outputs[:, self.action_codec.width :]
+        if noisy:
+            raw = raw + np.exp(log_std.clip(*LOG_STD_RANGE)) * self.rng.standard_normal(raw.shape, np.float32)
+        return self._centre + self._radius * np.tanh(raw)
 
-        errors = self.critics(states, (batch.actions - self._frame[0]) / self._frame[1]) - targets
-        critic_loss = (errors.square() @ (batch.weights / len(targets))).sum()
-        self._critic_optimiser.minimise(critic_loss)
-        losses = {"loss/q": critic_loss.item()}
+    def _policy(self, parts: list[Tensor]) -> Tensor:
+        features, head = self.actor
+        return head.infer(features.forward(parts))
 
-        self._updates += 1
-        if self._updates % self.settings.policy_every == 0:
-            actions, log_probs = self._sample(states)
-            actor_loss = (alpha * log_probs - self.critics(states, actions, frozen=True).amin(0)).mean()
-            self._actor_optimiser.minimise(actor_loss)
-            if self.settings.tune_alpha:
-                excess_entropy = self.action_codec.width - log_probs.detach().mean()
-                self._alpha_optimiser.minimise(self.log_alpha[0] * excess_entropy)
-            losses |= {"loss/policy": actor_loss.item(), "loss/alpha": alpha.item()}
+    def _noise(self, count: int) -> Tensor:
+        return to_tensor(self.rng.standard_normal((count, self.action_codec.width), np.float32), self.device)
 
-        with torch.no_grad():
-            torch._foreach_lerp_(*self._pairs, self.settings.tau)  # type: ignore[arg-type]
-        return losses, errors.detach().abs().mean(0)
+    def _encode(self, actions: Tensor) -> Tensor:
+        return (actions - self._frame[0]) / self._frame[1]
+
+    def _next_values(self, parts: list[Tensor], masks: Tensor | None) -> Tensor:
+        actions, log_probs = squashed_sample(self._policy(parts), self._noise(len(parts[0])))
+        x = self.targets.joined(parts, actions)
+        values = functools.reduce(torch.minimum, (head.infer(x)[:, 0] for head in self.targets.heads))
+        return values - self._alpha * log_probs if self.settings.soft_values else values
+
+    def _descend(self, parts: list[Tensor], actions: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
+        x, grads = self.critics.joined(parts, actions), []
+        for head in self.critics.heads:
+            values, pull_back = head.vjp(x)
+            errors = values[:, 0] - targets
+            grads.append(pull_back((errors * weights).unsqueeze_(1)))
+        if x.requires_grad:
+            x.backward(sum(grads))
+        self._critic_optimiser.step()
+        if self.updates % self.settings.policy_every == 0:
+            self._improve_actor(parts)
+        return errors
+
+    def _improve_actor(self, parts: list[Tensor]) -> None:
+        (features, head), width = self.actor, self.action_codec.width
+        outputs, pull_back = head.vjp(x := features.forward(parts))
+        actions, log_probs = squashed_sample(outputs, noise := self._noise(len(x)))
+        grad = actor_gradient(outputs, noise, actions, self._slopes(parts, actions), self._alpha)
+        if (grad := pull_back(grad.div_(len(x)))) is not None:
+            x.backward(grad)
+        self._actor_optimiser.step()
+        if self.settings.tune_alpha:
+            self.log_alpha[0].grad = -self.settings.target_entropy * width - log_probs.mean()
+            self._alpha_optimiser.step()
+
+    @torch.no_grad()
+    def _slopes(self, parts: list[Tensor], actions: Tensor) -> Tensor:
+        """dQ/da, where Q is the lowest of the critics' values."""
+        x = self.critics.joined(parts, actions)
+        values, pull_backs = zip(*(head.vjp(x, frozen=True) for head in self.critics.heads), strict=True)
+        lowest = torch.stack(values).min(0).indices
+        slopes = [pull_back((lowest == i).float()) for i, pull_back in enumerate(pull_backs)]
+        return sum(slopes[1:], slopes[0])[:, -actions.shape[1] :]
+
+    def _losses(self, errors: Tensor) -> dict[str, float]:
+        return super()._losses(errors) | {"loss/alpha": self._alpha.item()}

@@ -8,6 +8,7 @@ from offtrail.core.errors import InputError
 from offtrail.core.settings import setting
 
 WIDEST = 16_384
+MOST_ACTIONS = 4096  # of an agent that has a value for each
 OptimiserName = Literal["adam", "muon", "rmsprop"]
 OPTIMISERS = "muon trains the hidden matrices, with Adam for the rest; rmsprop has epsilon inside the root"
 
@@ -99,42 +100,62 @@ class A2CSettings(OnPolicySettings):
 
 @dataclass(frozen=True)
 class OffPolicySettings(NetworkSettings):
-    hidden: int = setting(256, "Units of each of the two hidden layers", least=1, most=WIDEST)
+    """These defaults are the textbook's agents. The recipe lays its own over them."""
+
+    hidden: int = setting(256, "Units of each hidden layer", least=1, most=WIDEST)
+    layers: int = setting(2, "Hidden layers", least=1, most=16)
+    layer_norm: bool = setting(False, "Normalise each hidden layer before its ReLU")
     buffer_size: int = setting(1_000_000, "Transitions kept for replay", least=1)
     batch_size: int = setting(256, "Transitions in each update", least=1, most=2**20)
     learning_starts: int = setting(5000, "Env steps with random actions before the first update")
     train_every: int = setting(1, "Vector steps between rounds of updates", least=1)
     updates: int = setting(1, "Gradient steps in each round", least=1)
-    n_step: int = setting(1, "Rewards summed before bootstrapping", least=1, most=1000)
+    target_every: int = setting(1, "Updates between moves of the target network", least=1)
+    tau: float = setting(0.005, "How far the target network moves; 1 makes it a copy", positive=True, most=1)
+    n_step: int = setting(1, "Actions whose rewards are summed before bootstrapping", least=1, most=1000)
+    repeat: int = setting(1, "Env steps for which the policy holds each action", least=1, most=100)
+    epsilon: float = setting(0.0, "The final share of random actions, in the env that has most", most=1)
+    epsilon_steps: int = setting(1, "Env steps over which that share falls from 1", least=1)
+    epsilon_spread: float = setting(1.0, "How many times lower it is in the env that has fewest", least=1)
+    hold: int = setting(1, "The most turns for which a random action is held", least=1, most=10_000)
+    anneal: int | None = setting(None, "Updates over which the learning rates fall to a fifth", least=1)
+    keep_best: bool = setting(False, "End with the policy that did best in trials, and not with the last")
     prioritised: bool = setting(False, "Replay transitions by the size of their error")
     priority_alpha: float = setting(0.6, "The exponent of the priorities")
     priority_beta: float = setting(
         0.4, "The exponent of the weights that correct for them; it rises to 1 over the run", most=1
     )
     bonus_every: int = setting(4, "The bonus trains on the batch of every so many updates", least=1)
-    reward_scale: float = setting(1.0, "Multiplies task reward and bonus alike", positive=True)
+    reward_scale: Literal["auto"] | float = setting(
+        1.0, "Multiplies task reward and bonus alike; auto divides by the largest reward seen", positive=True
+    )
 
 
 @dataclass(frozen=True)
 class DQNSettings(OffPolicySettings):
-    hidden: int = setting(128, "Units of each of the two hidden layers", least=1, most=WIDEST)
+    hidden: int = setting(128, "Units of each hidden layer", least=1, most=WIDEST)
     buffer_size: int = setting(100_000, "Transitions kept for replay", least=1)
     batch_size: int = setting(128, "Transitions in each update", least=1, most=2**20)
     learning_starts: int = setting(1000, "Env steps with random actions before the first update")
-    n_step: int = setting(3, "Rewards summed before bootstrapping", least=1, most=1000)
+    target_every: int = setting(100, "Updates between moves of the target network", least=1)
+    tau: float = setting(1.0, "How far the target network moves; 1 makes it a copy", positive=True, most=1)
+    n_step: int = setting(3, "Actions whose rewards are summed before bootstrapping", least=1, most=1000)
+    epsilon: float = setting(0.05, "The final share of random actions, in the env that has most", most=1)
+    epsilon_steps: int = setting(20_000, "Env steps over which that share falls from 1", least=1)
     lr: float = setting(1e-3, "The learning rate", positive=True)
     double: bool = setting(True, "The online network picks the action that the target network values")
-    target_every: int = setting(100, "Updates between copies to the target network", least=1)
-    epsilon: float = setting(0.05, "The final share of random actions", most=1)
-    epsilon_steps: int = setting(20_000, "Env steps over which that share falls from 1", least=1)
+    dueling: bool = setting(False, "Learn a state's value apart from the advantages of its actions")
+    huber: bool = setting(True, "Errors beyond 1 count linearly, which understates rare large losses")
     max_grad_norm: float = setting(10.0, "The gradient's norm is clipped to this", positive=True)
 
 
 @dataclass(frozen=True)
 class SACSettings(OffPolicySettings):
+    critics: int = setting(2, "Q-networks, of which the lowest value counts", least=1, most=16)
     policy_lr: float = setting(3e-4, "The actor's learning rate", positive=True)
     q_lr: float = setting(1e-3, "The learning rate of the critics and the entropy coefficient", positive=True)
-    tau: float = setting(0.005, "How far the target critics move in each update", positive=True, most=1)
     policy_every: int = setting(2, "Critic updates for each actor update", least=1)
     alpha: float = setting(0.2, "The entropy coefficient, or its first value", positive=True)
-    tune_alpha: bool = setting(True, "Tune it towards an entropy of minus the number of action entries")
+    tune_alpha: bool = setting(True, "Tune it towards target_entropy")
+    target_entropy: float = setting(-1.0, "For each entry of the action", least=None, below=0.69)
+    soft_values: bool = setting(True, "Values include the entropy of later actions")

@@ -26,6 +26,8 @@ def print_result(run: Run) -> None:
         elif config.run.stops_early:
             print(f"{name} was not confirmed to reach {goal} within the budget.")
             print(f"To train on: {command('resume', run.path, config)} --steps {2 * run.steps}")
+    if (step := run.summary.get("policy_step", run.steps)) < run.steps:
+        print(f"The policy is that of step {step:,}, which played better than the last.")
     episodes = f"{run.evaluation_episodes} fresh" if run.evaluation_episodes else "the last training"
     print(f"On {episodes} episodes: {describe(run.summary)}")
     print_cut_episodes(run.summary, f"{command('eval', run.path, config)} --max-length N")
@@ -41,6 +43,7 @@ def _methods_used(config: Config, summary: Mapping[str, Any]) -> list[str]:
         run.agent: True,
         "no bonus" if run.bonus == "none" else f"the bonus {run.bonus}": True,
         f"the weights of {run.init}": run.init,
+        "hindsight relabelling": run.her,
         "PotER": run.poter,
         "forced actions": summary.get("dares"),
         "self-imitation": run.sil or summary.get("imitation"),

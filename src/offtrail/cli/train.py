@@ -11,6 +11,7 @@ from offtrail.cli.startup import load_trainer
 from offtrail.core.errors import InputError
 
 NEEDS = {"reward": "a --bonus", "curriculum": "--poter", "imitation": "--sil", "search": "--search"}
+NEEDS["hindsight"] = "--her"
 
 
 def train(
@@ -28,6 +29,10 @@ def train(
     search: Annotated[
         bool | None,
         Option("--search/--no-search", help="Find paths by search and learn from them, or never do."),
+    ] = None,
+    her: Annotated[
+        bool | None,
+        Option("--her/--no-her", help="Relabel the goals of replayed steps in hindsight, or never do."),
     ] = None,
     steps: Annotated[
         str | None, Option(metavar="N", help="Env steps over all envs, such as 2M or 2e6.")
@@ -67,7 +72,7 @@ def train(
     flags: dict[str, object] = {"env": env, "bonus": bonus, "agent": agent, "preset": preset, "init": init}
     flags |= {"poter": poter or None, "sil": sil or None, "search": search, "steps": steps, "seed": seed}
     flags |= {"until_success": until_success, "until_return": until_return}
-    flags |= {"threads": threads, "device": device}
+    flags |= {"threads": threads, "device": device, "her": her}
     changes = parse_overrides([*(overrides or ()), *(more or ())])
     given = overlay(changes, {key: value for key, value in flags.items() if value is not None})
     in_file = read_settings(config, given)

@@ -141,6 +141,10 @@ class Collector:
         self.tally.clear(mask)
         self._counted[mask] = counted
 
+    def leave_out(self, mask: np.ndarray) -> None:
+        """The open episodes of these envs will not be counted."""
+        self._counted &= ~mask
+
     def _read_masks(self, info: Mapping[str, Any], acting: np.ndarray) -> np.ndarray | None:
         """The masks of the current observations. Once there have been any, a missing one allows all.
 

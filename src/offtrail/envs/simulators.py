@@ -51,7 +51,7 @@ class SimulatorVectorEnv(VectorEnv):
         apart: MakeOne | None = None,
         isolated: bool = False,
     ) -> None:
-        self.num_envs = num_envs
+        self.num_envs, self.env_fns = num_envs, [make_one] * num_envs  # as in Gymnasium's vector envs
         self.workers: list[Worker] = []
         self._file: str | None = None
         self._unshaped: Sequence[Any] = [None] * num_envs

@@ -40,5 +40,5 @@ def succeeded(task: Task, episode: Episode, earlier: bool = False) -> bool | Non
 
 
 def _at_any_step(task: Task) -> list[str]:
-    chosen = getattr(task, "success_at", "auto")
+    chosen = task.success_at
     return [key for key, step in CONVENTIONS.items() if (step if chosen == "auto" else chosen) == "any"]

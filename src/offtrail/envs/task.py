@@ -11,6 +11,7 @@ from gymnasium.vector import VectorEnv
 
 from offtrail.core.errors import InputError
 from offtrail.core.spaces import Spaces
+from offtrail.envs.goals import GoalPlaces
 
 MOST_ENVS = 65_536
 
@@ -44,6 +45,7 @@ class Task:
         success_at: At which step a flag of success in `info` counts: "any", "last", or by its key.
         reward_threshold: The mean return at which the task counts as solved. Known after `make`.
         time_limit: The most steps of an episode, if the env declares it. Known after `make`.
+        step_seconds: The simulated time of one step, if the env declares it as `dt`. Known after `make`.
         reuses_env: Whether every `make` gives the same env, which its owner closes. Known after `make`.
     """
 
@@ -55,6 +57,7 @@ class Task:
     success_at = "auto"
     reward_threshold: float | None = None
     time_limit: int | None = None
+    step_seconds: float | None = None
     reuses_env = False
 
     def __init__(self, id: str, options: Mapping[str, Any]) -> None:
@@ -70,6 +73,11 @@ class Task:
         """The spaces of one env, which is built to read them."""
         with self.closing(self.make(1, 0)) as envs:
             return Spaces.of(envs)
+
+    @cached_property
+    def goal_places(self) -> GoalPlaces | None:
+        """Where observations hold the goals, if the envs have goals and a `compute_reward`."""
+        return None
 
     def make(self, num_envs: int, seed: int, *, threads: int = 1, render: bool = False) -> VectorEnv:
         """The envs to train on, which `reset(seed=seed)` will start. With `render`, they give RGB frames.

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -24,6 +25,7 @@ from offtrail.experiments import guidance
 from offtrail.experiments.config import Config
 from offtrail.experiments.strategies import build_strategies
 from offtrail.loops.base import Loop
+from offtrail.loops.goal_loop import GoalLoop
 from offtrail.loops.off_policy import OffPolicyLoop
 from offtrail.loops.on_policy import OnPolicyLoop
 from offtrail.loops.tabular import TabularLoop
@@ -44,7 +46,7 @@ def build_task(config: Config, env: Callable[..., Any] | Task | None = None) -> 
         )
     task = find_task(env or config.run.env, config.task.options)
     task.success_return = config.task.success_return
-    task.success_at = config.task.success_at  # type: ignore[attr-defined]
+    task.success_at = config.task.success_at
     return task
 
 
@@ -73,7 +75,9 @@ def build_loop(
         bonus = rewards.make(config.run.bonus, spaces, seed=bonus_seed, device=device, **config.reward)
     elif not isinstance(bonus, rewards.BaseReward):
         bonus = bonus(spaces, **config.reward)
-    loop = next(loop for kind, loop in LOOPS.items() if isinstance(agent, kind))
+    loop: Callable[..., Loop] = next(loop for kind, loop in LOOPS.items() if isinstance(agent, kind))
+    if config.run.her:
+        loop = partial(GoalLoop, settings=config.sections["hindsight"], task=task)
     return loop(
         collector,
         agent,

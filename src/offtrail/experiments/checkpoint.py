@@ -18,6 +18,8 @@ from offtrail.core import values
 from offtrail.core.errors import InputError
 from offtrail.core.files import replace
 from offtrail.core.migration import FORMAT, upgrade_checkpoint
+from offtrail.core.observations import ObservationCodec
+from offtrail.core.readings import parts_of
 from offtrail.core.spaces import Spaces, describe, rebuild
 from offtrail.core.state import decode, encode
 from offtrail.experiments.folder import check_format
@@ -75,6 +77,11 @@ def restoring(path: Path, config: str = "the config.toml beside it") -> Iterator
         raise InputError(f"{path} does not fit {config} ({type(error).__name__}: {cause}).") from error
 
 
+def saved_policy(state: Mapping[str, Any]) -> Mapping[str, Any]:
+    """The weights that a checkpoint acts with: its agent's, unless the run ended with earlier ones."""
+    return state.get("policy") or state["loop"]["agent"]
+
+
 def saved_spaces(state: Mapping[str, Any]) -> Spaces:
     """The spaces of the checkpoint's agent, with the way that it read its observations."""
     observations, actions = map(rebuild, state["spaces"])
@@ -84,14 +91,14 @@ def saved_spaces(state: Mapping[str, Any]) -> Spaces:
 def check_spaces_fit(state: Mapping[str, Any], spaces: Spaces, poter: bool, path: Path) -> None:
     """Raise, naming the difference, unless the checkpoint's agent can act in an env with these spaces.
 
-    Bounds may differ. With `poter`, the agent sees the stage beside the env's observation.
+    The bounds of vectors may differ. With `poter`, the agent sees the stage beside the env's observation.
     """
     saved = saved_spaces(state)
     if poter:
         parts = getattr(saved.observation_space, "spaces", ())
         if "stage" not in parts:
             raise InputError(f"The run in {path.parent} had no PotER, so its agent does not read the stage.")
-        saved = Spaces(parts["observation"], saved.action_space)  # type: ignore[call-overload]
+        saved = Spaces(parts["observation"], saved.action_space, readings=saved.readings)  # type: ignore[call-overload]
     for name in ("observation", "action"):
         theirs, ours = (_leaves(getattr(each, f"{name}_space"), name) for each in (saved, spaces))
         for key in theirs | ours:
@@ -100,6 +107,14 @@ def check_spaces_fit(state: Mapping[str, Any], spaces: Spaces, poter: bool, path
                     f"The run in {path.parent} does not fit this env: {key} is "
                     f"{theirs.get(key, 'missing')} there, and {ours.get(key, 'missing')} here."
                 )
+    parts_of(spaces.observation_space, readings=ObservationCodec.of(saved).readings)
+    there: Any = saved.action_space
+    here: Any = spaces.action_space
+    if hasattr(there, "low") and not np.allclose([there.low, there.high], [here.low, here.high], atol=0):
+        raise InputError(
+            f"The run in {path.parent} does not fit this env: its actions are {there}, and here {here}. If "
+            "they differ only in scale, give this env the run's bounds with gymnasium.wrappers.RescaleAction."
+        )
 
 
 def _leaves(space: gym.Space[Any], name: str) -> dict[str, str]:

@@ -17,7 +17,7 @@ from offtrail.core.observations import ObservationCodec
 from offtrail.core.threads import computing
 from offtrail.envs.masks import KEY, MaskReader
 from offtrail.experiments.building import build_agent
-from offtrail.experiments.checkpoint import read_checkpoint, restoring, saved_spaces
+from offtrail.experiments.checkpoint import read_checkpoint, restoring, saved_policy, saved_spaces
 from offtrail.experiments.config import Config
 from offtrail.experiments.config.sources import saved_config
 from offtrail.experiments.folder import RunFolder
@@ -193,5 +193,5 @@ def saved_masking(state: Mapping[str, Any]) -> tuple[bool, bool]:
 def load_agent(folder: RunFolder, config: Config, state: Mapping[str, Any], device: str) -> Agent:
     with restoring(folder.checkpoint):
         agent = build_agent(config, saved_spaces(state), choose_device(device))
-        agent.load_state_dict(state["loop"]["agent"])
+        agent.load_state_dict({**state["loop"]["agent"], **saved_policy(state)})
     return agent

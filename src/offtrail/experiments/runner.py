@@ -20,6 +20,7 @@ from offtrail.experiments.accounts import clocks, versions
 from offtrail.experiments.checkpoint import write_checkpoint
 from offtrail.experiments.config import Config
 from offtrail.experiments.diagnosis import diagnose
+from offtrail.experiments.evaluation.best import BestPolicy
 from offtrail.experiments.evaluation.evaluator import Evaluator
 from offtrail.experiments.folder import RunFolder
 from offtrail.experiments.logs import Logs
@@ -49,6 +50,7 @@ class Runner(Stateful):
         rows="_rows",
         logged_steps="_logged_steps",
         evaluator="_evaluator",
+        best="_best",
     )
 
     def __init__(self, folder: RunFolder, config: Config, task: Task, loop: Loop, began: np.ndarray) -> None:
@@ -57,6 +59,7 @@ class Runner(Stateful):
         self.seconds_to_success: float | None = None
         self._rows = self._logged_steps = 0
         self._evaluator = Evaluator(config, task, loop, self._on_evaluation_step)
+        self._best = BestPolicy(config, task, loop, self._evaluator)
         self._versions = versions()
         self._requests: list[int] = []
         self._progress = ProgressBar(0, 0, enabled=False)
@@ -82,10 +85,11 @@ class Runner(Stateful):
             "spaces": [describe(spaces.observation_space), describe(spaces.action_space)],
             "readings": self._loop.agent.observation_codec.readings,
             "loop": self._loop.state_dict(),
+            "policy": self._best.chosen,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        super().load_state_dict(state["record"])
+        super().load_state_dict({"best": self._best.state_dict()} | state["record"])
         self._loop.load_state_dict(state["loop"])
         self._began = self._began - state["record"]["seconds"]
 
@@ -99,10 +103,11 @@ class Runner(Stateful):
             with stop_requests() as self._requests, closing(logs), closing(self._progress):
                 with self._saving_on_stop(logs):
                     self._train(logs, callback)
+                    agent = self._loop.agent if self.stopped_by == "target" else self._best.choose()
                 self._save(logs)
                 self._warn_if_no_target(1)
                 with self._saving_on_stop(logs):
-                    result = self._evaluator.result() if self._config.log.eval_episodes else {}
+                    result = self._evaluator.result(agent) if self._config.log.eval_episodes else {}
                 self._summarise("finished", result | {"stopped_by": self.stopped_by})
         except (Interrupted, SystemExit, KeyboardInterrupt):
             self._summarise("interrupted")
@@ -140,6 +145,7 @@ class Runner(Stateful):
             self._loop.advance()
 
     def _log(self, logs: Logs, callback: Callback | None) -> None:
+        self._best.consider()
         if self.steps_to_success is None and self._evaluator.is_solved():
             self.steps_to_success, self.seconds_to_success = self.steps, self._seconds()[0]
         self._warn_if_no_target(self._loop.collector.num_envs)
@@ -208,6 +214,7 @@ class Runner(Stateful):
             | {"target": target and {target.metric: target.value}}
             | {"steps_to_success": self.steps_to_success, "seconds_to_success": self.seconds_to_success}
             | self._loop.summary()
+            | self._best.summary()
             | dict(facts or {})
             | {"observations": self._loop.agent.observation_codec.readings, "versions": self._versions}
         )

@@ -20,7 +20,13 @@ from offtrail.envs.suites.gymnasium import GymnasiumTask
 from offtrail.envs.task import Task
 from offtrail.experiments.accounts import clocks
 from offtrail.experiments.building import build_loop, build_task
-from offtrail.experiments.checkpoint import check_spaces_fit, read_checkpoint, restoring, write_checkpoint
+from offtrail.experiments.checkpoint import (
+    check_spaces_fit,
+    read_checkpoint,
+    restoring,
+    saved_policy,
+    write_checkpoint,
+)
 from offtrail.experiments.config import Config
 from offtrail.experiments.config.finetuning import find_source
 from offtrail.experiments.config.resolve import resolve
@@ -186,9 +192,11 @@ def command(verb: str, path: Path, config: Config) -> str:
 def _run(runner: Runner, folder: RunFolder, config: Config, progress: bool, callback: Callback | None) -> Run:
     if progress:
         run = config.run
+        her = ", with hindsight relabelling," * run.her
         search = {False: "", True: " and search", "auto": ", and search if learning stalls,"}[config.searches]
         print(
-            f"Training {run.agent} with bonus {run.bonus}{search} on {run.env} in {folder.path}", flush=True
+            f"Training {run.agent} with bonus {run.bonus}{search}{her} on {run.env} in {folder.path}",
+            flush=True,
         )
     try:
         runner.run(progress, callback)
@@ -227,7 +235,7 @@ def _first_loop(config: Config, task: Task, envs: Any, bonus: Any) -> Loop:
     state = read_checkpoint(path)
     loop = _loop_for(state, path, config, task, envs, bonus)
     with restoring(path, "this run's network"):
-        loop.agent.load_weights(state["loop"]["agent"])
+        loop.agent.load_weights(saved_policy(state))
     return loop
 
 
@@ -282,5 +290,5 @@ def _name_bonus(bonus: Any) -> str:
 def _new_folder(config: Config) -> Path:
     run = config.run
     words = [Path(run.env).name, run.agent, run.bonus, *("poter",) * run.poter, *("sil",) * run.sil]
-    words += ["search"] if config.searches is True else []
+    words += ["her"] * run.her + ["search"] * (config.searches is True)
     return new_folder("-".join(words), run.seed)

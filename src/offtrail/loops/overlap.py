@@ -28,7 +28,7 @@ class Overlap(Stateful):
 
     def advance(self, collect: Callable[[], Rollout], learn: Callable[[Rollout], None]) -> Rollout | None:
         """Collect a rollout and learn from the one before, which is returned. The first call has none."""
-        self.actor.copy_weights(self._agent)
+        self.actor.load_weights(self._agent.weights())
         self.actor.rng = np.random.default_rng(self._agent.rng.integers(2**63))
         learned = self.pending
         with ThreadPoolExecutor(1, "offtrail-learner") as thread:

@@ -16,9 +16,10 @@ from offtrail.reports.statistics import Estimate, estimate, mean
 
 # A table's settings are compared only among runs that agree on the setting that owns the table.
 OWNERS = {"": None, "task": None, "reward": "bonus", "curriculum": "poter", "imitation": "sil"}
-OWNERS |= {"search": "search", "searched": "searched"}
-SWITCHES = {"poter": "PotER", "sil": "SIL", "searched": "searched"}  # each with its word in a method's name
-LEADING = ("bonus", "agent", "poter", "sil", "search", "searched")
+OWNERS |= {"search": "search", "searched": "searched", "hindsight": "her"}
+# Each with its word in a method's name.
+SWITCHES = {"poter": "PotER", "sil": "SIL", "her": "HER", "searched": "searched"}
+LEADING = ("bonus", "agent", "poter", "sil", "her", "search", "searched")
 CURVE_POINTS = 100
 
 

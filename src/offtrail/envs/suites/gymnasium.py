@@ -15,6 +15,7 @@ from gymnasium.vector import VectorEnv
 from offtrail.core.errors import InputError, Notice, RunError, unknown
 from offtrail.core.imports import import_user_module, object_label, restricted_imports
 from offtrail.core.spaces import Spaces
+from offtrail.envs.goals import GoalPlaces, compute_reward_of, has_goal_keys
 from offtrail.envs.saving import savable
 from offtrail.envs.simulators import MOST_APART, SimulatorVectorEnv
 from offtrail.envs.task import Episode, Task
@@ -88,6 +89,13 @@ class GymnasiumTask(Task):
             with suppress(Exception):
                 return self.make(num_envs, seed, render=render)
         return self.make(1, seed, render=render)
+
+    @cached_property
+    def goal_places(self) -> GoalPlaces | None:
+        if not has_goal_keys(self.spaces.observation_space):
+            return None
+        with self.closing(self.make(1, 0)) as envs, compute_reward_of(envs) as found:
+            return None if found is None else GoalPlaces()
 
     def success(self, episode: Episode) -> bool | None:
         for key in ("is_success", "success"):
@@ -185,7 +193,9 @@ def _made(spec: Any, id: str, options: Mapping[str, Any]) -> Any:
 
 def _facts(env: Any) -> dict[str, Any]:
     """The attributes of a task that only one of its envs shows."""
-    facts = {"_ends_at_goal": "mountain_car" in type(env.unwrapped).__module__}
+    facts: dict[str, Any] = {"_ends_at_goal": "mountain_car" in type(env.unwrapped).__module__}
+    if isinstance(dt := getattr(env.unwrapped, "dt", None), float):
+        facts["step_seconds"] = float(dt)
     spec = env.spec or env.unwrapped.spec
     return facts | (
         {"reward_threshold": spec.reward_threshold, "time_limit": spec.max_episode_steps} if spec else {}

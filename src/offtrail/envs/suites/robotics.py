@@ -4,7 +4,7 @@ import contextlib
 import io
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
@@ -15,6 +15,7 @@ from gymnasium.vector import VectorEnv
 from offtrail.core.errors import InputError, require, unknown
 from offtrail.core.settings import build, setting
 from offtrail.envs.drawing import check_mujoco_can_draw
+from offtrail.envs.goals import GoalPlaces, Place
 from offtrail.envs.simulators import SimulatorVectorEnv
 from offtrail.envs.task import Episode, Task
 
@@ -106,6 +107,9 @@ class MazeEnv(gym.Env[np.ndarray, np.ndarray]):
             renderer.viewer.make_context_current()  # another env may have drawn since
         return world.render()
 
+    def compute_reward(self, achieved: np.ndarray, desired: np.ndarray, info: Any) -> Any:
+        return self._env.unwrapped.compute_reward(achieved, desired, info)
+
     def close(self) -> None:
         self._env.close()
 
@@ -135,6 +139,7 @@ class RoboticsTask(Task):
         if id not in known:
             raise unknown("maze", id, known)
         self.time_limit = self._options.max_episode_steps or gym.spec(id).max_episode_steps
+        self.step_seconds = 0.05 if id.startswith("Ant") else 0.01
 
     @classmethod
     def claims(cls, id: str) -> bool:
@@ -146,6 +151,13 @@ class RoboticsTask(Task):
         return SimulatorVectorEnv(
             partial(MazeEnv, self.id, self._options, render), num_envs, threads, isolated=render
         )
+
+    @cached_property
+    def goal_places(self) -> GoalPlaces | None:
+        if self._options.observe == "body":
+            return None
+        size = self.spaces.observation_space.shape[0]  # type: ignore[index]
+        return GoalPlaces(Place((), slice(0, 2)), Place((), slice(size - 2, size)))
 
     def success(self, episode: Episode) -> bool:
         return bool(episode.info["success"])

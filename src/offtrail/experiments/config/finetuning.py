@@ -11,6 +11,7 @@ from offtrail.experiments.folder import RunFolder
 ARCHITECTURE = (
     *("encoder", "features", "obs_norm", "hidden", "layer_norm"),
     *("memory", "memory_size", "previous_action", "value_heads"),
+    *("layers", "dueling", "critics", "repeat"),
 )
 _SAME_NETWORK = {"a2c": "ppo"}
 

@@ -17,10 +17,11 @@ from offtrail.envs.registry import find_task
 from offtrail.envs.task import Task
 from offtrail.experiments.config import finetuning
 from offtrail.experiments.config.schema import Config, overlay, run_settings
+from offtrail.experiments.config.task_defaults import action_repeat, goal_defaults, wants_hindsight
 
 PATIENCE = 10  # a run that stops at a target may take this many times the usual steps
 _DATA = Path(__file__).parents[1]
-_kinds: dict[str, str] = {}  # so that a sweep builds each env once
+_tasks: dict[str, Task] = {}  # so that a sweep builds each env once
 
 
 @functools.cache
@@ -43,20 +44,24 @@ def resolve(given: Mapping[str, Any], task: Task | None = None) -> Config:
     if not chosen.run.env:
         raise InputError("Name an env, such as MiniGrid-DoorKey-8x8-v0, or give a config file that does.")
     task = task or find_task(chosen.run.env, chosen.task.options)
-    kind = _kind(task)
+    probed = _probed(task)
+    kind = ObservationCodec.of(probed.spaces).kind
     defaults = [
         _recipes()["all"],
         _recipes()[kind],
-        {"task": {"clip_rewards": task.clip_rewards}},
+        {"task": {"clip_rewards": task.clip_rewards}, "sac": {"repeat": action_repeat(probed)}},
         task.defaults,
     ]
     if chosen.run.poter or chosen.run.sil:
         from offtrail.experiments.config.strategy_defaults import strategy_defaults
 
         defaults.append(strategy_defaults(chosen, task))
+    automatic = not ("bonus" in given or chosen.run.preset or chosen.run.poter or chosen.run.sil)
+    if chosen.run.her or (automatic and wants_hindsight(chosen, given, source, probed)):
+        defaults.insert(2, _recipes()["goals"])
+        defaults.append(goal_defaults(chosen, layers, probed))
     if isinstance(given.get("search"), Mapping):  # giving its settings asks for it, unless it is automatic
         defaults.insert(0, {"search": True})
-    automatic = not ("bonus" in given or chosen.run.preset or chosen.run.poter or chosen.run.sil)
     config = Config.from_table(_flatten([*defaults, *layers], kind, automatic))
 
     run, reward = config.run, config.reward
@@ -67,6 +72,8 @@ def resolve(given: Mapping[str, Any], task: Task | None = None) -> Config:
         run = dataclasses.replace(run, overlap=spare_core and run.can_overlap and not task.compiled)
     if run.stops_early and not config.log.eval_episodes:
         raise InputError("A run stops early only on evaluation episodes: set log.eval_episodes above 0.")
+    if run.her and run.bonus != "none" and not run.bonus.startswith(FROM_PYTHON):
+        reward = {"observe": probed.goal_places.achieved.name} | reward  # type: ignore[union-attr]
     if run.bonus != "none" and not run.bonus.startswith(FROM_PYTHON):
         reward = rewards.resolve_options(run.bonus, reward)
     if config.searches == "auto" and (run.agent == "q" or not config.task.reward_weight):
@@ -120,8 +127,8 @@ def _applying(layer: Any, choices: Mapping[str, str], automatic: bool) -> Iterat
         yield from _applying(table, choices, automatic)
 
 
-def _kind(task: Task) -> str:
-    key = repr((task.id, task.options))
-    if key not in _kinds or task.id.startswith(FROM_PYTHON):
-        _kinds[key] = ObservationCodec.of(task.spaces).kind
-    return _kinds[key]
+def _probed(task: Task) -> Task:
+    """An equal task, which may already know what only one of its envs shows."""
+    if task.id.startswith(FROM_PYTHON):
+        return task
+    return _tasks.setdefault(repr((task.id, task.options)), task)

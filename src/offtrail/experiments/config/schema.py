@@ -12,6 +12,7 @@ from offtrail.core.imports import FROM_PYTHON, name_of
 from offtrail.core.settings import build, setting
 from offtrail.core.tables import Table, merge
 from offtrail.envs.task import MOST_ENVS
+from offtrail.loops.hindsight_settings import HindsightSettings
 from offtrail.loops.strategies.imitation_settings import ImitationSettings
 from offtrail.loops.strategies.paths.settings import PathSettings
 from offtrail.poter.settings import CurriculumSettings
@@ -24,6 +25,7 @@ class RunSettings:
     agent: str = setting("ppo", "The learner")
     poter: bool = setting(False, "Set sub-goals with PotER")
     sil: bool = setting(False, "Add self-imitation")
+    her: bool = setting(False, "Relabel goals in hindsight; by default, if no agent or bonus is named")
     steps: int = setting(1_000_000, "Env steps, summed over envs", least=1)
     seed: int = setting(0, "With the number of threads, it decides the run")
     until_success: float | None = setting(None, "Stop at this success rate", positive=True, most=1)
@@ -44,12 +46,12 @@ class RunSettings:
         if self.until_success is not None and self.until_return is not None:
             raise InputError("until_success and until_return are both set. Set one of them to none.")
         if self.overlap and not self.can_overlap:
-            raise InputError("overlap works with ppo, a2c, dqn and sac, and without --poter.")
+            raise InputError("overlap works with ppo, a2c, dqn and sac, and without --poter or --her.")
 
     @property
     def can_overlap(self) -> bool:
-        """PotER's goals and a table of values change with each step, so they cannot lag behind the envs."""
-        return not self.poter and self.agent.lower() != "q"
+        """Goals and a table of values change with each step, so they cannot lag behind the envs."""
+        return not (self.poter or self.her) and self.agent.lower() != "q"
 
     @property
     def stops_early(self) -> bool:
@@ -92,6 +94,7 @@ SECTIONS: dict[str, type] = {
     **{name: kind.settings for name, kind in AGENTS.items()},
     "curriculum": CurriculumSettings,
     "imitation": ImitationSettings,
+    "hindsight": HindsightSettings,
     "search": PathSettings,
     "log": LogSettings,
 }
@@ -146,7 +149,8 @@ class Config:
         sections: dict[str, Any] = {
             name: build(settings, tables[name], name) for name, settings in SECTIONS.items()
         }
-        optional = {"curriculum": run.poter, "imitation": run.sil, "search": sections["search"].enabled}
+        optional = {"curriculum": run.poter, "imitation": run.sil, "hindsight": run.her}
+        optional["search"] = sections["search"].enabled
         applying = {"task", "log", run.agent, *(name for name, used in optional.items() if used)}
         reward = dict(tables["reward"]) if run.bonus != "none" else {}
         return cls(run, reward, {name: values for name, values in sections.items() if name in applying})
@@ -164,10 +168,6 @@ class Config:
                 key: "none" if value is None else _plain(value) for key, value in vars(section).items()
             }
         table["task"]["options"] = merge(self.task.options)  # the env would get a name in place of a function
-        if (
-            self.task.success_at == "auto"
-        ):  # so that sweeps and reports match runs that were stored without it
-            del table["task"]["success_at"]
         return table | ({"reward": _plain(self.reward)} if self.reward else {})
 
 

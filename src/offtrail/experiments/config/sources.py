@@ -29,6 +29,9 @@ def read_settings(path: str | Path | None, overrides: Mapping[str, Any]) -> Tabl
     if changes := read_changes(path):
         text = f"{path} cannot repeat its run exactly, because that run was changed {'; '.join(changes)}."
         warnings.warn(text, Notice, stacklevel=2)
+    if is_from_run(path) and table.get("kind") != "search":  # what it does not say, the recipe must not
+        config = Config.from_table(table)
+        table[config.run.agent] = config.to_table()[config.run.agent]
     if overrides.keys() & _TARGETS:
         table = {key: value for key, value in table.items() if key not in _TARGETS}
     if "env" in overrides:

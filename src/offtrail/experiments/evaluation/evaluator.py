@@ -7,6 +7,7 @@ from typing import Any
 
 from gymnasium.vector import VectorEnv
 
+from offtrail.agents.base import Agent
 from offtrail.core.seeds import derive_seed
 from offtrail.core.state import Stateful, state_keys
 from offtrail.envs.episodes import Outcome
@@ -67,10 +68,15 @@ class Evaluator(Stateful):
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict({"spent": 0, "dearest": 0} | state)
 
-    def result(self) -> dict[str, Any]:
-        """The figures of episodes that played no part in any check."""
+    def trial(self, agent: Agent, episodes: int, seed: int) -> list[Outcome]:
+        """Episodes that compare policies: under one seed, each meets the same starts."""
+        with self._envs("trial", episodes) as (envs, budget, _):
+            return self._play(envs, budget, seed, episodes, agent=agent)
+
+    def result(self, agent: Agent) -> dict[str, Any]:
+        """The figures of episodes that played no part in any check or trial."""
         with self._envs("result", self._config.log.eval_episodes) as (envs, budget, seed):
-            outcomes = self._play(envs, budget, seed, self._config.log.eval_episodes)
+            outcomes = self._play(envs, budget, seed, self._config.log.eval_episodes, agent=agent)
         rewarded = sum(outcome["rewarded"] for outcome in outcomes) / len(outcomes)
         return describe_outcomes(outcomes) | {
             "evaluation_episodes": len(outcomes),
@@ -138,6 +144,7 @@ class Evaluator(Stateful):
         seed: int,
         episodes: int,
         is_decided: Callable[[list[Outcome]], bool] = lambda outcomes: False,
+        agent: Agent | None = None,
     ) -> list[Outcome]:
         judged = 0
 
@@ -149,5 +156,5 @@ class Evaluator(Stateful):
             return changed and is_decided(outcomes)
 
         limit = budget.episode_limit(self._task, max(envs.num_envs, budget.envs))
-        agent, task = self._loop.agent, self._task
+        agent, task = agent or self._loop.agent, self._task
         return play(agent, envs, task, episodes, seed, steps=budget.steps, max_length=limit, on_step=on_step)

@@ -54,6 +54,7 @@ class PolicyGraph(nn.Module):
             self.network, self._act = nn.Sequential(_FromParts(agent.inputs), agent.actor), PolicyGraph._sac
         else:
             raise InputError("Only an agent with a network can be exported: ppo, a2c, dqn or sac.")
+        self._repeat = getattr(agent.settings, "repeat", 1)
 
     def forward(
         self, leaves: Sequence[Tensor], state: Tensor | None, masks: Tensor | None
@@ -90,13 +91,26 @@ class PolicyGraph(nn.Module):
     def _dqn(self, parts: list[Tensor], memory: Tensor, masks: Tensor | None) -> tuple[Tensor, Tensor]:
         values, sizes = self.network(parts), self.actions.sizes
         every = np.indices(sizes).reshape(len(sizes), -1).T
+        values = values[:, : len(every)]  # a dueling network's last output is no action's
         if masks is not None:
             legal = masks[:, torch.tensor(every + np.cumsum([0, *sizes[:-1]]))].all(2)
             values = torch.where(legal, values, -torch.inf)
-        return torch.tensor(every.copy())[values.argmax(1)], memory
+        return self._held(torch.tensor(every.copy())[values.argmax(1)], memory, masks)
 
     def _sac(self, parts: list[Tensor], memory: Tensor, masks: Tensor | None) -> tuple[Tensor, Tensor]:
-        return self._in_box(self.network(parts)[:, : self.actions.width].tanh()), memory
+        return self._held(self._in_box(self.network(parts)[:, : self.actions.width].tanh()), memory, masks)
+
+    def _held(self, chosen: Tensor, memory: Tensor, masks: Tensor | None) -> tuple[Tensor, Tensor]:
+        """As `OffPolicyAgent.exploit`: the action in the memory, while it has steps left and is legal."""
+        if self._repeat == 1:
+            return chosen, memory
+        left, held = memory[:, :1] - 1, memory[:, 1:].to(chosen.dtype)
+        due = left < 0
+        if masks is not None:
+            firsts = torch.tensor(np.cumsum([0, *self.actions.sizes[:-1]]))
+            due = due | ~masks.gather(1, held + firsts).all(1, keepdim=True)
+        actions = torch.where(due, chosen, held)
+        return actions, torch.cat([torch.where(due, self._repeat - 1.0, left), actions.float()], 1)
 
     def _in_box(self, units: Tensor) -> Tensor:
         centre, radius = map(torch.tensor, box_frame(self.actions))

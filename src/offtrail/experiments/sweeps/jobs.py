@@ -16,6 +16,7 @@ from offtrail.experiments.folder import RunFolder
 PLAN_FILE = "sweep.txt"  # the names of a sweep's runs, so that a report can tell which are missing
 OUTPUT_FILE = "output.log"
 BOOKKEEPING = ("log.checkpoint_seconds", "log.tensorboard", "log.wandb")  # these change no result
+UNSAID = {"her": False, "task.success_at": "auto"}  # a config may lack these, and then means these values
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,10 @@ class Job:
 
 def defining(table: Mapping[str, Any]) -> dict[str, Any]:
     """The settings that decide a run's result, with dotted names."""
-    return {key: value for key, value in flatten(table).items() if key not in BOOKKEEPING}
+    settings = flatten(table).items()
+    return {
+        key: value for key, value in settings if key not in BOOKKEEPING and (key, value) not in UNSAID.items()
+    }
 
 
 def fingerprint(table: Mapping[str, Any]) -> str:

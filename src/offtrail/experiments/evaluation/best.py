@@ -1,0 +1,97 @@
+"""Ending a run with its best policy, where that is not the last."""
+
+import copy
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from offtrail.agents.base import Agent
+from offtrail.core.seeds import derive_seed
+from offtrail.core.state import Stateful, snapshot, state_keys
+from offtrail.envs.episodes import Outcome
+from offtrail.envs.task import Task
+from offtrail.experiments.config import Config
+from offtrail.experiments.evaluation.evaluator import Evaluator
+from offtrail.loops.base import Loop
+
+GROWTH = 0.1  # of a run between two trials, at least
+TRAINING_PER_TRIAL_STEP = 6
+FEWEST_EPISODES = 3
+
+
+class BestPolicy(Stateful):
+    """Keeps the policy that did best in trials, which all meet the same starts.
+
+    The best of many trials owes something to luck, so at the end it plays the last policy under a new seed.
+    """
+
+    saved = state_keys(
+        weights="_weights",
+        score="_score",
+        step="_step",
+        tried_at="_tried_at",
+        won_at="_won_at",
+        spent="_spent",
+    )
+
+    def __init__(self, config: Config, task: Task, loop: Loop, evaluator: Evaluator) -> None:
+        self._config, self._loop, self._evaluator = config, loop, evaluator
+        # PotER's goals belong to the last policy, and a reward-free run may not look at the task's rewards.
+        possible = (
+            config.log.eval_episodes
+            and config.task.reward_weight
+            and not (task.reuses_env or config.run.poter)
+        )
+        self._enabled = bool(possible and getattr(config.learner, "keep_best", False))
+        self._weights: dict[str, Any] | None = None
+        self._score, self._step = [-np.inf], 0
+        self._tried_at = self._spent = 0
+        self._won_at = -1  # the step at which it beat the last policy
+
+    @property
+    def chosen(self) -> dict[str, Any] | None:
+        """The weights that the run has ended with, if they are not the last."""
+        return self._weights if self._won_at == self._loop.collector.steps else None
+
+    def consider(self) -> None:
+        """Try the present policy, once the steps since the last trial have paid for another."""
+        steps, since = self._loop.collector.steps, self._loop.collector.steps - self._tried_at
+        if (
+            self._enabled
+            and since >= GROWTH * steps
+            and (episodes := self._affordable(since)) >= FEWEST_EPISODES
+        ):
+            score = self._try(self._loop.agent, episodes, "trials")
+            if score >= self._score:
+                self._weights, self._score, self._step = snapshot(self._loop.agent.weights()), score, steps
+            self._tried_at = steps
+
+    def choose(self) -> Agent:
+        """The agent that the run ends with."""
+        last, steps = self._loop.agent, self._loop.collector.steps
+        if self._weights is None or self._step == steps:
+            return last
+        earlier, episodes = copy.deepcopy(last), max(self._affordable(steps // 2), FEWEST_EPISODES)
+        earlier.load_weights(self._weights)
+        if self._try(earlier, episodes, "final") <= self._try(last, episodes, "final"):
+            return last
+        self._won_at = steps
+        return earlier
+
+    def summary(self) -> dict[str, int]:
+        step = self._step if self.chosen else self._loop.collector.steps
+        return {"policy_step": step, "trial_steps": self._spent} if self._enabled else {}
+
+    def _affordable(self, steps: int) -> int:
+        length = np.mean([outcome["length"] for outcome in self._loop.collector.recent] or [np.inf])
+        return min(int(steps / TRAINING_PER_TRIAL_STEP / length), self._config.log.eval_episodes)
+
+    def _try(self, agent: Agent, episodes: int, purpose: str) -> list[float]:
+        """The target's metric first, then the mean return."""
+        outcomes: Sequence[Outcome] = self._evaluator.trial(
+            agent, episodes, derive_seed(self._config.run.seed, purpose)
+        )
+        self._spent += sum(outcome["length"] for outcome in outcomes)
+        mean_return, target = np.mean([outcome["score"] for outcome in outcomes]), self._evaluator.target
+        return [float(target.values(outcomes).mean() if target else mean_return), float(mean_return)]
