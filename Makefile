@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint docs lowest cuda
+.PHONY: demo test lint docs lowest cuda yardstick
 
 demo: $(VENV)/.ready
 	out=runs/demo-$$(date +%Y%m%d-%H%M%S) && \
@@ -36,6 +36,12 @@ cuda: $(VENV)/.ready
 	$(BIN)/pytest -q -m cuda
 	$(BIN)/pip install -q --no-deps --upgrade --target .peers rllte-core==1.0.1 termcolor nvidia-ml-py
 	PYTHONPATH=.peers $(BIN)/python benchmarks/reward_speed.py --device cuda
+
+# Hours of one core. It measures the rows that benchmarks/results/yardstick.csv lacks.
+yardstick: $(VENV)/.ready
+	$(BIN)/pip install -q -c constraints.txt -e ".[real]" sbx-rl
+	$(BIN)/pip install -q -c constraints.txt --no-deps metaworld
+	$(BIN)/python benchmarks/yardstick.py
 
 $(VENV)/.ready: pyproject.toml constraints.txt
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)

@@ -4,7 +4,7 @@ import tomllib
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
-TOOLS = {"all", "dev", "lint", "test"}  # extras that are not for users
+TOOLS = {"all", "dev", "lint", "real", "test"}  # extras that are not for users
 
 
 def main() -> None:

@@ -17,6 +17,7 @@ import torch
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 
+from offtrail.agents.settings import DQNSettings, SACSettings
 from offtrail.core.threads import computing
 from offtrail.envs.grid import make_reference
 from offtrail.experiments.building import build_loop, build_task
@@ -70,20 +71,20 @@ def a2c() -> tuple[int, Train, Train]:
 
 def dqn() -> tuple[int, Train, Train]:
     shared = {"batch_size": 128, "learning_starts": 256}
-    plain = {"hidden": 128, "n_step": 1, "double": False, "obs_norm": "none", "train_every": 1}
+    plain = vars(DQNSettings(n_step=1, double=False, obs_norm="none"))
     return (
         4096,
-        ours(env="CartPole-v1", agent="dqn", bonus="none", task={"num_envs": 4}, dqn=shared | plain),
+        ours(env="CartPole-v1", agent="dqn", bonus="none", task={"num_envs": 4}, dqn=plain | shared),
         theirs(sb3.DQN, "CartPole-v1", 4, train_freq=1, policy_kwargs={"net_arch": [128, 128]}, **shared),
     )
 
 
 def sac(peer: type = sb3.SAC) -> tuple[int, Train, Train]:
     shared = {"batch_size": 256, "learning_starts": 32}
-    plain = {"hidden": 256, "policy_every": 1, "n_step": 1, "obs_norm": "none"}
+    plain = vars(SACSettings(policy_every=1, obs_norm="none"))
     return (
         192,
-        ours(env="Pendulum-v1", agent="sac", bonus="none", task={"num_envs": 1}, sac=shared | plain),
+        ours(env="Pendulum-v1", agent="sac", bonus="none", task={"num_envs": 1}, sac=plain | shared),
         theirs(peer, "Pendulum-v1", 1, **shared),
     )
 

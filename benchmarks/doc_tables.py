@@ -4,6 +4,7 @@ import math
 import statistics
 from collections import defaultdict
 
+import real_tasks
 from tables import read
 
 Rows = list[list[str]]
@@ -108,6 +109,49 @@ def published() -> Rows:
             rows.append([paper["task"], method, paper["their_steps"], theirs, variant_name(key[1])])
             rows[-1] += [count(steps), own]
     return rows
+
+
+def _real_name(task: real_tasks.RealTask) -> str:
+    return task.env.rpartition(":")[2].removeprefix("dm_control/")
+
+
+def yardstick(group: str) -> Rows:
+    """Each cell is the median score and, if it was trained, after how many steps. Bold reaches the target."""
+    runs = grouped(read("yardstick"), "env", "arm")
+
+    def cell(task: real_tasks.RealTask, arm: str) -> str:
+        if not (seeds := runs.get((task.env, arm))):
+            return ""
+        score = statistics.median(column(seeds, "score"))
+        shown = f"{score:.0%}" if task.metric == "success" else f"{float(f'{score:.3g}'):g}"
+        shown = f"**{shown}**" if score >= task.target else shown
+        steps = "" if arm == "random" else f" at {count(statistics.median(column(seeds, 'steps')))}"
+        return shown + steps + (f" ({len(seeds)})" if len(seeds) > 1 else "")
+
+    rows = [["Task", "Target", "Agent", "offtrail", "Random", "Plain PPO", "SB3", "SBX"]]
+    for task in getattr(real_tasks, group.upper()):
+        target = f"{task.target:.0%}" if task.metric == "success" else f"{task.target:g}"
+        rows.append([_real_name(task), f"{target} in {count(task.budget)}", task.agent.upper()])
+        rows[-1] += [cell(task, arm) for arm in ("offtrail", "random", "ppo", "sb3", "sbx")]
+    return rows
+
+
+def yardstick_race() -> Rows:
+    """A peer that missed the target counts with the time that it had, so its ratio is a lower bound."""
+    runs, ratios = grouped(read("yardstick"), "env", "arm"), {"sb3": [], "sbx": []}
+    rows = [["Task", "offtrail", "SB3", "Ratio", "SBX", "Ratio"]]
+    for task in real_tasks.TUNING:
+        if task.is_raced and all((task.env, arm) in runs for arm in ("offtrail", *ratios)):
+            seconds = column(runs[task.env, "offtrail"], "cpu_seconds")
+            rows.append([_real_name(task), spread(seconds, "{:.0f}".format)])
+            for peer, found in ratios.items():
+                seeds = runs[task.env, peer]
+                theirs = column(seeds, "cpu_seconds")
+                over = "over " * (2 * sum(row["reached"] == "True" for row in seeds) <= len(seeds))
+                found.append(statistics.median(theirs) / statistics.median(seconds))
+                rows[-1] += [over + spread(theirs, "{:.0f}".format), f"{over}{found[-1]:.1f}"]
+    means = [f"**over {statistics.geometric_mean(found):.1f}**" for found in ratios.values()]
+    return [*rows, ["Geometric mean", "", "", means[0], "", means[1]]]
 
 
 def agent_speed() -> Rows:

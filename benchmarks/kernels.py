@@ -37,6 +37,7 @@ KERNELS = {
     "small_convolution": ("DoorKey-8x8, ICM on espeholt", "nets.convolutions:runs_compiled"),
     "patch_embedding": ("DoorKey-8x8 from pictures", "kernels.patch_embedding:runs_compiled"),
     "adam": ("CartPole, DQN", "kernels.adam:_direct_works"),
+    "layers": ("CartPole, DQN", "nets.perceptron:runs_compiled"),
 }
 PAIRS = 12
 

@@ -25,7 +25,6 @@ from offtrail.experiments.folder import RunFolder
 from offtrail.rewards import METHODS
 
 SOLVE = "--until-success 0.95"
-RETURN_90 = "--until-success 0.9 --set task.success_return"
 BONUSES = [f"--bonus {name}" for name in ["none", *METHODS, "e3b*rnd"]]
 EVERY = [*BONUSES, "--bonus none --sil --set imitation.method=rapid"]
 WITH_AND_WITHOUT = ["", "--bonus none"]
@@ -82,8 +81,6 @@ TABLES = {
     ),
     "without_bonus": Table(grids(ROOMS[0]), f"{SOLVE} --steps 1M", ["--bonus none"]),
     "preset": Table(grids("DoorKey-8x8", "MultiRoom-N6"), f"{SOLVE} --steps 1M --preset sample-efficient"),
-    "dqn": SHARED(["MountainCar-v0"], f"--agent dqn --steps 100k {SOLVE}", WITH_AND_WITHOUT),
-    "sac": SHARED(["MountainCarContinuous-v0"], f"--agent sac --steps 40k {RETURN_90}=90", WITH_AND_WITHOUT),
     "paper_methods": SHARED(
         grids("DoorKey-8x8"),
         f"{SOLVE} --steps 1M",
