@@ -59,14 +59,17 @@ nav:
       - customising.md
       - export.md
       - agents.md
+      - goals.md
       - spaces.md
       - minigrid.md
       - mazes.md
       - suites.md
+      - other-packages.md
       - presets.md
       - sweeps.md
       - reports.md
   - Measurements:
+      - yardstick.md
       - results.md
       - speed.md
       - study.md
