@@ -132,6 +132,7 @@ def test_a_task_with_goals_is_solved_with_no_flags(tmp_path, env, steps):
 def test_bits_are_not_learned_without_hindsight(tmp_path):
     run = offtrail.train(Bits, out=tmp_path, steps=8000, agent="dqn", log=QUIET, progress=False)
     assert run.success_rate < 0.1
+    assert "try --her" in run.diagnosis[-1]
 
 
 @pytest.mark.parametrize(

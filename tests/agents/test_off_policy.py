@@ -203,12 +203,20 @@ class Turncoat(gym.Env):
 
 
 @pytest.mark.parametrize("keep_best", [True, False])
-def test_a_run_ends_with_its_best_policy(tmp_path, keep_best):
-    settings = {"agent": "dqn", "bonus": "none", "log": {"eval_episodes": 10}, "steps": 3000}
-    run = tiny_run(Turncoat, tmp_path, dqn={"keep_best": keep_best, "lr": 0.01}, **settings)
-    assert run.mean_return == offtrail.evaluate(tmp_path, env=Turncoat)["mean_return"] == keep_best
+@pytest.mark.parametrize("agent", ["dqn", "ppo"])
+def test_a_run_ends_with_its_best_policy(tmp_path, agent, keep_best):
+    settings = {"agent": agent, "search": False, "log": {"eval_episodes": 50}, "steps": 3600}
+    learner = {
+        "dqn": {"lr": 0.01},
+        "ppo": {"lr": 0.01, "rollout": 8, "epochs": 4, "clip": 0.5, "entropy": 0.2},
+    }[agent]
+    run = tiny_run(
+        Turncoat, tmp_path, **settings, **{agent: learner | ({} if keep_best else {"keep_best": False})}
+    )
+    for mean in (run.mean_return, offtrail.evaluate(tmp_path, env=Turncoat)["mean_return"]):
+        assert mean == pytest.approx(float(keep_best), abs=0.2 * (agent == "ppo"))  # PPO draws its actions
     offtrail.resume(tmp_path, env=Turncoat, progress=False)
-    assert offtrail.load(tmp_path).act(np.zeros(1)) == keep_best
+    assert offtrail.load(tmp_path).act(np.zeros(1), deterministic=True) == keep_best
     if keep_best:
         assert run.policy_step < 1800
         assert run.trial_steps < run.steps / 3

@@ -24,6 +24,7 @@ class NetworkSettings:
         "auto", "Standardise observations by running moments; auto does so for each vector"
     )
     gamma: float = setting(0.99, "The discount", most=1)
+    keep_best: bool = setting(False, "End with the policy that did best in trials, and not with the last")
 
 
 @dataclass(frozen=True)
@@ -119,7 +120,6 @@ class OffPolicySettings(NetworkSettings):
     epsilon_spread: float = setting(1.0, "How many times lower it is in the env that has fewest", least=1)
     hold: int = setting(1, "The most turns for which a random action is held", least=1, most=10_000)
     anneal: int | None = setting(None, "Updates over which the learning rates fall to a fifth", least=1)
-    keep_best: bool = setting(False, "End with the policy that did best in trials, and not with the last")
     prioritised: bool = setting(False, "Replay transitions by the size of their error")
     priority_alpha: float = setting(0.6, "The exponent of the priorities")
     priority_beta: float = setting(

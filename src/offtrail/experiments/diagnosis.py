@@ -12,6 +12,7 @@ import numpy as np
 from offtrail.core.imports import FROM_PYTHON
 from offtrail.core.tables import flatten
 from offtrail.envs.collector import RECENT_EPISODES
+from offtrail.envs.goals import GoalPlaces
 from offtrail.experiments.config import Config
 from offtrail.experiments.progress import format_return
 from offtrail.loops.strategies.rarity import RARE
@@ -21,6 +22,7 @@ FEWEST_EPISODES = 20  # behind a row that counts as a peak
 STALLED = 0.02  # coverage has stopped once less than this share of the final cells is still to be found
 RISING = 0.1  # the share of a curve's range that it must gain in the last quarter
 STANDARD_ERRORS = 3.0  # ... and by so many of these
+HINDSIGHT = "The observation has goals. If the env has compute_reward too, try --her, and name no agent."
 
 Row = Mapping[str, Any]
 
@@ -59,7 +61,7 @@ def _short_of_success(config: Config, summary: Row, rows: Sequence[Row], goal: f
     peak = _curve(settled, "success_rate")[1].max(initial=0)
     if peak >= 0.5 and peak >= 2 * max(successes[-1], rate):
         fall = f"Training reached {_percent(peak)} success, then fell to {_percent(successes[-1])}."
-        return [fall, f"Try a lower {config.run.agent}.lr."]
+        return [fall, f"Try a lower {config.run.agent}.{'q_lr' if config.run.agent == 'sac' else 'lr'}."]
     if rate >= RARE:
         return [finding, _longer(config)]
     if rate or successes.any():
@@ -139,6 +141,10 @@ def _exploration(config: Config, summary: Row, rows: Sequence[Row]) -> list[str]
 def _to_explore(config: Config, summary: Row) -> str:
     """It never names --search, as only trying shows whether an env can be searched."""
     run, search = config.run, summary.get("search")
+    if run.her:  # naming another bonus would turn hindsight off
+        return _longer(config)
+    if _lacks_hindsight(config, summary):
+        return HINDSIGHT
     if search and not search["paths"] and config.sections["search"].cell == "auto":
         return "Search kept no path either. Give it more steps, or your own cells with search.cell."
     if run.bonus == "none":
@@ -155,10 +161,17 @@ def _to_explore(config: Config, summary: Row) -> str:
 
 def _to_learn_rare_rewards(config: Config, summary: Row) -> str:
     """Self-imitation would take the place of an automatic search, and cannot see what only a search found."""
+    if _lacks_hindsight(config, summary):
+        return HINDSIGHT
     imitates = config.run.sil or summary.get("imitation")
     if config.run.agent in ("ppo", "a2c") and not imitates and not summary.get("search"):
         return "Add --sil to imitate the rare good episodes."
     return _longer(config)
+
+
+def _lacks_hindsight(config: Config, summary: Row) -> bool:
+    paths = {tuple(reading["path"]) for reading in summary.get("observations", ())}
+    return not (config.run.her or config.run.poter) and {place.path for place in GoalPlaces()} <= paths
 
 
 def _longer(config: Config) -> str:

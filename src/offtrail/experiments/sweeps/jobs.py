@@ -16,7 +16,8 @@ from offtrail.experiments.folder import RunFolder
 PLAN_FILE = "sweep.txt"  # the names of a sweep's runs, so that a report can tell which are missing
 OUTPUT_FILE = "output.log"
 BOOKKEEPING = ("log.checkpoint_seconds", "log.tensorboard", "log.wandb")  # these change no result
-UNSAID = {"her": False, "task.success_at": "auto"}  # a config may lack these, and then means these values
+# A config may lack these, and then means these values.
+UNSAID = {"her": False, "task.success_at": "auto", "ppo.keep_best": False, "a2c.keep_best": False}
 
 
 @dataclass(frozen=True)
