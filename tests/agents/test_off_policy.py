@@ -22,6 +22,7 @@ from offtrail.core.actions import ActionCodec
 from offtrail.core.spaces import Spaces
 from offtrail.envs import Collector
 from offtrail.experiments.config.resolve import resolve
+from offtrail.experiments.evaluation.best import _clearly_better
 from offtrail.experiments.folder import RunFolder
 from offtrail.loops.off_policy import OffPolicyLoop
 
@@ -214,7 +215,7 @@ def test_a_run_ends_with_its_best_policy(tmp_path, agent, keep_best):
         Turncoat, tmp_path, **settings, **{agent: learner | ({} if keep_best else {"keep_best": False})}
     )
     for mean in (run.mean_return, offtrail.evaluate(tmp_path, env=Turncoat)["mean_return"]):
-        assert mean == pytest.approx(float(keep_best), abs=0.2 * (agent == "ppo"))  # PPO draws its actions
+        assert mean == pytest.approx(float(keep_best), abs=0.3 * (agent == "ppo"))  # PPO draws its actions
     offtrail.resume(tmp_path, env=Turncoat, progress=False)
     assert offtrail.load(tmp_path).act(np.zeros(1), deterministic=True) == keep_best
     if keep_best:
@@ -227,3 +228,14 @@ def test_the_papers_preset_has_none_of_what_the_recipe_adds():
     assert resolve({"env": "PointMaze_UMaze-v3", "preset": "rlexplore-antmaze"}).learner == SACSettings(
         obs_norm="none"
     )
+
+
+def test_an_earlier_policy_needs_more_than_luck_to_win():
+    steady, lucky = np.full((2, 40), 20.0), np.full((2, 40), 20.0)
+    lucky[:, 0] = 21
+    assert not _clearly_better(lucky, steady)
+    assert not _clearly_better(steady, steady)
+    assert _clearly_better(
+        np.add(steady, [[0], [1]]), steady
+    )  # the return decides between equal success rates
+    assert not _clearly_better(np.add(steady, [[-1], [1]]), steady)

@@ -1,7 +1,6 @@
 """Ending a run with its best policy, where that is not the last."""
 
 import copy
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,7 +8,6 @@ import numpy as np
 from offtrail.agents.base import Agent
 from offtrail.core.seeds import derive_seed
 from offtrail.core.state import Stateful, snapshot, state_keys
-from offtrail.envs.episodes import Outcome
 from offtrail.envs.task import Task
 from offtrail.experiments.config import Config
 from offtrail.experiments.evaluation.evaluator import Evaluator
@@ -18,6 +16,7 @@ from offtrail.loops.base import Loop
 GROWTH = 0.1  # of a run between two trials, at least
 TRAINING_PER_TRIAL_STEP = 6
 FEWEST_EPISODES = 3
+STANDARD_ERRORS = 1.5  # by which an earlier policy must beat the last
 
 
 class BestPolicy(Stateful):
@@ -62,7 +61,7 @@ class BestPolicy(Stateful):
             and since >= GROWTH * steps
             and (episodes := self._affordable(since)) >= FEWEST_EPISODES
         ):
-            score = self._try(self._loop.agent, episodes, "trials")
+            score = self._try(self._loop.agent, episodes, "trials").mean(1).tolist()
             if score >= self._score:
                 self._weights, self._score, self._step = snapshot(self._loop.agent.weights()), score, steps
             self._tried_at = steps
@@ -74,7 +73,7 @@ class BestPolicy(Stateful):
             return last
         earlier, episodes = copy.deepcopy(last), max(self._affordable(steps // 2), FEWEST_EPISODES)
         earlier.load_weights(self._weights)
-        if self._try(earlier, episodes, "final") <= self._try(last, episodes, "final"):
+        if not _clearly_better(*(self._try(agent, episodes, "final") for agent in (earlier, last))):
             return last
         self._won_at = steps
         return earlier
@@ -87,11 +86,17 @@ class BestPolicy(Stateful):
         length = np.mean([outcome["length"] for outcome in self._loop.collector.recent] or [np.inf])
         return min(int(steps / TRAINING_PER_TRIAL_STEP / length), self._config.log.eval_episodes)
 
-    def _try(self, agent: Agent, episodes: int, purpose: str) -> list[float]:
-        """The target's metric first, then the mean return."""
-        outcomes: Sequence[Outcome] = self._evaluator.trial(
-            agent, episodes, derive_seed(self._config.run.seed, purpose)
-        )
+    def _try(self, agent: Agent, episodes: int, purpose: str) -> np.ndarray:
+        """Each episode's figures [2, episodes]: that of the target, which counts first, and its return."""
+        outcomes = self._evaluator.trial(agent, episodes, derive_seed(self._config.run.seed, purpose))
         self._spent += sum(outcome["length"] for outcome in outcomes)
-        mean_return, target = np.mean([outcome["score"] for outcome in outcomes]), self._evaluator.target
-        return [float(target.values(outcomes).mean() if target else mean_return), float(mean_return)]
+        returns, target = [outcome["score"] for outcome in outcomes], self._evaluator.target
+        return np.array([target.values(outcomes) if target else returns, returns])
+
+
+def _clearly_better(one: np.ndarray, other: np.ndarray) -> bool:
+    """By the first of their figures in which the means differ."""
+    for ours, theirs in zip(one, other, strict=True):
+        if lead := ours.mean() - theirs.mean():
+            return bool(lead > STANDARD_ERRORS * np.sqrt(ours.var() / len(ours) + theirs.var() / len(theirs)))
+    return False
