@@ -191,11 +191,12 @@ def test_the_defaults_learn_from_rewards_of_any_scale(tmp_path, agent, prize):
 
 
 class Turncoat(gym.Env):
-    """It pays for action 1. Once an env has had 300 steps, which only those of training do, it pays for 0."""
+    """It pays for action 1. From 300 steps after a seed on, which only training reaches, it pays for 0."""
 
     observation_space, action_space, steps = spaces.Box(0, 1, (1,)), spaces.Discrete(2), 0
 
     def reset(self, *, seed=None, options=None):
+        self.steps *= seed is None
         return np.zeros(1, np.float32), {}
 
     def step(self, action):
@@ -235,7 +236,5 @@ def test_an_earlier_policy_needs_more_than_luck_to_win():
     lucky[:, 0] = 21
     assert not _clearly_better(lucky, steady)
     assert not _clearly_better(steady, steady)
-    assert _clearly_better(
-        np.add(steady, [[0], [1]]), steady
-    )  # the return decides between equal success rates
+    assert _clearly_better(np.add(steady, [[0], [1]]), steady)  # between equal success rates
     assert not _clearly_better(np.add(steady, [[-1], [1]]), steady)

@@ -100,7 +100,12 @@ class Runner(Stateful):
         self._rows = logs.rows
         self._progress = ProgressBar(self.steps, run.steps, may_stop_early=run.stops_early, enabled=progress)
         try:
-            with stop_requests() as self._requests, closing(logs), closing(self._progress):
+            with (
+                stop_requests() as self._requests,
+                closing(logs),
+                closing(self._progress),
+                closing(self._evaluator),
+            ):
                 with self._saving_on_stop(logs):
                     self._train(logs, callback)
                     agent = self._loop.agent if self.stopped_by == "target" else self._best.choose()

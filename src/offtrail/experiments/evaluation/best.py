@@ -10,12 +10,11 @@ from offtrail.core.seeds import derive_seed
 from offtrail.core.state import Stateful, snapshot, state_keys
 from offtrail.envs.task import Task
 from offtrail.experiments.config import Config
-from offtrail.experiments.evaluation.evaluator import Evaluator
+from offtrail.experiments.evaluation.evaluator import TRIAL_ENVS, Evaluator
 from offtrail.loops.base import Loop
 
 GROWTH = 0.1  # of a run between two trials, at least
 TRAINING_PER_TRIAL_STEP = 6
-FEWEST_EPISODES = 3
 STANDARD_ERRORS = 1.5  # by which an earlier policy must beat the last
 
 
@@ -56,11 +55,7 @@ class BestPolicy(Stateful):
     def consider(self) -> None:
         """Try the present policy, once the steps since the last trial have paid for another."""
         steps, since = self._loop.collector.steps, self._loop.collector.steps - self._tried_at
-        if (
-            self._enabled
-            and since >= GROWTH * steps
-            and (episodes := self._affordable(since)) >= FEWEST_EPISODES
-        ):
+        if self._enabled and since >= GROWTH * steps and (episodes := self._affordable(since)):
             score = self._try(self._loop.agent, episodes, "trials").mean(1).tolist()
             if score >= self._score:
                 self._weights, self._score, self._step = snapshot(self._loop.agent.weights()), score, steps
@@ -71,7 +66,7 @@ class BestPolicy(Stateful):
         last, steps = self._loop.agent, self._loop.collector.steps
         if self._weights is None or self._step == steps:
             return last
-        earlier, episodes = copy.deepcopy(last), max(self._affordable(steps // 2), FEWEST_EPISODES)
+        earlier, episodes = copy.deepcopy(last), max(self._affordable(steps // 2), TRIAL_ENVS)
         earlier.load_weights(self._weights)
         if not _clearly_better(*(self._try(agent, episodes, "final") for agent in (earlier, last))):
             return last
@@ -84,7 +79,8 @@ class BestPolicy(Stateful):
 
     def _affordable(self, steps: int) -> int:
         length = np.mean([outcome["length"] for outcome in self._loop.collector.recent] or [np.inf])
-        return min(int(steps / TRAINING_PER_TRIAL_STEP / length), self._config.log.eval_episodes)
+        rounds = int(steps / TRAINING_PER_TRIAL_STEP / length / TRIAL_ENVS)
+        return min(rounds * TRIAL_ENVS, self._config.log.eval_episodes)
 
     def _try(self, agent: Agent, episodes: int, purpose: str) -> np.ndarray:
         """Each episode's figures [2, episodes]: that of the target, which counts first, and its return."""

@@ -1,7 +1,7 @@
 """Evaluating the agent of a run in progress: checks of its target, and its final result."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
@@ -20,6 +20,7 @@ from offtrail.loops.base import Loop
 
 BUDGETS_PER_CHECK = 4
 SCREEN_EPISODES = 10
+TRIAL_ENVS = 4
 TRAINING_PER_CHECKED_STEP = 6
 COMPILED_DISCOUNT = 16  # so many steps in a wide batch of compiled envs count as one
 
@@ -38,6 +39,8 @@ class Evaluator(Stateful):
         self._checks = self._next_check = 0
         self._spent = self._dearest = 0  # the steps of all checks so far, and of the longest one
         self._steps = 0  # of the evaluation in progress
+        self._opened = ExitStack()
+        self._trial_envs: VectorEnv | None = None
 
     @property
     def target(self) -> Target | None:
@@ -69,9 +72,17 @@ class Evaluator(Stateful):
         super().load_state_dict({"spent": 0, "dearest": 0} | state)
 
     def trial(self, agent: Agent, episodes: int, seed: int) -> list[Outcome]:
-        """Episodes that compare policies: under one seed, each meets the same starts."""
-        with self._envs("trial", episodes) as (envs, budget, _):
-            return self._play(envs, budget, seed, episodes, agent=agent)
+        """Episodes that compare policies: under one seed, each meets the same starts.
+
+        Their envs stay open until `close`, as there are many trials and an env may be slow to start.
+        """
+        if self._trial_envs is None:
+            count = min(TRIAL_ENVS, self._config.task.num_envs)
+            self._trial_envs = self._opened.enter_context(self._envs("trial", episodes, count))[0]
+        return self._play(self._trial_envs, self._budget(episodes), seed, episodes, agent=agent)
+
+    def close(self) -> None:
+        self._opened.close()
 
     def result(self, agent: Agent) -> dict[str, Any]:
         """The figures of episodes that played no part in any check or trial."""
@@ -127,10 +138,14 @@ class Evaluator(Stateful):
                 needed = check.episodes_needed(outcomes)
         return needed == 0
 
+    def _budget(self, episodes: int) -> Budget:
+        collector = self._loop.collector
+        return Budget.of(self._config, self._task, episodes, collector.steps, collector.recent)
+
     @contextmanager
     def _envs(self, purpose: str, episodes: int, count: int = 0) -> Iterator[tuple[VectorEnv, Budget, int]]:
         config, task, collector = self._config, self._task, self._loop.collector
-        budget = Budget.of(config, task, episodes, collector.steps, collector.recent)
+        budget = self._budget(episodes)
         seed = derive_seed(config.run.seed, purpose, collector.steps)
         goals = guidance.live_goals(self._loop)
         self._steps = 0
