@@ -19,6 +19,7 @@ from offtrail.core.tables import merge, read_table
 
 # Both arms get the settings that --poter brings on mazes.
 ON_MAZES = read_table(Path(offtrail.experiments.__file__).with_name("strategies.toml"))["poter_on_grids"]
+del ON_MAZES["by_kind"]  # that table is for grids
 SMALL = {"features": 64, "hidden": 64}
 LEARNERS = {
     "DQN": {"agent": "dqn", "dqn": SMALL},
