@@ -81,7 +81,7 @@ def dqn() -> tuple[int, Train, Train]:
 
 def sac(peer: type = sb3.SAC) -> tuple[int, Train, Train]:
     shared = {"batch_size": 256, "learning_starts": 32}
-    plain = vars(SACSettings(policy_every=1, obs_norm="none"))
+    plain = vars(SACSettings(policy_every=1, bfloat16=True, obs_norm="none"))
     return (
         192,
         ours(env="Pendulum-v1", agent="sac", bonus="none", task={"num_envs": 1}, sac=plain | shared),

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from torch import nn
 from toy_envs import picture
@@ -76,14 +76,17 @@ def test_the_perceptron_equals_autograd(rows, sizes, layer_norm, compiled):
     close((outputs, pull_back(weights), *(p.grad for p in network.parameters())), (slow, *expected))
 
 
-@given(st.tuples(*[st.integers(0, 140)] * 3))
-def test_the_compiled_products_equal_those_of_numpy(sizes):
+@given(st.tuples(*[st.integers(0, 140)] * 3), st.booleans())
+@example((70, 128, 66), True)
+def test_the_compiled_products_equal_those_of_numpy(sizes, halved):
     rng = np.random.default_rng(sizes)
     a, b = (rng.standard_normal(sizes[i : i + 2], np.float32) for i in range(2))
+    if halved:  # numbers that bfloat16 holds exactly
+        a, b = (torch.from_numpy(x).bfloat16().float().numpy() for x in (a, b))
     for found in (
-        layers.input_gradient(a, b),
-        layers.affine(a, b.T.copy(), np.zeros(sizes[2], np.float32)),
-        layers.affine_gradients(a.T.copy(), b)[0],
+        layers.input_gradient(a, b, halved),
+        layers.affine(a, b.T.copy(), np.zeros(sizes[2], np.float32), False, halved),
+        layers.affine_gradients(a.T.copy(), b, halved)[0],
     ):
         np.testing.assert_allclose(found, a.astype(float) @ b, atol=1e-4)
 

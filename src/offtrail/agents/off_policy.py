@@ -86,22 +86,31 @@ class OffPolicyAgent(Agent):
         return actions, np.column_stack([left, actions]).astype(np.float32)
 
     def update(self, batch: Replayed) -> tuple[dict[str, float], Tensor]:
-        """A gradient step for each `batch_size` transitions, towards targets that are computed first.
+        """A gradient step for each `batch_size` transitions. Returns the losses and each transition's error.
 
-        Returns the losses and each transition's error.
+        The targets of the steps between two moves of the target network are computed together.
         """
-        settings, size = self.settings, self.settings.batch_size
+        settings, size, count = self.settings, self.settings.batch_size, len(batch.rewards)
         with torch.no_grad():
-            next_values = self._next_values(self._parts(batch.next_observations), batch.next_masks)
-            targets = torch.addcmul(batch.rewards, batch.discounts, next_values)
-            states = zip(*(part.split(size) for part in self._parts(batch.observations)), strict=True)
-        columns = self._encode(batch.actions), targets, batch.weights / min(size, len(targets))
-        errors = []
+            states, successors = self._parts(batch.observations), self._parts(batch.next_observations)
+        actions, weights = self._encode(batch.actions), batch.weights / min(size, count)
         for optimiser, lr in self._rates:
             optimiser.lr = lr * ANNEALED ** min(self.updates / (settings.anneal or math.inf), 1)
-        for parts, *minibatch in zip(states, *(column.split(size) for column in columns), strict=True):
+        errors, targets = [], torch.empty_like(batch.rewards)
+        for first in range(0, count, size):
+            if not first or self.updates % settings.target_every == 0:
+                ahead = slice(
+                    first, first + size * (settings.target_every - self.updates % settings.target_every)
+                )
+                masks = None if batch.next_masks is None else batch.next_masks[ahead]
+                with torch.no_grad():
+                    values = self._next_values([part[ahead] for part in successors], masks)
+                torch.addcmul(batch.rewards[ahead], batch.discounts[ahead], values, out=targets[ahead])
+            own = slice(first, first + size)
             self.updates += 1
-            errors.append(self._descend(list(parts), *minibatch))
+            errors.append(
+                self._descend([part[own] for part in states], actions[own], targets[own], weights[own])
+            )
             if self.updates % settings.target_every == 0:
                 with torch.no_grad():
                     torch._foreach_lerp_(*self._followers, settings.tau)
@@ -127,9 +136,9 @@ class OffPolicyAgent(Agent):
         return [torch.cat(parts, 1)] if len(parts) > 1 and self.inputs.flat else parts
 
     def _perceptron(self, inputs: int, layers: int, outputs: int) -> Perceptron:
-        return Perceptron(
-            inputs, *[self.settings.hidden] * layers, outputs, layer_norm=self.settings.layer_norm
-        )
+        settings = self.settings
+        sizes = inputs, *[settings.hidden] * layers, outputs
+        return Perceptron(*sizes, layer_norm=settings.layer_norm, bfloat16=settings.bfloat16)
 
     def _follow(self, target: nn.Module, network: nn.Module) -> None:
         self._followers = list(target.requires_grad_(False).parameters()), list(network.parameters())

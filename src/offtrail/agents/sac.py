@@ -143,7 +143,7 @@ class SAC(OffPolicyAgent):
         """dQ/da, where Q is the lowest of the critics' values."""
         x = self.critics.joined(parts, actions)
         values, pull_backs = zip(*(head.vjp(x, frozen=True) for head in self.critics.heads), strict=True)
-        lowest = torch.stack(values).min(0).indices
+        lowest = torch.cat(values, 1).min(1, keepdim=True).indices
         slopes = [pull_back((lowest == i).float()) for i, pull_back in enumerate(pull_backs)]
         return sum(slopes[1:], slopes[0])[:, -actions.shape[1] :]
 

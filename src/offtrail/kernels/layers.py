@@ -1,12 +1,13 @@
 """The layers of a perceptron, forwards and backwards, on float32 arrays.
 
-Their plain versions are PyTorch's `Linear`, `LayerNorm` and `ReLU` under autograd.
+Their plain versions are PyTorch's `Linear`, `LayerNorm` and `ReLU` under autograd. With `halved`, large
+products are taken in bfloat16 on hardware that has it.
 """
 
 import numpy as np
 
 from offtrail.kernels.compiling import compiled
-from offtrail.kernels.products import product
+from offtrail.kernels.products import paired_columns, paired_rows, pays_to_pair, product
 
 EPSILON = np.float32(1e-5)  # as in `nn.LayerNorm`
 _ZERO = np.float32(0)
@@ -14,27 +15,34 @@ _vectorised = compiled(fastmath={"reassoc", "contract", "nsz"}, error_model="num
 
 
 @_vectorised
-def affine(x: np.ndarray, weight: np.ndarray, bias: np.ndarray) -> np.ndarray:
-    y = product(x, weight.T)
+def affine(x: np.ndarray, weight: np.ndarray, bias: np.ndarray, relu: bool, halved: bool) -> np.ndarray:
+    if paired := halved and pays_to_pair(x, weight):
+        x, weight = paired_columns(x), paired_columns(weight)
+    y, least = product(x, weight.T, paired), np.float32(0 if relu else -np.inf)
     for i in range(y.shape[0]):
         for j in range(y.shape[1]):
-            y[i, j] += bias[j]
+            value = y[i, j] + bias[j]
+            y[i, j] = least if value < least else value  # a NaN stays one
     return y
 
 
 @_vectorised
-def affine_gradients(grad: np.ndarray, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def affine_gradients(grad: np.ndarray, x: np.ndarray, halved: bool) -> tuple[np.ndarray, np.ndarray]:
     """The gradients of the weight and the bias."""
     bias_grad = np.zeros(grad.shape[1], np.float32)
     for i in range(grad.shape[0]):
         for j in range(grad.shape[1]):
             bias_grad[j] += grad[i, j]
-    return product(grad.T, x), bias_grad
+    if paired := halved and pays_to_pair(grad, x):
+        grad, x = paired_rows(grad), paired_rows(x)
+    return product(grad.T, x, paired), bias_grad
 
 
 @compiled
-def input_gradient(grad: np.ndarray, weight: np.ndarray) -> np.ndarray:
-    return product(grad, weight)
+def input_gradient(grad: np.ndarray, weight: np.ndarray, halved: bool) -> np.ndarray:
+    if paired := halved and pays_to_pair(grad, weight):
+        grad, weight = paired_columns(grad), paired_rows(weight)
+    return product(grad, weight, paired)
 
 
 @_vectorised
@@ -77,10 +85,8 @@ def normalised_gradients(
 
 
 @_vectorised
-def before_relu(grad: np.ndarray, weight: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """The gradient of z, from that of the layer that reads relu(z). y is relu(z)."""
-    result = product(grad, weight)
+def relu_gradient(grad: np.ndarray, y: np.ndarray) -> None:
+    """`grad`, that of y = relu(z), becomes that of z."""
     for i in range(y.shape[0]):
         for j in range(y.shape[1]):
-            result[i, j] = result[i, j] if y[i, j] > 0 else _ZERO
-    return result
+            grad[i, j] = grad[i, j] if y[i, j] > 0 else _ZERO

@@ -18,7 +18,7 @@ from offtrail.replay.priorities import Priorities
 from offtrail.replay.rollout import Rollout
 
 STEPS_PER_ROLLOUT = 64  # the bonus costs little more for this many steps than for one
-BYTES_AT_ONCE = 2**21  # of observations, for the batches that are drawn together
+BATCHES_AT_ONCE, BYTES_AT_ONCE = 8, 2**21  # the most that are drawn together, and of their observations
 MOST_BONUS = 0.3  # of the largest reward, for an automatic weight. Replay would keep a larger one alive
 _STORED = ("actions", "rewards", "terminateds", "truncateds")
 
@@ -72,10 +72,10 @@ class OffPolicyLoop(Loop):
         if len(self.buffer) and rollout.total_steps > settings.learning_starts:
             rounds = self._vector_steps // settings.train_every - before // settings.train_every
             due = rounds * settings.updates
-            most = max(1, BYTES_AT_ONCE // (settings.batch_size * self.agent.observation_codec.width))
-            while count := min(due, most, settings.target_every - self.agent.updates % settings.target_every):
-                self._update(count, rollout.total_steps)
-                due -= count
+            fitting = BYTES_AT_ONCE // (settings.batch_size * self.agent.observation_codec.width)
+            most = min(max(fitting, 1), BATCHES_AT_ONCE)
+            for done in range(0, due, most):
+                self._update(min(most, due - done), rollout.total_steps)
 
     def may_be_solved(self, training_success: float, target: float) -> bool:
         return training_success >= target / 4  # the noise of training is absent from evaluation

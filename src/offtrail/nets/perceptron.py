@@ -13,6 +13,8 @@ from offtrail.nets.dense import mlp
 LARGEST_COMPILED = 2**18  # weights of one layer. Beyond, PyTorch's threads and blocking pay
 ROWS_AT_ONCE = 256  # so that activations stay in the cache
 LAST_LAYER_SCALE = 0.01
+# Once glibc has freed such a block, it keeps as much, and does not map the activations anew in each step.
+KEPT_HEAP = 2**24
 
 Tensor = torch.Tensor
 
@@ -23,14 +25,15 @@ class Perceptron(nn.Sequential):
     On a CPU it goes round autograd, which would take two thirds of the time of a step.
     """
 
-    def __init__(self, *sizes: int, layer_norm: bool = False) -> None:
+    def __init__(self, *sizes: int, layer_norm: bool = False, bfloat16: bool = False) -> None:
         super().__init__(*mlp(*sizes, layer_norm=layer_norm))
-        self._tensors = list(self.parameters())
+        self._tensors, self._halved = list(self.parameters()), bfloat16
         self._group = 4 if layer_norm else 2  # the tensors of one hidden layer
         self._small = max(map(torch.numel, self._tensors)) <= LARGEST_COMPILED
         self._views: tuple[int, list[np.ndarray]] = (0, [])
         for tensor in self._tensors[-2:]:
             tensor.data.mul_(LAST_LAYER_SCALE)
+        np.empty(KEPT_HEAP, np.uint8)
 
     def infer(self, x: Tensor) -> Tensor:
         """The outputs, with no gradient."""
@@ -73,13 +76,13 @@ class Perceptron(nn.Sequential):
         arrays = self._arrays()
         tape: list[tuple[np.ndarray, ...]] = [(x,)]
         for i in range(0, len(arrays) - 2, self._group):
-            z = layers.affine(tape[-1][0], arrays[i], arrays[i + 1])
+            z = layers.affine(tape[-1][0], arrays[i], arrays[i + 1], self._group == 2, self._halved)
             if self._group == 4:
                 y, factors = layers.normalised_relu(z, arrays[i + 2], arrays[i + 3])
                 tape.append((y, z, factors))
             else:
-                tape.append((np.maximum(z, 0, out=z),))
-        return layers.affine(tape[-1][0], *arrays[-2:]), tape
+                tape.append((z,))
+        return layers.affine(tape[-1][0], arrays[-2], arrays[-1], False, False), tape
 
     def _backward(
         self, grad: np.ndarray, tape: list[tuple[np.ndarray, ...]], trained: list[nn.Parameter], to_x: bool
@@ -88,14 +91,16 @@ class Perceptron(nn.Sequential):
         for depth, (x, *normalised) in reversed(list(enumerate(tape))):
             i = depth * self._group
             if trained:
-                grads[:0] = layers.affine_gradients(grad, x)
+                grads[:0] = layers.affine_gradients(grad, x, self._halved)
+            if depth or to_x:
+                grad = layers.input_gradient(grad, arrays[i], self._halved)
             if depth:
-                grad = layers.before_relu(grad, arrays[i], x)
+                layers.relu_gradient(grad, x)
             if normalised:
                 grads[:0] = layers.normalised_gradients(grad, *normalised, arrays[i - 2])
         for tensor, array in zip(trained, grads, strict=False):
             tensor.grad = torch.from_numpy(array)
-        return torch.from_numpy(layers.input_gradient(grad, arrays[0])) if to_x else None
+        return torch.from_numpy(grad) if to_x else None
 
 
 def _array(x: Tensor) -> np.ndarray:
