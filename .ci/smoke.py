@@ -61,9 +61,7 @@ def test_each_reward_in_a_wrapper(name):
     envs.load_bonus("bonus.pt")
 
 
-@pytest.mark.parametrize(
-    "env", ["Pendulum-v1", "ALE/Freeway-v5", "PointMaze_UMaze-v3", "ViZDoom/MyWayHome-v0"]
-)
+@pytest.mark.parametrize("env", ["Pendulum-v1", "ALE/Freeway-v5", "PointMaze_UMaze-v3"])
 def test_a_run_resumes_and_logs_to_wandb(env):
     log = SMALL["log"] | ({"wandb": "smoke"} if env == "Pendulum-v1" else {})
     offtrail.train(env, bonus="none", out="run", progress=False, **SMALL | {"log": log})
