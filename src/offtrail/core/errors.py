@@ -65,3 +65,8 @@ def require(module: str, extra: str) -> ModuleType:
             f"This needs the {extra!r} extra ({error.name} is not installed). "
             f'In your clone of offtrail, run: pip install ".[{extra}]"'
         ) from error
+
+
+def describe_error(error: BaseException) -> str:
+    """Our own errors say what went wrong. Any other needs its type."""
+    return str(error) if isinstance(error, InputError | RunError) else f"{type(error).__name__}: {error}"

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from offtrail.core.errors import InputError, Notice, RunError
+from offtrail.core.errors import InputError, Notice, RunError, describe_error
 from offtrail.core.files import FileHeld, replace
 from offtrail.core.spaces import describe
 from offtrail.core.state import Stateful, state_keys
@@ -118,11 +118,8 @@ class Runner(Stateful):
             self._summarise("interrupted")
             raise
         except Exception as error:
-            known = isinstance(error, InputError | RunError)
             with suppress(RunError):
-                self._summarise(
-                    "failed", {"error": str(error) if known else f"{type(error).__name__}: {error}"}
-                )
+                self._summarise("failed", {"error": describe_error(error)})
             raise
 
     def _train(self, logs: Logs, callback: Callback | None) -> None:

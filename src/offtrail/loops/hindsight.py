@@ -51,9 +51,8 @@ class Hindsight(Stateful):
         self._reward_weight = reward_weight
         # Each env's steps in order, as indices of the buffer. Filler steps can halve another env's share.
         self._order = np.zeros((2 * buffer.capacity // num_envs + 2, num_envs), np.int32)
-        self._counts, self._firsts = np.zeros(
-            (2, num_envs), np.int64
-        )  # of steps, and before the open episode
+        self._counts = np.zeros(num_envs, np.int64)  # of each env's steps
+        self._firsts = np.zeros(num_envs, np.int64)  # of those before its open episode
         self._moving, self._moved = np.zeros(buffer.capacity, np.int32), 0
         self._infos = np.empty(buffer.capacity, object)
         self._tolerance = -np.inf  # how far a reward may fall short of the goal's own, and end the episode

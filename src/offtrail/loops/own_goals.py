@@ -32,7 +32,7 @@ class OwnGoals(Stateful):
     ) -> np.ndarray:
         """Choose for the envs whose episodes are `starting`. Returns those that got their own goal."""
         self._active &= ~starting
-        for env in np.flatnonzero(starting & (rng.random(len(rows)) < self._share)) if len(achieved) else ():
+        for env in np.flatnonzero(starting & (rng.random(len(rows)) < self._share)):
             sample = achieved[rng.integers(len(achieved), size=CANDIDATES + WITNESSES)]
             gaps = rarity(
                 np.concatenate([self._goals.desired(rows[env, None]), sample[:CANDIDATES]]),

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from offtrail.core.errors import InputError
+from offtrail.core.errors import InputError, describe_error
 from offtrail.core.parts import Reading
 from offtrail.core.seeds import derive_seed
 from offtrail.core.state import Stateful, state_keys
-from offtrail.envs.restoring.faults import EnvCrash, NotCopyable, NotRepeatable, describe
+from offtrail.envs.restoring.faults import EnvCrash, NotCopyable, NotRepeatable
 from offtrail.envs.restoring.restorers import CompiledRestorer, Restorer, make_restorer, renewing_restorer
 from offtrail.envs.task import Task
 from offtrail.search.archive import Archive
@@ -237,7 +237,7 @@ class Search(Stateful):
         except Exception as error:
             if not self._alone:
                 raise InputError(
-                    f"A search needs envs of its own, which failed. {describe(error)}"
+                    f"A search needs envs of its own, which failed. {describe_error(error)}"
                 ) from error
         return self._make(lambda _: 1)
 

@@ -52,7 +52,3 @@ def not_repeatable(difference: str, cause: Cause) -> NotRepeatable:
     )
     error.avoidable = cause.avoidable
     return error
-
-
-def describe(error: BaseException) -> str:
-    return str(error) if isinstance(error, InputError | RunError) else f"{type(error).__name__}: {error}"

@@ -10,11 +10,11 @@ from gymnasium.vector import VectorEnv
 from gymnasium.vector.utils import iterate
 from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 
-from offtrail.core.errors import InputError
+from offtrail.core.errors import InputError, describe_error
 from offtrail.core.values import from_bytes, to_bytes
 from offtrail.envs.groups import has_masks, with_mask
 from offtrail.envs.restoring import generators
-from offtrail.envs.restoring.faults import describe
+from offtrail.envs.saving import has_state
 
 Env = gym.Env[Any, Any]
 _TRANSPARENT = (OrderEnforcing, PassiveEnvChecker, TimeLimit)  # what `gym.make` adds
@@ -71,7 +71,7 @@ def attempt(function: Callable[[Env, Any], Any], env: Env, value: Any) -> Any:
     try:
         return function(env, value)
     except (Exception, SystemExit) as error:
-        return Failure(describe(error), traceback.format_exc())
+        return Failure(describe_error(error), traceback.format_exc())
 
 
 def _first(info: dict[str, Any]) -> dict[str, Any]:
@@ -114,7 +114,7 @@ def _number(reward: Any) -> float:
 def copier(env: Env) -> Any:
     """The layer whose `state_dict` covers the whole env, or None. Another wrapper may hold state too."""
     for layer in layers(env):
-        if hasattr(layer, "state_dict") and hasattr(layer, "load_state_dict"):
+        if has_state(layer):
             return layer
         if type(layer) not in _TRANSPARENT:
             return None

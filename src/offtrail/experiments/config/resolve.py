@@ -72,9 +72,9 @@ def resolve(given: Mapping[str, Any], task: Task | None = None) -> Config:
         run = dataclasses.replace(run, overlap=spare_core and run.can_overlap and not task.compiled)
     if run.stops_early and not config.log.eval_episodes:
         raise InputError("A run stops early only on evaluation episodes: set log.eval_episodes above 0.")
-    if run.her and run.bonus != "none" and not run.bonus.startswith(FROM_PYTHON):
-        reward = {"observe": probed.goal_places.achieved.name} | reward  # type: ignore[union-attr]
     if run.bonus != "none" and not run.bonus.startswith(FROM_PYTHON):
+        if run.her:
+            reward = {"observe": probed.goal_places.achieved.name} | reward  # type: ignore[union-attr]
         reward = rewards.resolve_options(run.bonus, reward)
     if config.searches == "auto" and (run.agent == "q" or not config.task.reward_weight):
         del config.sections["search"]

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from offtrail.core.errors import InputError, Notice
+from offtrail.core.errors import InputError, Notice, describe_error
 from offtrail.core.state import state_keys
 from offtrail.core.transitions import Step
-from offtrail.envs.restoring.faults import EnvCrash, describe
+from offtrail.envs.restoring.faults import EnvCrash
 from offtrail.envs.restoring.generators import keeping_global_generators
 from offtrail.envs.task import Task
 from offtrail.loops.strategies.coverage import CoverageLog
@@ -148,7 +148,7 @@ class PathFinder(Strategy):
             self._give_up(error)
 
     def _give_up(self, error: Exception) -> None:
-        search, self._refusal, self._credit = self._search, describe(error), 0
+        search, self._refusal, self._credit = self._search, describe_error(error), 0
         self._curriculum.copies = False
         if not self._curriculum.proven:
             self._curriculum.forget()
