@@ -22,6 +22,7 @@ from offtrail.core.actions import ActionCodec
 from offtrail.core.spaces import Spaces
 from offtrail.envs import Collector
 from offtrail.experiments.config.resolve import resolve
+from offtrail.experiments.config.sources import read_settings
 from offtrail.experiments.evaluation.best import _clearly_better
 from offtrail.experiments.folder import RunFolder
 from offtrail.loops.off_policy import OffPolicyLoop
@@ -238,3 +239,10 @@ def test_an_earlier_policy_needs_more_than_luck_to_win():
     assert not _clearly_better(steady, steady)
     assert _clearly_better(np.add(steady, [[0], [1]]), steady)  # between equal success rates
     assert not _clearly_better(np.add(steady, [[-1], [1]]), steady)
+
+
+def test_only_a_runs_own_config_is_kept_from_the_recipe(tmp_path):
+    tiny_run("CartPole-v1", tmp_path, agent="dqn", steps=64)
+    for name, layer_norm in (("config.toml", False), ("mine.toml", True)):
+        (tmp_path / name).write_text('env = "CartPole-v1"\nagent = "dqn"\n')
+        assert resolve(read_settings(tmp_path / name, {})).learner.layer_norm == layer_norm

@@ -29,7 +29,8 @@ def read_settings(path: str | Path | None, overrides: Mapping[str, Any]) -> Tabl
     if changes := read_changes(path):
         text = f"{path} cannot repeat its run exactly, because that run was changed {'; '.join(changes)}."
         warnings.warn(text, Notice, stacklevel=2)
-    if is_from_run(path) and table.get("kind") != "search":  # what it does not say, the recipe must not
+    if is_from_run(path) and path == RunFolder(path.parent).config and table.get("kind") != "search":
+        # A run's own config means the textbook's value where it lacks a setting, and not the recipe's.
         config = Config.from_table(table)
         table[config.run.agent] = config.to_table()[config.run.agent]
     if overrides.keys() & _TARGETS:
