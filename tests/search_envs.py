@@ -1,5 +1,6 @@
 """Small envs for the tests of search."""
 
+import ctypes
 import os
 import random
 
@@ -48,6 +49,15 @@ class Corridor(gym.Env):
 
     def info(self):
         return {}
+
+
+class Sealed(Corridor):
+    """Keeps its place in an object written in C, and so cannot be copied."""
+
+    x = property(lambda self: self.place.value, lambda self, x: setattr(self.place, "value", x))
+
+    def __init__(self):
+        self.place = ctypes.c_int()
 
 
 class Copyable(Corridor):

@@ -44,7 +44,7 @@ def test_the_command_writes_a_path_that_replays_and_its_pictures(env, tmp_path, 
 
 def test_report_reads_the_folder_and_eval_explains_itself(tmp_path, capsys):
     run = offtrail.search("TrapDeepSea10-v0", out=tmp_path / "s", progress=False)
-    assert (run.stopped_by, run.success, run.restoring, run.coverage) == ("dry", True, "replay", 55)
+    assert (run.stopped_by, run.success, run.restoring, run.coverage) == ("dry", True, "copy", 55)
     assert call("report", run.path, "--out", tmp_path / "report.html") == 0
     assert "TrapDeepSea10-v0" in (tmp_path / "report.html").read_text()
     assert call("eval", run.path) == 2

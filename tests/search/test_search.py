@@ -17,18 +17,19 @@ from offtrail.search.paths import PathTree
 @pytest.mark.parametrize(
     ("env", "steps", "restoring"),
     [
-        ("TrapDeepSea20-v0", 6000, "replay"),
-        ("TrapSnakeUnits-v0", 15_000, "replay"),
-        ("TrapRoomsLure-v0", 12_000, "replay"),
-        ("TrapRoomsNoise-v0", 12_000, "replay"),
+        ("TrapDeepSea20-v0", 6000, "copy"),
+        ("TrapSnakeUnits-v0", 15_000, "copy"),
+        ("TrapRoomsLure-v0", 12_000, "copy"),
+        ("TrapRoomsNoise-v0", 12_000, "copy"),
+        (worlds.Sealed, 5000, "replay"),
         ("MiniGrid-KeyCorridorS4R3-v0", 100_000, "copy"),
         ("MiniGrid-Dynamic-Obstacles-8x8-v0", 20_000, "copy"),
         ("Maze-B-v0", 100_000, "copy"),
         (worlds.Copyable, 2000, "copy"),
         (worlds.Forgetful, 5000, "replay"),
         (worlds.Masked, 2000, "copy"),
-        (worlds.TwoLevers, 5000, "replay"),
-        (lambda: gym.make_vec("offtrail.envs.traps:TrapDeepSea10-v0", 1), 2000, "replay"),
+        (worlds.TwoLevers, 5000, "copy"),
+        (lambda: gym.make_vec("offtrail.envs.traps:TrapDeepSea10-v0", 1), 2000, "copy"),
     ],
 )
 def test_it_finds_a_path_that_a_fresh_env_repeats(env, steps, restoring):
@@ -40,7 +41,7 @@ def test_it_finds_a_path_that_a_fresh_env_repeats(env, steps, restoring):
     assert 0 < search.steps_to_first_reward <= search.steps
 
 
-@pytest.mark.parametrize("env", [Corridor, worlds.Copyable, worlds.Forgetful])
+@pytest.mark.parametrize("env", [Corridor, worlds.Sealed, worlds.Copyable, worlds.Forgetful])
 def test_every_step_is_counted(env):
     Corridor.steps, search = 0, search_of(env)
     search.advance(800)
@@ -91,7 +92,7 @@ def test_a_reward_near_the_start_does_not_use_up_the_episode():
 
 
 def test_a_known_path_is_tried_first_under_the_next_seed():
-    search = search_of("TrapDeepSea20-v0")
+    search = search_of("TrapDeepSea20-v0", explorers=4)
     first = solve(search, 6000)
     search.begin(known=[first])
     assert not search.solved
@@ -204,7 +205,7 @@ def test_a_long_rewarded_episode_does_not_rebuild_its_path_at_each_step(monkeypa
 
     built, path = [], PathTree.path
     monkeypatch.setattr(PathTree, "path", lambda tree, node: built.append(node) or path(tree, node))
-    search = search_of(Surviving)
+    search = search_of(Surviving, restore="replay")
     search.advance(3000, until=lambda: search.solved or search.dry)
     assert len(built) < 50 < 500 < search.best.score == len(search.best)
 
@@ -223,8 +224,8 @@ def test_a_success_that_counts_at_any_step_is_found_in_mid_episode():
 def test_copying_is_refused_when_it_is_demanded_and_wrong():
     with pytest.raises(InputError, match="state_dict leaves something out"):
         search_of(worlds.Forgetful, restore="copy").advance(2000)
-    with pytest.raises(InputError, match="needs state_dict"):
-        search_of(Corridor, restore="copy").begin()
+    with pytest.raises(InputError, match=r"env\.place is a c_int"):
+        search_of(worlds.Sealed, restore="copy").begin()
 
 
 def test_a_copy_includes_gymnasiums_time_limit():
@@ -233,7 +234,7 @@ def test_a_copy_includes_gymnasiums_time_limit():
     assert (search.restoring, search.solved, len(search.best)) == ("copy", False, 15)
 
 
-@pytest.mark.parametrize("env", ["MiniGrid-MultiRoom-N6-v0", worlds.Masked, "TrapSnake-v0"])
+@pytest.mark.parametrize("env", ["MiniGrid-MultiRoom-N6-v0", worlds.Masked, "TrapSnake-v0", worlds.Sealed])
 def test_a_loaded_search_goes_on_as_the_saved_one(env):
     search, loaded = search_of(env), search_of(env, 0)
     search.advance(900)

@@ -30,7 +30,7 @@ import numpy as np
 from offtrail.core.errors import InputError
 
 _ATOMS = frozenset({type(None), bool, int, float, str, bytes})
-_BIT_GENERATORS = (np.random.PCG64, np.random.PCG64DXSM, np.random.MT19937, np.random.Philox, np.random.SFC64)
+BIT_GENERATORS = (np.random.PCG64, np.random.PCG64DXSM, np.random.MT19937, np.random.Philox, np.random.SFC64)
 _PLAIN_FACTORIES = (bool, int, float, str, list, tuple, set, dict, deque, Counter, OrderedDict)
 
 # The classes and `defaultdict` factories that this process has saved, by name.
@@ -38,14 +38,22 @@ _classes: dict[Any, type] = {}
 _factories: dict[str, Any] = {repr(factory): factory for factory in (None, *_PLAIN_FACTORIES)}
 
 
-def to_bytes(value: Any, name: str = "The state") -> bytes:
-    """A copy of `value` that `from_bytes` reads. An object with a `state_dict` is taken as that."""
-    return pickle.dumps(_tree(value, name), 5)
+Split = Callable[[Any], Iterable[Any]]
+Join = Callable[[list[Any]], Any]
+Special = Callable[[Any], tuple[Any, ...] | None]
 
 
-def from_bytes(data: bytes) -> Any:
+def to_bytes(value: Any, name: str = "The state", special: Special | None = None) -> bytes:
+    """A copy of `value` that `from_bytes` reads. An object with a `state_dict` is taken as that.
+
+    `special` is asked first about each part, and may give a tag and parts. `from_bytes` then needs `joins`.
+    """
+    return pickle.dumps(_tree(value, name, special), 5)
+
+
+def from_bytes(data: bytes, joins: dict[str, Join] | None = None) -> Any:
     """A new copy of the value. Raises `InputError` if it needs a class that this process has not defined."""
-    return read(io.BytesIO(data))
+    return read(io.BytesIO(data), joins)
 
 
 def write(value: Any, file: IO[bytes]) -> None:
@@ -53,9 +61,9 @@ def write(value: Any, file: IO[bytes]) -> None:
     pickle.dump(_tree(value, "The state"), file, 5)
 
 
-def read(file: IO[bytes]) -> Any:
+def read(file: IO[bytes], joins: dict[str, Join] | None = None) -> Any:
     tree = _DataUnpickler(file).load()
-    return tree if type(tree) in _ATOMS else _build(tree, {})
+    return tree if type(tree) in _ATOMS else _build(tree, {}, joins or {})
 
 
 class _DataUnpickler(pickle.Unpickler):
@@ -63,9 +71,9 @@ class _DataUnpickler(pickle.Unpickler):
         raise InputError(f"A saved state names {module}.{name}, but may hold only data.")
 
 
-def _tree(value: Any, name: str) -> Any:
+def _tree(value: Any, name: str, special: Special | None = None) -> Any:
     try:
-        return value if type(value) in _ATOMS else _node(value, {})
+        return value if type(value) in _ATOMS else _node(value, {}, special)
     except RecursionError:
         raise InputError(f"{name} holds itself, or is nested too deeply to be saved.") from None
     except TypeError as error:
@@ -75,19 +83,24 @@ def _tree(value: Any, name: str) -> Any:
         ) from None
 
 
-def _node(value: Any, seen: dict[int, Any]) -> tuple[Any, ...]:
+def _node(value: Any, seen: dict[int, Any], special: Special | None) -> tuple[Any, ...]:
     """The value's tag, then its parts. One value gives one node, and pickle keeps that sharing."""
     if (known := seen.get(id(value))) is None:
-        tag, split = _form(type(value))  # type: ignore[arg-type]
-        node = (tag, *[part if type(part) in _ATOMS else _node(part, seen) for part in split(value)])
+        parts: Iterable[Any]
+        if special and (given := special(value)):
+            tag, parts = given[0], given[1:]
+        else:
+            tag, split = _form(type(value))  # type: ignore[arg-type]
+            parts = split(value)
+        node = (tag, *[part if type(part) in _ATOMS else _node(part, seen, special) for part in parts])
         known = seen[id(value)] = node, value  # while the value lives, no other has its id
     return known[0]
 
 
-def _build(node: Any, built: dict[int, Any]) -> Any:
+def _build(node: Any, built: dict[int, Any], joins: dict[str, Join]) -> Any:
     if id(node) not in built:
-        parts = [part if type(part) in _ATOMS else _build(part, built) for part in node[1:]]
-        built[id(node)] = _JOINS[node[0]](parts)
+        parts = [part if type(part) in _ATOMS else _build(part, built, joins) for part in node[1:]]
+        built[id(node)] = (_JOINS.get(node[0]) or joins[node[0]])(parts)
     return built[id(node)]
 
 
@@ -152,7 +165,7 @@ def _join_tensor(parts: list[Any]) -> Any:
 
 def _join_bits(parts: list[Any]) -> Any:
     state, seeds = parts
-    bits = next(kind for kind in _BIT_GENERATORS if kind.__name__ == state["bit_generator"])(seeds or 0)
+    bits = next(kind for kind in BIT_GENERATORS if kind.__name__ == state["bit_generator"])(seeds or 0)
     bits.state = state
     return bits
 
@@ -223,15 +236,21 @@ def _defined(name: str) -> type | None:
         public = getattr(public, "__dict__", {}).get(part)
     if isinstance(public, type) and _kind(public) and _class_name(public) == name:
         return public
+    short = re.sub(r":.*\.", ":", name)  # cloudpickle drops the outer part of a name
+    named = {
+        _class_name(cls): cls for cls in defined_classes() if f":{cls.__name__}(" in short and _kind(cls)
+    }
+    return named.get(name) or named.get(short)
+
+
+def defined_classes() -> Iterable[type]:
     found: dict[int, type] = {}
     waiting: list[type] = [object]
     while waiting:
         if id(parent := waiting.pop()) not in found:
             found[id(parent)] = parent
             waiting += type.__subclasses__(parent)
-    short = re.sub(r":.*\.", ":", name)  # cloudpickle drops the outer part of a name
-    named = {_class_name(cls): cls for cls in found.values() if f":{cls.__name__}(" in short and _kind(cls)}
-    return named.get(name) or named.get(short)
+    return found.values()
 
 
 def _join_enum(parts: list[Any]) -> Any:
@@ -241,20 +260,20 @@ def _join_enum(parts: list[Any]) -> Any:
     return cls.__members__[parts[1]]
 
 
-def _slots(cls: type) -> dict[str, Any]:
+def slots_of(cls: type) -> dict[str, Any]:
     members = (item for base in cls.__mro__ for item in vars(base).items())
     return {name: slot for name, slot in members if isinstance(slot, types.MemberDescriptorType)}
 
 
 def _split_dataclass(value: Any) -> list[Any]:
-    slots = _slots(type(value)) if hasattr(value, "__slots__") else {}
+    slots = slots_of(type(value)) if hasattr(value, "__slots__") else {}
     held = {name: getattr(value, name) for name in slots if hasattr(value, name)}
     return [_noted(value), *_flat(getattr(value, "__dict__", {}) | held)]
 
 
 def _join_dataclass(parts: list[Any]) -> Any:
     cls = _find_class(parts[0], "dataclass")
-    value, slots = object.__new__(cls), _slots(cls) if hasattr(cls, "__slots__") else {}
+    value, slots = object.__new__(cls), slots_of(cls) if hasattr(cls, "__slots__") else {}
     for name, held in _paired(parts[1:]).items():
         if name in slots:
             slots[name].__set__(value, held)
@@ -281,10 +300,6 @@ def _join_defaultdict(parts: list[Any]) -> Any:
             f"The state holds a defaultdict of {parts[0]}, which the env's present one does not."
         )
     return defaultdict(_factories[parts[0]], _paired(parts[1:]))
-
-
-Split = Callable[[Any], Iterable[Any]]
-Join = Callable[[list[Any]], Any]
 
 
 def _by_arguments(cls: type, *names: str) -> tuple[str, Split, Join]:
@@ -326,7 +341,7 @@ _FORMS: dict[Any, tuple[str, Split, Join]] = {
     np.random.RandomState: ("RandomState", lambda value: [value.get_state(legacy=False)], _join_random_state),
     np.random.Generator: ("Generator", lambda v: [v.bit_generator], lambda p: np.random.Generator(p[0])),
     np.random.SeedSequence: ("seeds", lambda v: [v.state], lambda p: np.random.SeedSequence(**p[0])),
-    **dict.fromkeys(_BIT_GENERATORS, ("bits", _split_bits, _join_bits)),
+    **dict.fromkeys(BIT_GENERATORS, ("bits", _split_bits, _join_bits)),
 }
 # The same by tag, for families of types.
 _FAMILIES: dict[str, tuple[Split, Join]] = {

@@ -39,6 +39,7 @@ class Calibration:
 
     def check_copies(self) -> None:
         """Raise `NotCopyable` unless the env's copies of its state seem to work."""
+        self._restorer.prepare_copies(self._seed, self._first.sample.actions)
         actions = self._first.sample.actions[:CHECK_STEPS]
         path = actions[: len(actions) // 2]
         Walk(self._restorer, self._seed, path)
@@ -95,7 +96,11 @@ class Calibration:
 def check_copy(
     restorer: Restorer, seed: int, path: np.ndarray, state: np.ndarray, rng: np.random.Generator
 ) -> None:
-    """Take the same steps after a replay and after loading its copy. Raises `NotCopyable` if they differ."""
+    """Take the same steps after a replay and after loading its copy. Raises `NotCopyable` if they differ.
+
+    The copy is loaded into the last env and the first, each in the episode of another seed. Only the first
+    loses its state.
+    """
 
     def outcome(step: Reached) -> tuple[Any, ...]:
         return step.rows.tobytes(), step.rewards[0], step.terminateds[0] or step.truncateds[0]
@@ -103,15 +108,19 @@ def check_copy(
     walk, outcomes = Walk(restorer, seed, path), list[Any]()
     while len(outcomes) < COMPARED_STEPS and not walk.ended:
         outcomes.append(outcome(walk.step(restorer.action_codec.sample(1, rng, walk.masks))))
-    Walk(restorer, seed + 1)
-    for _ in range(2):  # the second time shows whether the env wrote into the copy
-        restorer.set(FIRST, state)
-        again = (outcome(restorer.step(FIRST, action)) for action in walk.taken)
+    last = FIRST + restorer.num_envs - 1
+    interrupted = restorer.copy(last)
+    for which in (last, FIRST):
+        restorer.replay(which, seed + 1, [path[:0]])
+        restorer.set(which, state)
+        again = (outcome(restorer.step(which, action)) for action in walk.taken)
         try:
             same = outcomes and all(a == b for a, b in zip(again, outcomes, strict=True))
         except EnvCrash:
             same = False
         if not same:
             raise NotCopyable(
-                "Its state_dict leaves something out: after load_state_dict it differs from a replay."
+                "The copy of its attributes or its state_dict leaves something out: once loaded, it differs "
+                "from a replay."
             )
+    restorer.set(last, interrupted)

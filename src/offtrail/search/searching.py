@@ -42,7 +42,7 @@ class Search(Stateful):
 
     Attributes:
         cells: What counts as one place.
-        copying_fault: Why the env's own `state_dict` is not used, if it has one and is replayed.
+        copying_fault: Why the env is replayed, unless that was asked for.
         steps_to_first_reward: The steps until a positive reward, or None.
         starts_vary: Whether the first observation depends on the seed. It is known after `begin`.
         reserved_bytes: The part of `max_megabytes` that the archives of further seeds leave to the caller.
@@ -276,11 +276,6 @@ class Search(Stateful):
 
     def _calibrate(self, seed: int) -> None:
         restorer, wanted = self.restorer, self.settings.restore
-        if wanted == "copy" and not restorer.copies:
-            raise InputError(
-                "search.restore=copy needs state_dict and load_state_dict on the env, or on its outermost "
-                "wrapper if you have wrapped it."
-            )
         rng = np.random.default_rng(derive_seed(self._seed, "calibration"))
         calibration = Calibration(self._task, restorer, seed, rng)
         try:
@@ -289,7 +284,7 @@ class Search(Stateful):
             self._work_around(fault)
             self._calibrate(seed)
             return
-        restorer.copies &= wanted != "replay"
+        restorer.copies = wanted != "replay"
         try:
             if restorer.copies:
                 calibration.check_copies()

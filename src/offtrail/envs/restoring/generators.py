@@ -1,35 +1,70 @@
 """The random generators that an env may draw from: its own, and the global ones."""
 
+import gc
 import random
 import sys
-from collections.abc import Iterator
+from array import array
+from collections import deque
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from types import ModuleType
+from enum import Enum
+from functools import lru_cache
+from logging import Logger
+from types import FunctionType, ModuleType
 from typing import Any
+from weakref import ProxyType
 
 import gymnasium as gym
 import numpy as np
+from gymnasium.envs.registration import EnvSpec
 
-DEPTH = 3  # how far into an env's attributes its generators are looked for
-_KINDS = np.random.Generator, np.random.RandomState, random.Random
+from offtrail.core.values import BIT_GENERATORS
+
+COPIER = "_offtrail_copier"  # the attribute in which an env keeps its `Copier`
+_NOT_OWN = COPIER, "reset"
+KINDS = np.random.Generator, np.random.RandomState, random.Random
+FEW = 8  # a longer container of containers is taken for a table, and not looked into
+_CONTAINERS = list, tuple, dict, deque
+
+
+def is_seeded(generator: Any) -> bool:
+    return not isinstance(generator, random.SystemRandom)
+
+
+@lru_cache(1024)
+def _may_hold(cls: type) -> bool:
+    """Whether its objects are generators, or have attributes that are the env's own."""
+    if issubclass(cls, type | ModuleType | EnvSpec | Enum | Logger | ProxyType):
+        return False
+    return issubclass(cls, KINDS) or bool(cls.__dictoffset__ or getattr(cls, "__slots__", ()))
 
 
 def own_generators(env: Any) -> dict[str, Any]:
-    """Those that the env and its wrappers hold, by the name of the attribute."""
+    """Those that the env and its wrappers hold at any depth, by the name of the attribute."""
     found: dict[str, Any] = {}
-    seen, holders = {id(env)}, [("self", env, DEPTH)]
-    for path, holder, depth in holders:
-        for name, value in vars(holder).items():
-            if id(value) in seen or isinstance(value, gym.Space | ModuleType) or callable(value):
+    seen, waiting = {id(env)}, [("self", env)]
+    for path, holder in waiting:
+        for name, value in _parts(holder):
+            cls = type(value)
+            if not (cls in _CONTAINERS or _may_hold(cls)) or id(value) in seen or name in _NOT_OWN:
                 continue
             seen.add(id(value))
-            if isinstance(value, _KINDS) and not isinstance(value, random.SystemRandom):
+            if not issubclass(cls, KINDS):
+                waiting.append((path if issubclass(cls, gym.Env) else f"{path}.{name}", value))
+            elif is_seeded(value):
                 found[f"{path}.{name}"] = value
-            elif isinstance(value, gym.Env):
-                holders.append((path, value, depth))
-            elif depth > 1 and hasattr(value, "__dict__"):
-                holders.append((f"{path}.{name}", value, depth - 1))
     return found
+
+
+def _parts(holder: Any) -> Iterable[tuple[Any, Any]]:
+    if isinstance(holder, _CONTAINERS):
+        values = holder.values() if isinstance(holder, dict) else holder
+        if len(holder) > FEW and not any(map(_may_hold, set(map(type, values)))):
+            return ()
+        return enumerate(values)
+    if isinstance(holder, FunctionType):
+        return enumerate(gc.get_referents(*holder.__closure__ or ()))
+    return vars(holder).items() if type(holder).__dictoffset__ else enumerate(gc.get_referents(holder))
 
 
 def global_generators() -> dict[str, Any]:
@@ -50,6 +85,34 @@ def set_state(generator: Any, state: Any) -> None:
         generator.bit_generator.state = state
     else:
         (generator.setstate if hasattr(generator, "setstate") else generator.set_state)(state)
+
+
+def pack(generator: Any) -> Any:
+    """Its state, in a form that is quick to save."""
+    if isinstance(generator, random.Random):
+        version, words, gauss = generator.getstate()
+        return version, array("I", words).tobytes(), gauss
+    return generator.get_state(legacy=False) if hasattr(generator, "get_state") else get_state(generator)
+
+
+def unpack(generator: Any, state: Any) -> None:
+    if isinstance(generator, random.Random):
+        state = state[0], tuple(array("I", state[1])), state[2]
+    set_state(generator, state)
+
+
+def kind_of(generator: Any) -> str:
+    """The text from which `make` makes another."""
+    bits = getattr(generator, "bit_generator", None) or getattr(generator, "_bit_generator", None)
+    return f"{type(generator).__name__} {type(bits).__name__}"
+
+
+def make(kind: str) -> Any:
+    name, bits = kind.split()
+    if name == "Random":
+        return random.Random(0)
+    cls = np.random.Generator if name == "Generator" else np.random.RandomState
+    return cls({each.__name__: each for each in BIT_GENERATORS}[bits](0))
 
 
 def draw_seed(generator: Any) -> int:

@@ -14,7 +14,8 @@ def find_cause(env: Env, request: tuple[int, Any]) -> Cause:
 
     def states_after(actions: Any) -> dict[str, bytes]:
         replay(env, (seed, actions))
-        return {name: to_bytes(get_state(each)) for name, each in (shared | own_generators(env)).items()}
+        own = {name: each for name, each in own_generators(env).items() if "_space." not in name}
+        return {name: to_bytes(get_state(each)) for name, each in (shared | own).items()}
 
     first, played, second = map(states_after, ((), request[1], ()))
     unseeded = [name for name in first if first[name] != second.get(name)]

@@ -41,7 +41,7 @@ class Restorer:
 
     Attributes:
         steps: Every env step so far, replayed ones included.
-        copies: Whether `copy` and `set` work.
+        copies: Whether `copy` and `set` are to be used.
         parallel: Whether the envs are in other processes.
         masks: The legal actions of each env [env, features], or None while the env has given no mask.
     """
@@ -67,6 +67,9 @@ class Restorer:
 
     def set(self, which: np.ndarray, states: np.ndarray) -> None:
         raise NotImplementedError
+
+    def prepare_copies(self, seed: int, actions: np.ndarray) -> None:
+        """Learn from a path what is no part of a state. Raises `NotCopyable` if none can be copied."""
 
     def find_cause(self, seed: int, actions: np.ndarray) -> Cause:
         """Why the env might not repeat this path."""
@@ -107,7 +110,7 @@ class SimulatorRestorer(Restorer):
 
     def __init__(self, envs: SimulatorVectorEnv, readings: Sequence[Reading] | None) -> None:
         super().__init__(envs, readings)
-        self.copies, self.parallel = envs.apply(0, single.can_copy), bool(envs.workers)
+        self.copies, self.parallel = not envs.apply(0, single.copying_fault, False), bool(envs.workers)
         self._mask_reader = MaskReader(self.observation_codec, self.action_codec)
         self._buffers: dict[int, ObservationBuffer] = {}
 
@@ -135,6 +138,12 @@ class SimulatorRestorer(Restorer):
         for i, mask in zip(which, self._transfer(which, single.set_state, states.tolist()), strict=True):
             if mask is not None or self.masks is not None:
                 self._keep_masks(i, True if mask is None else np.frombuffer(mask, bool))
+
+    def prepare_copies(self, seed: int, actions: np.ndarray) -> None:
+        for fault in filter(None, self.envs.each(single.copying_fault, [False] * self.num_envs)):
+            raise NotCopyable(fault)
+        request = seed, self._unpack(actions)
+        self.steps += self._transfer(np.arange(1), single.leave_out_history, [request])[0]
 
     def find_cause(self, seed: int, actions: np.ndarray) -> Cause:
         self.steps += len(actions)

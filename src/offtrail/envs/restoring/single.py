@@ -1,23 +1,22 @@
 """Replaying, stepping and copying one Gymnasium env. These functions run in the process that holds it."""
 
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
 from gymnasium.vector import VectorEnv
 from gymnasium.vector.utils import iterate
-from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 
 from offtrail.core.errors import InputError, describe_error
-from offtrail.core.values import from_bytes, to_bytes
 from offtrail.envs.groups import has_masks, with_mask
-from offtrail.envs.restoring import generators
-from offtrail.envs.saving import has_state
+from offtrail.envs.restoring import own_state
+from offtrail.envs.restoring.copier import Copier
+from offtrail.envs.restoring.faults import NotCopyable
+from offtrail.envs.restoring.generators import COPIER
 
 Env = gym.Env[Any, Any]
-_TRANSPARENT = (OrderEnforcing, PassiveEnvChecker, TimeLimit)  # what `gym.make` adds
 
 
 class OnlyEnv(gym.Env[Any, Any]):
@@ -82,13 +81,6 @@ def _first(info: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def layers(env: Env) -> Iterator[Any]:
-    """The env's wrappers from the outside in, then the env itself."""
-    yield env
-    while isinstance(env, gym.Wrapper):
-        yield (env := env.env)
-
-
 def replay(env: Env, request: tuple[int, Any]) -> tuple[Any, dict[str, Any], float, int]:
     """Reset with a seed and take actions: the observation, info, return and steps, negated if it ended."""
     seed, actions = request
@@ -111,33 +103,62 @@ def _number(reward: Any) -> float:
     return float(reward.item() if isinstance(reward, np.ndarray) else reward)
 
 
-def copier(env: Env) -> Any:
-    """The layer whose `state_dict` covers the whole env, or None. Another wrapper may hold state too."""
-    for layer in layers(env):
-        if has_state(layer):
-            return layer
-        if type(layer) not in _TRANSPARENT:
-            return None
-    return None
+def copying_fault(env: Env, in_use: bool = True) -> str:
+    """Why the env's state cannot be copied, or "". Only a check against replay shows that copies are right.
+
+    The first use of this, or of the functions below, may reset an env. One that is `in_use` is put back.
+    """
+    if isinstance(env, RenewedEnv):
+        return "It repeats itself only when it is new."
+    found = own_state.covering(env) or _copier(env, in_use)
+    return found if isinstance(found, str) else ""
 
 
 def can_copy(env: Env, _: Any = None) -> bool:
-    return copier(env) is not None
+    return not copying_fault(env)
 
 
 def copy_state(env: Env, beside: Any = None) -> bytes:
-    """The env's own state, its random generator's, the clocks of its time limits, and the caller's value."""
-    clocks = [layer._elapsed_steps for layer in layers(env) if isinstance(layer, TimeLimit)]
-    state = copier(env).state_dict(), generators.get_state(env.np_random), clocks
-    return to_bytes((state, beside), "Its state_dict")
+    """The env's state and the caller's value, for any env of the same task in any process."""
+    return own_state.copy(env, beside) if own_state.covering(env) else _working_copier(env).copy(beside)
 
 
 def set_state(env: Env, state: bytes, steps_left: int | None = None) -> Any:
     """The inverse of `copy_state`. With `steps_left`, Gymnasium's time limits leave that many."""
-    (own, random, clocks), beside = from_bytes(state)
-    copier(env).load_state_dict(own)
-    generators.set_state(env.np_random, random)
-    limits: list[Any] = [layer for layer in layers(env) if isinstance(layer, TimeLimit)]
-    for limit, clock in zip(limits, clocks, strict=True):
-        limit._elapsed_steps = clock if steps_left is None else max(0, limit._max_episode_steps - steps_left)
+    if own_state.covering(env):
+        beside, limits = own_state.put(env, state), []
+    else:
+        copier = _working_copier(env, in_use=False)
+        beside, limits = copier.put(state), copier.time_limits
+    if steps_left is not None:
+        for limit in limits + own_state.time_limits(env):
+            limit._elapsed_steps = max(0, limit._max_episode_steps - steps_left)
     return beside
+
+
+def leave_out_history(env: Env, request: tuple[int, Any]) -> int:
+    """Keep out of states what differs between two replays, such as logs and counters. Gives the steps."""
+    if own_state.covering(env):
+        return 0
+    copier, steps, found = _working_copier(env), 0, []
+    for _ in range(2):
+        steps += abs(replay(env, request)[3])
+        found.append(copier.places())
+    copier.leave([place for place, value in found[1].items() if found[0].get(place) != value])
+    return steps
+
+
+def _copier(env: Env, in_use: bool) -> Copier | str:
+    """It is kept by the env, and so lives as long."""
+    if COPIER not in vars(env):
+        try:
+            vars(env)[COPIER] = Copier(env, in_use)
+        except Exception as error:  # if the env's own reset raised, a replay will report it
+            vars(env)[COPIER] = str(error) if isinstance(error, NotCopyable) else describe_error(error)
+    return vars(env)[COPIER]
+
+
+def _working_copier(env: Env, in_use: bool = True) -> Copier:
+    if isinstance(copier := _copier(env, in_use), str):
+        raise NotCopyable(copier)
+    return copier
