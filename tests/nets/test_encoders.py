@@ -32,6 +32,7 @@ MIXED = Dict(
 )
 CASES = {
     "mixed": (MIXED, "auto", "auto"),
+    "planes": (Dict(map=Box(0, 9, (5, 5), np.uint8), planes=Box(0, 1, (2, 2, 4), bool)), "planes", "auto"),
     "small planes": (picture(7, 7, 3), "espeholt", "rms"),
     "resnet": (Box(0, 1, (9, 8, 2)), "resnet", "auto"),
     "patches": (picture(70, 90, 3), "patches", "none"),

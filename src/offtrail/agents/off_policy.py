@@ -9,6 +9,7 @@ from torch import nn
 
 from offtrail.agents.base import Agent
 from offtrail.agents.settings import OffPolicySettings
+from offtrail.nets.centring import Centring
 from offtrail.nets.encoders import Encoder
 from offtrail.nets.inputs import Inputs
 from offtrail.nets.optimiser import Optimiser
@@ -39,10 +40,11 @@ class Features(nn.Module):
         plain = inputs.flat
         self.size = sum(part.shape[0] for part in parts) if plain else features
         self.encoder = None if plain else Encoder(inputs, features, weight_init="default", hidden=features)
+        self.centring = Centring(features) if "grid" in inputs.models else nn.Identity()
 
     def forward(self, parts: list[Tensor]) -> Tensor:
         if self.encoder is not None:
-            return self.encoder(parts).relu()
+            return self.centring(self.encoder(parts)).relu()
         return parts[0] if len(parts) == 1 else torch.cat(parts, 1)
 
 

@@ -107,6 +107,11 @@ class Part:
         """Whether its space holds only whole numbers."""
         return np.dtype(self.space.dtype).kind in "biu"
 
+    @property
+    def boolean_planes(self) -> bool:
+        """Whether it is a grid of 0s and 1s, such as one with a plane for each kind of object."""
+        return self.kind == "grid" and bounds(self.space) == (0, 1)
+
     def standardise(self, array: np.ndarray, lead: tuple[int, ...], name: str) -> np.ndarray:
         """[*lead, *given_shape] -> [*lead, *shape], contiguous and checked."""
         if self.dtype is np.float32 or self.dtype is np.float64:
@@ -152,7 +157,9 @@ def label_of(path: Path) -> str:
 
 
 def bounds(space: Any) -> tuple[float, float]:
-    """The least and the greatest value of a Box or a MultiDiscrete."""
+    """The least and the greatest value of a Box, a MultiDiscrete or a MultiBinary."""
+    if isinstance(space, gym.spaces.MultiBinary):
+        return 0.0, 1.0
     if isinstance(space, gym.spaces.MultiDiscrete):
         return float(space.start.min()), float((space.start + space.nvec).max() - 1)
     return float(space.low.min()), float(space.high.max())

@@ -86,7 +86,7 @@ def _as_stored(path: Path, leaf: gym.Space[Any], reading: Mapping[str, Any]) -> 
     elif kind == "categories":
         possible = isinstance(leaf, gym.spaces.Discrete | gym.spaces.MultiDiscrete)
     else:
-        possible = isinstance(leaf, gym.spaces.Box | gym.spaces.MultiDiscrete) and 2 <= len(leaf.shape) <= 4
+        possible = 2 <= len(leaf.shape or ()) <= 4
     if not possible or part.shape != shape:
         raise InputError(
             f"The observation{part.label} was stored as a {kind} of shape {shape}, which does not fit {leaf}."
@@ -118,6 +118,9 @@ def _choose(path: Path, space: Any, symbolic: bool | None) -> Part:
     if isinstance(space, gym.spaces.Discrete | gym.spaces.MultiDiscrete):
         return _categories(path, space)
     if isinstance(space, gym.spaces.MultiBinary):
+        planes = len(space.shape) in (3, 4) and min(picture_shape(space.shape)[1:]) >= SMALLEST_MAP_SIDE
+        if planes and symbolic is not False:
+            return _grid(path, space)
         return Part(path, space, "vector", np.float32, normalise=True)
     integer = space.dtype.kind in "biu"
     wide = max(map(abs, bounds(space))) > 2**24 if integer and space.low.size else space.dtype.itemsize > 4

@@ -15,7 +15,7 @@ from offtrail.kernels.linear import linear
 from offtrail.nets.convolutions import CONVOLUTIONS, Convolutions
 from offtrail.nets.init import orthogonal
 from offtrail.nets.inputs import EncoderModel, Inputs, has_plane
-from offtrail.nets.symbols import CategoryLinear, GridLinear
+from offtrail.nets.symbols import CategoryLinear, GridLinear, PlaneLinear
 
 
 class Encoder(nn.Module):
@@ -37,6 +37,9 @@ class Encoder(nn.Module):
         branches: list[nn.Module] = []
         total = 0
         for part, model in zip(inputs.codec.parts, inputs.models, strict=True):
+            if inputs.use_views and part.boolean_planes:
+                branches.append(PlaneLinear(part.shape, features))
+                continue
             if model == "grid":
                 branches.append(GridLinear(part.shape, features, weight_init, part.sizes, part.background))
                 continue

@@ -20,7 +20,7 @@ from offtrail.nets.convolutions import CONVOLUTIONS
 
 EncoderModel = str | Callable[[gym.Space[Any]], nn.Module]
 
-ENCODER_MODELS = ("auto", "grid", "mlp", *CONVOLUTIONS)
+ENCODER_MODELS = ("auto", "grid", "planes", "mlp", *CONVOLUTIONS)
 OBS_NORM_TYPES = ("auto", "none", "rms")
 
 
@@ -41,6 +41,7 @@ class Inputs(nn.Module):
 
     Attributes:
         models: For each part, the name of the network that reads it, or the user's function.
+        use_views: Whether Boolean planes get the `planes` encoder. Among the models it counts as "grid".
         use_bfloat16: Whether the large layers that read them use 16 bits on hardware that has them.
         norms: The running moments of the standardised parts, by the part's index.
     """
@@ -58,6 +59,13 @@ class Inputs(nn.Module):
         model, norm = check_encoder(model), choose("obs_norm_type", norm, OBS_NORM_TYPES)
         if isinstance(model, str) and model not in ENCODER_MODELS:
             model = import_object(model, "encoder")
+        self.use_views = model == "planes"
+        if self.use_views and not any(part.boolean_planes for part in codec.parts):
+            raise InputError(
+                "The 'planes' encoder reads arrays of Booleans, or of the integers 0 and 1, but the "
+                f"observation is {codec.space}. Declare its planes with the dtype bool, or use 'auto'."
+            )
+        model = "auto" if self.use_views else model
         self.models = [_model_for(part, model, codec) for part in codec.parts]
         self.norms, self._scalers = nn.ModuleDict(), nn.ModuleDict()
         for i, part in enumerate(codec.parts):

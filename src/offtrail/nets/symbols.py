@@ -1,4 +1,4 @@
-"""The first layers for symbols: grids of them, and categories."""
+"""The first layers for symbols: grids of them, Boolean planes, and categories."""
 
 import math
 
@@ -8,10 +8,14 @@ from torch import nn
 
 from offtrail.core.errors import InputError
 from offtrail.kernels.grid_linear import CELL_FEATURES, grid_linear
+from offtrail.kernels.plane_linear import plane_linear
 from offtrail.nets.init import orthogonal
 
 DIGIT_BASE = 256
 MOST_EMBEDDINGS = 2**18
+BIN_STARTS = (1, 2, 4)  # the distances at which a view's bins begin, on each side of its centre
+MOST_VIEW_ENTRIES = 2**14
+PLANE_SCALE = 0.05  # of the first weights
 
 
 class GridLinear(nn.Module):
@@ -54,6 +58,33 @@ class GridLinear(nn.Module):
         cells = torch.cat([cells * (cells != commonest), commonest], 1)
         table = nn.functional.pad(self.table, (0, 0, 1, 0))  # symbol 0 is now the background
         return grid_linear(cells[:, :, None], table, self.weight, self.bias)
+
+
+class PlaneLinear(nn.Module):
+    """Boolean planes [n, height, width, channels] -> [n, features].
+
+    A linear layer reads the planes, and also the view from each cell that is alone in its plane, as a
+    player or a ball is. So "an enemy to my left" is learned once, and not anew at every place. A view is
+    sharp nearby and coarse far off. The views grow with the square of the channels, so many get fewer bins.
+    """
+
+    bin_of: torch.Tensor
+
+    def __init__(self, shape: tuple[int, ...], features: int) -> None:
+        super().__init__()
+        *sides, channels = shape
+        widest = math.isqrt(MOST_VIEW_ENTRIES) // channels
+        starts = BIN_STARTS[: max(widest - 1, 0) // 2]
+        self.bins = 2 * len(starts) + 1 if starts else 0
+        offsets = np.arange(1 - max(sides), max(sides))
+        bin_of = len(starts) + np.sign(offsets) * np.searchsorted(starts, abs(offsets), "right")
+        self.register_buffer("bin_of", torch.as_tensor(bin_of), persistent=False)
+        rows = math.prod(shape) + (self.bins * channels) ** 2
+        self.table = nn.Parameter(PLANE_SCALE * torch.randn(rows, features))
+        self.bias = nn.Parameter(torch.zeros(features))
+
+    def forward(self, planes: torch.Tensor) -> torch.Tensor:
+        return plane_linear(planes, self.table, self.bin_of, self.bins) + self.bias
 
 
 class CategoryLinear(nn.Module):

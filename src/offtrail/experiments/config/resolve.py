@@ -45,7 +45,8 @@ def resolve(given: Mapping[str, Any], task: Task | None = None) -> Config:
         raise InputError("Name an env, such as MiniGrid-DoorKey-8x8-v0, or give a config file that does.")
     task = task or find_task(chosen.run.env, chosen.task.options)
     probed = _probed(task)
-    kind = ObservationCodec.of(probed.spaces).kind
+    codec = ObservationCodec.of(probed.spaces)
+    kind = codec.kind
     defaults = [
         _recipes()["all"],
         _recipes()[kind],
@@ -60,6 +61,8 @@ def resolve(given: Mapping[str, Any], task: Task | None = None) -> Config:
     if chosen.run.her or (automatic and wants_hindsight(chosen, given, source, probed)):
         defaults.insert(2, _recipes()["goals"])
         defaults.append(goal_defaults(chosen, layers, probed))
+    if kind == "grid" and all(part.boolean_planes for part in codec.parts if part.kind == "grid"):
+        defaults.insert(2, _recipes()["planes"])
     if isinstance(given.get("search"), Mapping):  # giving its settings asks for it, unless it is automatic
         defaults.insert(0, {"search": True})
     config = Config.from_table(_flatten([*defaults, *layers], kind, automatic))
