@@ -103,9 +103,9 @@ def test_the_recipe_tells_planes_from_symbols(space, encoder, tmp_path):
     assert RunFolder(tmp_path).read_config()["ppo"]["encoder"] == encoder
 
 
-@pytest.mark.parametrize(("agent", "steps"), [("ppo", 50_000), ("dqn", 20_000)])
+@pytest.mark.parametrize(("agent", "steps"), [("ppo", 50_000), ("dqn", 12_000)])
 def test_what_is_learned_at_one_place_holds_at_every_other(agent, steps, tmp_path):
-    settings = {"log": {"eval_episodes": 0}, "dqn": {"keep_best": False}}
+    settings = {"log": {"eval_episodes": 0}, "dqn": {"keep_best": False, "gamma": 0.9}}
     offtrail.train(Chase, agent=agent, bonus="none", steps=steps, out=tmp_path, progress=False, **settings)
     assert offtrail.evaluate(tmp_path, 50, env=Chase, progress=False)["mean_return"] > 0.8
 
