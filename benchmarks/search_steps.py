@@ -21,7 +21,7 @@ FIRST_SEED = 10
 
 
 def first_success(env: str, cell: str, seed: int, budget: int) -> tuple[int, bool]:
-    with closing(Search(find_task(env), seed, SearchSettings(cell))) as search:
+    with closing(Search(find_task(env), seed, SearchSettings(cell), budget=budget)) as search:
         search.advance(budget, until=lambda: search.solved)
         return search.steps, search.solved
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from offtrail.cells.base import Cells, Info, Sample, needed
-from offtrail.cells.entries import LEVELS, EntryBins
+from offtrail.cells.entries import COARSEST, LEVELS, EntryBins
 from offtrail.cells.thumbnails import Thumbnails, newest_frames
 from offtrail.core.errors import InputError
 from offtrail.core.observations import ObservationCodec
@@ -35,6 +35,11 @@ class AutomaticCells(Cells):
         readers: list[Any] = [self.bins, *self.thumbnails]
         return max(reader.steps_per_cell for reader in readers)
 
+    @property
+    def coarsest(self) -> int:
+        """The lowest `level`. It is below 0 if some entries are continuous."""
+        return COARSEST if len(self.bins.continuous) else 0
+
     def fit(self, samples: list[Sample]) -> None:
         if not samples:
             raise InputError("Cells need at least one sample to be fitted to.")
@@ -53,7 +58,8 @@ class AutomaticCells(Cells):
             raise InputError("Automatic cells must be fitted first: call fit() with samples of random play.")
         values, frames = self._read(rows, info)
         found = [] if values is None else [self.bins.locate(values, self.level)]
-        found += [own.locate(frame, self.level) for own, frame in zip(self.thumbnails, frames, strict=True)]
+        level = max(self.level, 0)
+        found += [own.locate(frame, level) for own, frame in zip(self.thumbnails, frames, strict=True)]
         if len(found) == 1:
             return found[0]
         keys, regions = hash_rows(np.stack(found, -1).view(np.uint8))
@@ -93,7 +99,7 @@ class RamByteCells(AutomaticCells):
 
     name = "ram"
     privileged = "the console's RAM"
-    steps_per_cell = 4.0
+    steps_per_cell, coarsest = 4.0, 0
 
     def __init__(self, codec: ObservationCodec) -> None:
         super().__init__(codec)

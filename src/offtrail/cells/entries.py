@@ -11,7 +11,7 @@ from offtrail.kernels.compiling import compiled, inlined
 from offtrail.kernels.hashing import distinct, hash_rows
 from offtrail.kernels.splitmix import GOLDEN
 
-LEVELS = 4
+LEVELS, COARSEST = 4, -5
 IGNORED, UNSCALED = 0.0, -1.0  # widths: of an entry that is left out, and of one that no sample changed
 STEPS_PER_BIN = 2.0  # for continuous entries
 BINS_PER_REGION = 4
@@ -27,16 +27,22 @@ class EntryBins(Stateful):
     Labels and two-valued entries are kept exactly. Of the others, the two that move slowest for their
     spread, which tend to be the position, get fine bins. The rest get bins as fine as keep the samples'
     cells few, or are left out. Level 0 has no clocks or noise. Level 1 adds clocks, and the higher levels
-    have finer bins.
+    have finer bins. Each level below 0 doubles the bins of the continuous entries.
     """
 
-    saved = state_keys("origins", "widths", "region_widths", "axes", "nuisances", "steps_per_cell")
+    saved = state_keys(
+        "origins", "widths", "region_widths", "axes", "nuisances", "steps_per_cell", "continuous"
+    )
 
     def __init__(self) -> None:
         self.origins, self.region_widths, self.widths = np.zeros(0), np.zeros(0), np.zeros((LEVELS, 0))
         self.axes = np.zeros(0, np.int64)  # the two entries that a map shows
         self.nuisances = np.zeros(0, np.int64)  # the entries that are clocks or noise
         self.steps_per_cell = 1.0
+        self.continuous = np.zeros(0, np.int64)  # the entries of level 0 that lie on no lattice
+
+    def load_state_dict(self, state: Any) -> None:
+        super().load_state_dict({"continuous": np.zeros(0, np.int64), **state})
 
     def fit(self, values: list[np.ndarray], samples: list[Sample], labels: np.ndarray) -> None:
         """Fit to an array [steps + 1, entries] for each sample. `labels` marks entries that have no order."""
@@ -68,6 +74,7 @@ class EntryBins(Stateful):
             chosen[ranked] = _coarsened(seen[:, ranked], finest[ranked], allowed[ranked])
             self.widths[level, varied] = chosen
         first = self.widths[0, varied]
+        self.continuous = varied[(first > 0) & ~(lattice | exact)]
         slowest = order[first[order] > 0][:ALWAYS_KEPT]
         regions = np.where(exact, first, IGNORED)
         regions[slowest] = BINS_PER_REGION * first[slowest]
@@ -76,7 +83,11 @@ class EntryBins(Stateful):
 
     def locate(self, values: np.ndarray, level: int) -> tuple[np.ndarray, np.ndarray]:
         """The keys of the cells and of the regions of float64 [n, entries]."""
-        return _locate(values, self.origins, self.widths[level], self.region_widths)
+        if level >= 0:
+            return _locate(values, self.origins, self.widths[level], self.region_widths)
+        factors = np.ones(len(self.origins))
+        factors[self.continuous] = 2**-level
+        return _locate(values, self.origins, factors * self.widths[0], factors * self.region_widths)
 
     def places(self, values: np.ndarray) -> np.ndarray:
         bins = (values[:, self.axes] - self.origins[self.axes]) / self.widths[0, self.axes]

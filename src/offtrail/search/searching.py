@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,9 @@ from offtrail.search.walks import Walk, flagged, succeeded
 COMPILED_EXPLORERS, COPYING_EXPLORERS, REPLAYING_EXPLORERS = 64, 8, 4
 REFINING_STALLS = 2.5  # finer cells are many more, so they wait for a stall this many times as long
 FIRST_AUDIT, AUDIT_GROWTH = 400, 4
+CHEAP = 40  # an audit replays a path that is so many times shorter than the search so far
+BUDGET_PER_CELL, FEWEST_CELLS = 100, 500  # a budget allows a cell for so many steps, and at least so many
+KEPT_ENTRIES = 50  # of those under the keys of smaller cells
 STALL_STEPS = 600  # for each explorer, the fewest steps without progress that are a stall
 
 
@@ -39,6 +43,7 @@ class Search(Stateful):
         policy: Acts in half of the runs. It can be changed at any time if it or `readings` was given.
         alone: Whether no other env of the task is in use. If so, and its own envs disturb each other or
             repeat themselves only when new, it goes on with one at a time, and a new one for each replay.
+        budget: The steps that it expects to have. Automatic cells grow until they are few enough for that.
 
     Attributes:
         cells: What counts as one place.
@@ -51,6 +56,7 @@ class Search(Stateful):
     saved = state_keys(
         *("cells", "copying_fault", "steps_to_first_reward", "starts_vary", "reserved_bytes"),
         **{name: f"_{name}" for name in ("next_audit", "audited_success", "steps_per_cell")},
+        **{name: f"_{name}" for name in ("first_level", "counted_from")},
         **{
             name: f"_{name}" for name in ("episodes", "first_step", "progress", "progress_step", "good_level")
         },
@@ -67,7 +73,11 @@ class Search(Stateful):
         readings: Sequence[Reading] | None = None,
         policy: Policy | None = None,
         alone: bool = True,
+        budget: int | None = None,
     ) -> None:
+        if budget is not None and not (isinstance(budget, Real) and budget > 0):
+            raise InputError(f"budget must be a positive number of steps or None, but is {budget!r}.")
+        self._most_cells = max((budget or np.inf) / BUDGET_PER_CELL, FEWEST_CELLS)
         self.settings, self.policy, self._seed = settings or SearchSettings(), policy, seed
         cell = resolve_cell(self.settings.cell if cell is None else cell, task)
         self._task = lean_task(task, cell, policy is not None or readings is not None)
@@ -85,6 +95,8 @@ class Search(Stateful):
         self._episodes = self._first_step = self._progress = self._progress_step = 0
         self._next_audit, self._audited_success, self._steps_per_cell = FIRST_AUDIT, False, 0.0
         self._good_level: int | None = None  # the coarsest level of the cells that has led to a success
+        self._first_level = 0  # that to which the budget has brought them
+        self._counted_from = 0.0  # the cells that had been found before that; infinite once they are refined
 
     @property
     def steps(self) -> int:
@@ -161,7 +173,8 @@ class Search(Stateful):
         self.end()
         self._episodes += 1
         self._first_step = self._progress_step = self.steps
-        self.cells.level, self._progress = self._good_level or 0, 0
+        self.cells.level = self._first_level if self._good_level is None else self._good_level
+        self._progress, self._counted_from = 0, 0.0 if self._good_level is None else np.inf
         self._episode = self._new_episode(seed)
         self._episode.try_first([path.actions if isinstance(path, Path) else path for path in known])
 
@@ -185,6 +198,7 @@ class Search(Stateful):
                 raise
             if (progress := episode.archive.found + episode.paths_improved) != self._progress:
                 self._note_progress(episode, progress)
+                self._coarsen(episode.archive)
             elif self._stalled(1) and not self.solved and self.cells.level + 1 < self.cells.levels:
                 self._refine(episode)
 
@@ -216,7 +230,8 @@ class Search(Stateful):
         elif state["explorers"] != self.restorer.num_envs:
             self.close()
             self.restorer = self._make(lambda _: state["explorers"])
-        super().load_state_dict({"starts_vary": True, "reserved_bytes": 0} | state)
+        later = {"starts_vary": True, "reserved_bytes": 0, "first_level": 0, "counted_from": 0.0}
+        super().load_state_dict(later | state)
         self.restorer.steps, self.restorer.copies = state["steps"], state["restoring"] == "copy"
         if self._steps_per_cell:
             self.cells.steps_per_cell = self._steps_per_cell
@@ -311,6 +326,15 @@ class Search(Stateful):
     def _audit(self, episode: EpisodeSearch) -> None:
         """Check the copies ever more rarely, since a part of the state may matter only far from the start."""
         if self.restorer.copies and (self.steps >= self._next_audit or self.solved > self._audited_success):
+            best, first = episode.best, np.arange(1)
+            if (
+                best
+                and best.ended
+                and (self.solved > self._audited_success or CHEAP * len(best) < self.steps)
+            ):
+                interrupted = self.restorer.copy(first)  # an env may count something at an episode's end
+                self.restorer.prepare_copies(episode.seed, best.actions)
+                self.restorer.set(first, interrupted)
             self._next_audit, self._audited_success = AUDIT_GROWTH * self.steps, self.solved
             episode.check_copies()
 
@@ -327,9 +351,17 @@ class Search(Stateful):
         waited = self.steps - self._progress_step
         return waited > factor * max(least, (self._progress_step - self._first_step) / 2)
 
+    def _coarsen(self, archive: Archive) -> None:
+        """Go on with larger cells once there are too many to return to often, from the most promising."""
+        crowded = archive.found - self._counted_from > self._most_cells
+        if crowded and not self.solved and self.cells.level > getattr(self.cells, "coarsest", 0):
+            self._first_level = self.cells.level = self.cells.level - 1
+            self._counted_from = archive.found
+            Archive.make_room(archive, archive.limit - min(KEPT_ENTRIES, len(archive)))  # by count, not bytes
+
     def _refine(self, episode: EpisodeSearch) -> None:
         """Go on with finer cells after a long stall, or a longer one if a reward has been found."""
         if self._stalled(2 * REFINING_STALLS if self.dry else REFINING_STALLS):
             self.cells.level += 1
-            self._progress_step = self.steps
+            self._progress_step, self._counted_from = self.steps, np.inf
             episode.archive.forget_counts()

@@ -18,12 +18,13 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
-from offtrail.core.values import BIT_GENERATORS
+from offtrail.core.values import BIT_GENERATORS, from_bytes, to_bytes
 
 COPIER = "_offtrail_copier"  # the attribute in which an env keeps its `Copier`
 _NOT_OWN = COPIER, "reset"
 KINDS = np.random.Generator, np.random.RandomState, random.Random
 FEW = 8  # a longer container of containers is taken for a table, and not looked into
+_WITHOUT_ARRAYS = "PCG64", "PCG64DXSM", "MT19937"  # in a packed state
 _CONTAINERS = list, tuple, dict, deque
 
 
@@ -88,16 +89,23 @@ def set_state(generator: Any, state: Any) -> None:
 
 
 def pack(generator: Any) -> Any:
-    """Its state, in a form that is quick to save."""
+    """Its state, in a form that is quick to save and to compare."""
     if isinstance(generator, random.Random):
         version, words, gauss = generator.getstate()
         return version, array("I", words).tobytes(), gauss
-    return generator.get_state(legacy=False) if hasattr(generator, "get_state") else get_state(generator)
+    state = generator.get_state(legacy=False) if hasattr(generator, "get_state") else get_state(generator)
+    if state["bit_generator"] == "MT19937":
+        state["state"]["key"] = state["state"]["key"].tobytes()
+    return state if state["bit_generator"] in _WITHOUT_ARRAYS else to_bytes(state)
 
 
 def unpack(generator: Any, state: Any) -> None:
     if isinstance(generator, random.Random):
         state = state[0], tuple(array("I", state[1])), state[2]
+    elif isinstance(state, bytes):
+        state = from_bytes(state)
+    elif state["bit_generator"] == "MT19937":  # it reads a list five times as fast as an array
+        state = state | {"state": state["state"] | {"key": array("I", state["state"]["key"]).tolist()}}
     set_state(generator, state)
 
 

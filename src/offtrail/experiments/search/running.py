@@ -131,7 +131,7 @@ def _task(config: SearchConfig, env: Any) -> Task:
 
 
 def _search(config: SearchConfig, task: Task) -> Search:
-    return Search(task, config.run.seed, config.search, threads=config.run.threads)
+    return Search(task, config.run.seed, config.search, threads=config.run.threads, budget=config.run.steps)
 
 
 class SearchRunner:
