@@ -81,17 +81,13 @@ def test_a_state_goes_on_alike_in_another_env(make, most_bytes, monkeypatch):
     assert play(other, actions) == expected
 
 
-def _go_on(env, state):
-    single.set_state(env, state)
-    return env.step(1)[0].tolist()
-
-
 def test_a_state_goes_on_in_a_process_that_has_not_met_its_classes():
     env = Tangled()
     env.reset(seed=3)
     play(env, [1, 0, 1])
     state, envs = single.copy_state(env), SimulatorVectorEnv(Tangled, 1, isolated=True)
-    assert envs.apply(0, _go_on, state) == env.step(1)[0].tolist()
+    envs.apply(0, single.set_state, state)
+    assert envs.apply(0, single.step, 1)[0].tolist() == env.step(1)[0].tolist()
     envs.close()
 
 

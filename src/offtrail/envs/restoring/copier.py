@@ -66,7 +66,7 @@ class Copier:
 
     def places(self) -> dict[Place, bytes]:
         """The state in parts, to be compared."""
-        found = {}
+        found: dict[Place, bytes] = {}
         for key, contents in self._contents().items():
             parts = contents[0] if type(self._busy[key]) is Attributes else {"": contents}
             found |= {(key, name): self._encode(part) for name, part in parts.items()}

@@ -46,7 +46,7 @@ def own_generators(env: Any) -> dict[str, Any]:
     seen, waiting = {id(env)}, [("self", env)]
     for path, holder in waiting:
         for name, value in _parts(holder):
-            cls = type(value)
+            cls: Any = type(value)
             if not (cls in _CONTAINERS or _may_hold(cls)) or id(value) in seen or name in _NOT_OWN:
                 continue
             seen.add(id(value))

@@ -168,7 +168,7 @@ class Watch:
     """Tells in a few calls of C whether any of many holders has changed since the watch was made."""
 
     def __init__(self, holders: Iterable[Holder]) -> None:
-        self._memory, self._containers, self._parents, self._others = [], [], [], []
+        self._memory, self._containers, self._parents, self._others = (list[Any]() for _ in range(4))
         for holder in holders:
             if type(holder) is Memory:
                 self._memory.append(holder.live.data)
