@@ -8,7 +8,7 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -22,7 +22,7 @@ from offtrail.experiments.sweeps import cluster
 
 pytest.importorskip("distributed")
 
-ENV = "MiniGrid-Empty-5x5-v0"
+ENV = "gated_env:Gated-v0"
 SMALL = {key: TINY[key] for key in ("task", "log", "ppo")} | {"env": ENV, "bonus": "none", "steps": 5000}
 # Dask serves health checks over HTTP even without a dashboard, by default on every interface.
 LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
@@ -45,7 +45,8 @@ def dask(tmp_path):
     def start(name, verb, *options):
         (tmp_path / name).mkdir()
         command = [sys.executable, "-m", f"distributed.cli.dask_{verb}", *options, *LOOPBACK]
-        processes.append(subprocess.Popen(command, cwd=tmp_path / name))
+        env = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+        processes.append(subprocess.Popen(command, cwd=tmp_path / name, env=env))
         return processes[-1]
 
     yield start
@@ -63,7 +64,9 @@ def start_scheduler(dask, tmp_path):
 def test_a_worker_killed_in_mid_run_loses_no_run(dask, tmp_path):
     _, address = start_scheduler(dask, tmp_path)
     workers = {name: dask(name, "worker", address, *WORKER) for name in ("worker-a", "worker-b")}
-    jobs, out = sweeps.plan(SMALL | {"seed": [0, 1, 2]}), tmp_path / "out"
+    gate, out = tmp_path / "gate", tmp_path / "out"
+    gated = {"seed": 2, "task": SMALL["task"] | {"options": {"gate": str(gate)}}}
+    jobs = sweeps.plan(SMALL | {"seed": [0, 1]}) + sweeps.plan(SMALL | gated)
 
     # The first run is half done at home, and has to go on from there.
     half = tiny_run(ENV, out / jobs[0].name, bonus="none", steps=2048)
@@ -73,13 +76,16 @@ def test_a_worker_killed_in_mid_run_loses_no_run(dask, tmp_path):
 
     with ThreadPoolExecutor(1) as pool:
         sweeping = pool.submit(sweeps.run, jobs, out, scheduler=address)
-        victim, scratch = eventually(lambda: sweeping.done() or starting(tmp_path, workers, jobs, out))
+        eventually(lambda: sweeping.done() or (gate.exists() and "finished" in [j.state(out) for j in jobs]))
+        assert not sweeping.done(), sweeping.result()
+        ((victim, scratch),) = eventually(lambda: folders_of(jobs[2], tmp_path, workers))
         safe = {
             path: path.read_bytes() for path in out.glob("*/summary.json") if b"finished" in path.read_bytes()
         }
         workers[victim].kill()
         folders = sweeping.result(timeout=300)
 
+    assert RunFolder(scratch).read_metrics()
     assert RunFolder(scratch).read_summary()["status"] != "finished"
     assert safe
     assert all(path.read_bytes() == text for path, text in safe.items())
@@ -90,15 +96,10 @@ def test_a_worker_killed_in_mid_run_loses_no_run(dask, tmp_path):
     np.testing.assert_array_equal(weights(out / job.name), weights(alone.path))
 
 
-def starting(tmp_path, workers, jobs, out):
-    """A worker and the folder of a run that it has just begun to train, once another run has come home."""
-    if any(job.state(out) == "finished" for job in jobs):
-        for name in workers:
-            with suppress(OSError):  # scratch folders come and go
-                for path in (tmp_path / name).rglob("metrics.jsonl"):
-                    if 0 < len(path.read_bytes().splitlines()) < 20:
-                        return name, path.parent
-    return None
+def folders_of(job, tmp_path, workers):
+    """The workers that hold a run, each with its folder there. `os.walk` passes over folders that vanish."""
+    found = ((name, Path(folder)) for name in workers for folder, *_ in os.walk(tmp_path / name))
+    return [(name, folder) for name, folder in found if folder.name == job.name]
 
 
 def test_ctrl_c_brings_the_running_job_home(dask, tmp_path):
@@ -122,7 +123,8 @@ def test_losing_the_scheduler_is_an_error_and_no_hang(dask, tmp_path, capsys):
     scheduler, address = start_scheduler(dask, tmp_path)
     with ThreadPoolExecutor(1) as pool:
         sweeping = pool.submit(sweeps.run, sweeps.plan(SMALL), tmp_path / "out", scheduler=address)
-        eventually(lambda: sweeping.done() or "has no worker" in capsys.readouterr().out)
+        # `readouterr` empties the buffer, and would lose a line that the other thread prints meanwhile.
+        eventually(lambda: sweeping.done() or "has no worker" in sys.stdout.getvalue())
         scheduler.kill()
         with pytest.raises(RunError, match="Lost the scheduler"):
             sweeping.result(timeout=120)
