@@ -5,7 +5,11 @@ import torch
 
 import offtrail
 from offtrail.core.tables import merge
+from offtrail.envs import find_task
+from offtrail.experiments.building import build_loop
 from offtrail.experiments.checkpoint import read_checkpoint
+from offtrail.experiments.config.resolve import resolve
+from offtrail.loops.strategies.paths.finder import PathFinder
 
 NETWORK = {"features": 16, "hidden": 16}
 REPLAY = NETWORK | {"learning_starts": 64, "batch_size": 16, "buffer_size": 300, "train_every": 2}
@@ -22,6 +26,18 @@ TINY = {
 
 def tiny_run(env, out, **settings):
     return offtrail.train(env, out=out, progress=False, **merge(TINY, settings))
+
+
+def loop_along(env, path, agent="ppo", learner=None, **search):
+    """A loop that searches. If it is given a path, it learns from that, and by default searches no more."""
+    task, search = find_task(env), {"enabled": True} | ({"later_share": 0} if path else {}) | search
+    settings = {"env": task.id, "bonus": "none", "agent": agent, agent: learner or {}, "search": search}
+    loop = build_loop(resolve(settings, task), task, task.make(8, 0), 0)
+    (finder := loop.find(PathFinder)).open([])
+    if path:
+        finder.load_state_dict(finder.state_dict() | {"pending": [path.to_state()]})
+        finder.prepare()
+    return loop
 
 
 def leaves(state):

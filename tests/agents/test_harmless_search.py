@@ -3,28 +3,21 @@
 import json
 import os
 from functools import partial
-from types import SimpleNamespace
 
 import gymnasium as gym
 import numpy as np
 import pytest
 import search_envs as worlds
 from gymnasium.spaces import Box, Discrete
-from runs import tiny_run
+from runs import loop_along, tiny_run
 
 import offtrail
 from offtrail import InputError
 from offtrail.core.errors import Notice
-from offtrail.envs import find_task
-from offtrail.envs.restoring.starts import size_of
-from offtrail.envs.task import Task
-from offtrail.experiments.building import build_loop
-from offtrail.experiments.config.resolve import resolve
 from offtrail.experiments.folder import RunFolder
-from offtrail.loops.strategies.paths.backward import BackwardCurriculum
 from offtrail.loops.strategies.paths.finder import PathFinder
-from offtrail.loops.strategies.paths.trigger import Trigger
 from offtrail.search import Path
+from offtrail.search.walks import Walk
 
 
 class Gamble(gym.Env):
@@ -42,66 +35,72 @@ class Gamble(gym.Env):
         return np.float32([self.t / 12]), self.coins[self.t - 1] if action else 1.0, self.t == 12, False, {}
 
 
-class Lottery(Gamble):
+class Dice(Gamble):
     def step(self, action):
-        self.total = (self.t and self.total) + (result := super().step(action))[1]
-        return *result[:4], {"is_success": self.total >= 16}
+        observation, _, *rest = super().step(action)
+        return observation, self.np_random.random(), *rest
 
 
-def loop_of(env, agent="ppo", **search):
-    task = find_task(env)
-    settings = {"env": task.id, "bonus": "none", "search": {"enabled": True, "clone_updates": 1} | search}
-    settings |= {"agent": agent} | ({"ppo": {"rollout": 16}} if agent == "ppo" else {})
-    return build_loop(resolve(settings, task), task, task.make(8, 0), 0)
+class OpenGamble(Gamble):
+    """Tosses each coin when it is played."""
+
+    def step(self, action):
+        self.coins = self.np_random.choice([-2.0, 2.0], 12)
+        return super().step(action)
+
+    def reset(self, **keywords):
+        result, self.coins = super().reset(**keywords), np.zeros(12)
+        return result
 
 
-def test_a_solved_gamble_stays_solved_and_gets_its_steps_back(tmp_path):
-    settings = {"ppo": {"lr": 0.01, "epochs": 2, "entropy": 0}, "search": {"after": 6000}, "steps": 16_000}
-    run = tiny_run(Gamble, tmp_path, **settings)
-    assert run.summary["search"]["paths"] == 0 < run.summary["search"]["steps"] < 3300
+@pytest.mark.parametrize(("env", "most"), [(Gamble, 1500), (OpenGamble, 4400)])
+def test_a_solved_gamble_stays_solved_and_any_lucky_path_is_dropped(env, most, tmp_path):
+    settings = {"ppo": {"lr": 0.01, "epochs": 2, "entropy": 0}, "search": {"after": 3000}, "steps": 22_000}
+    run = tiny_run(env, tmp_path, **settings)
+    assert any(row.get("search/paths") for row in RunFolder(tmp_path).read_metrics()) == (env is OpenGamble)
+    assert run.summary["search"]["paths"] == 0 < run.summary["search"]["steps"] < most
     assert run.mean_return > 11.7
 
 
-@pytest.mark.parametrize(("env", "cloned"), [(Gamble, False), (Lottery, False), (worlds.Corridor, True)])
-def test_only_a_path_that_works_under_other_seeds_is_cloned(env, cloned):
-    loop = loop_of(env)
-    curriculum = loop.find(BackwardCurriculum)
-    while not curriculum.paths:
+@pytest.mark.parametrize(
+    ("env", "restore", "replayed"), [(Gamble, "auto", False), (Dice, "auto", True), (Dice, "replay", False)]
+)
+def test_steps_that_repeat_the_luck_of_a_seed_are_not_replayed(env, restore, replayed):
+    loop = loop_along(env, None, "dqn", {"learning_starts": 10**6}, restore=restore)
+    for _ in range(3):
         loop.advance()
-    loop.take_metrics()
-    for _ in range(8):
-        loop.advance()
-    assert bool(curriculum.proven) == ("loss/cloning" in loop.take_metrics()) == cloned
+    assert (len(loop.buffer) > 3 * 64) == replayed
+
+
+def test_a_higher_return_that_a_search_came_upon_is_not_paid_for():
+    path = Path(0, np.ones((20, 1), int), np.eye(20)[-1])
+    for enabled, paid in (True, True), ("auto", False):
+        assert loop_along(worlds.Corridor, path, enabled=enabled).collect().added_rewards.any() == paid
 
 
 @pytest.mark.parametrize(("agent", "forced_luck"), [("ppo", True), ("dqn", False)])
-def test_no_step_that_is_learned_from_repeats_the_luck_of_a_paths_seed(agent, forced_luck):
-    class Dice(Gamble):
-        def step(self, action):
-            observation, _, *rest = super().step(action)
-            return observation, self.np_random.random(), *rest
-
-    loop, env = loop_of(Dice, agent, share=0, later_share=0), Dice()
-    env.reset(seed=500)
+@pytest.mark.parametrize("restore", ["replay", "copy"])
+def test_no_step_that_is_learned_from_repeats_the_luck_of_a_paths_seed(restore, agent, forced_luck):
+    (env := Dice()).reset(seed=500)
     luck = np.array([env.step(0)[1] for _ in range(12)])
-    loop.find(BackwardCurriculum).add(Path(500, np.zeros((12, 1), int), luck, True, True))
-    rollouts = [loop.collect() for _ in range(60 if agent == "dqn" else 4)]
+    loop = loop_along(Dice, Path(500, np.zeros((12, 1), int), luck, True, True), agent, restore=restore)
+    rollouts = [loop.collect() for _ in range(16 if agent == "dqn" else 1)]
     repeated = np.concatenate([np.isin(each.steps.rewards, luck) for each in rollouts])
     forced = np.concatenate([each.forced for each in rollouts])
-    assert forced.any()
-    assert (repeated[forced].any(), repeated[~forced].any()) == (forced_luck, False)
+    assert loop.collector.episodes < sum(each.steps.terminateds.sum() for each in rollouts)
+    assert forced.any() == (restore == "replay" or agent == "dqn")
+    assert (repeated[forced].any(), repeated[~forced].any()) == (forced_luck and forced.any(), False)
 
 
-@pytest.mark.parametrize(("gain", "due"), [(0.0, True), (0.1, False)])
-def test_a_learner_that_improves_too_slowly_for_two_windows_to_show_it_is_left_alone(gain, due):
-    trigger, rng, answers = Trigger(Task("", {}), 100), np.random.default_rng(0), []
-    for window in range(1, 40):
-        scores = rng.permutation(np.linspace(-1, 1, 100)) + gain * window - 5
-        finished = [{"score": score, "length": 9, "counted": True, "success": None} for score in scores]
-        collector = SimpleNamespace(steps=100 * window, num_envs=1, finished=finished, recent=finished)
-        trigger.observe(collector)
-        answers.append(trigger.is_due(collector))
-    assert set(answers[2:]) == {due}
+def test_the_steps_of_a_search_that_are_replayed_have_fresh_randomness_and_its_paths_still_replay():
+    loop = loop_along(Dice, None, "dqn", {"learning_starts": 10**6})
+    while not (routes := loop.find(PathFinder).guide.routes) or len(loop.buffer) < 1000:
+        loop.advance()
+    rewards = loop.buffer.columns["rewards"][: len(loop.buffer)]
+    assert len(set(rewards.tolist())) > 0.99 * len(rewards)
+    path, search = next(iter(routes.values())).path, loop.find(PathFinder)._search
+    assert path.reseeds.any()
+    assert Walk(search.restorer, path.seed, path.actions, path.reseeds).score == pytest.approx(path.score)
 
 
 def test_a_search_that_finds_nothing_takes_a_bounded_share(tmp_path):
@@ -109,13 +108,7 @@ def test_a_search_that_finds_nothing_takes_a_bounded_share(tmp_path):
         length = 1000
 
     run = tiny_run(Hopeless, tmp_path, steps=12_000, search={"after": 600})
-    assert 600 < run.summary["search"]["steps"] < run.steps / 3
-
-
-def test_a_success_that_is_still_being_shortened_is_used_when_the_attempt_ends(tmp_path):
-    search = {"enabled": "auto", "after": 2400, "clone_updates": 1}
-    run = tiny_run(worlds.Corridor, tmp_path, steps=6000, bonus="none", search=search, ppo={"rollout": 64})
-    assert run.summary["search"]["paths"]
+    assert 600 < run.summary["search"]["steps"] < run.steps / 2
 
 
 class HiddenBug(worlds.Buggy):
@@ -161,11 +154,16 @@ def test_a_search_that_was_asked_for_is_refused_at_the_start_or_ends_alone(tmp_p
     with pytest.raises(InputError, match="step together in a SyncVectorEnv"):
         tiny_run(lambda: gym.vector.SyncVectorEnv([worlds.Corridor]), tmp_path, search=True)
     with pytest.warns(Notice, match="goes on without search"):
-        assert tiny_run(worlds.SeedsGlobally, tmp_path, search=True, steps=2000).status == "finished"
+        assert (
+            tiny_run(
+                worlds.Ageing, tmp_path, search={"enabled": True, "restore": "replay"}, steps=4000
+            ).status
+            == "finished"
+        )
 
 
 def test_a_search_leaves_the_global_generators_as_they_were():
-    loop = loop_of(worlds.SeedsGlobally, enabled="auto")
+    loop = loop_along(worlds.SeedsGlobally, None, enabled="auto")
     finder = loop.find(PathFinder)
     finder.load_state_dict(finder.state_dict() | {"credit": 100.0})
     before = np.random.get_state()
@@ -176,23 +174,27 @@ def test_a_search_leaves_the_global_generators_as_they_were():
 
 def test_copies_that_the_search_rejects_are_not_used_to_start_episodes(tmp_path, monkeypatch):
     monkeypatch.setattr("offtrail.envs.restoring.Starts.place", None)
-    run = tiny_run(worlds.Forgetful, tmp_path, steps=6000, search={"enabled": True, "clone_updates": 1})
+    run = tiny_run(worlds.Forgetful, tmp_path, bonus="none", steps=8000, search=True)
     assert run.summary["search"]["restoring"] == "replay"
     assert "search/reach" in RunFolder(tmp_path).read_metrics()[-20]
 
 
-def test_the_archive_and_the_curriculum_share_the_stated_memory():
+def test_the_archive_and_the_routes_share_the_stated_memory():
     class Heavy(worlds.Copyable):
         length = 16
 
         def state_dict(self):
             return super().state_dict() | {"map": np.zeros(1000)}
 
-    loop = loop_of(Heavy, max_megabytes=1, later_share=0.8)
-    curriculum, finder = loop.find(BackwardCurriculum), loop.find(PathFinder)
-    while len(curriculum.paths) < 6:
+        def reset(self, **keywords):
+            observation, info = super().reset(**keywords)
+            return observation + np.float32([0, self.np_random.random()]), info  # each seed is worth a path
+
+    loop = loop_along(Heavy, None, learner={"rollout": 16}, max_megabytes=1, later_share=0.8)
+    finder = loop.find(PathFinder)
+    while len(routes := finder.guide.routes.values()) < 6:
         loop.advance()
-        held = sum(size_of(state) for states in curriculum._states.values() for state in states)
-        assert held + finder._search.archive._most_bytes <= 1e6
+        held = sum(route.nbytes for route in finder.guide.routes.values())
+        assert not finder._search.started or held + finder._search.archive._most_bytes <= 1e6
     assert 3e5 < held <= 5e5
-    assert [] in curriculum._states.values()
+    assert any(not len(route.states) for route in routes)

@@ -6,6 +6,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete
+from runs import weights
 
 import offtrail
 
@@ -71,15 +72,14 @@ def test_a_one_hot_table_trains_exactly_as_when_flattened(tmp_path):
     runs = [
         offtrail.train(make, steps=2048, out=tmp_path / name, progress=False) for name, make in makers.items()
     ]
-    weights = [offtrail.load(tmp_path / name).agent.network.state_dict()["heads.weight"] for name in makers]
-    np.testing.assert_array_equal(*weights)
+    np.testing.assert_array_equal(*(weights(run.path) for run in runs))
     assert runs[0].summary["mean_return"] == runs[1].summary["mean_return"]
 
 
 def test_a_run_is_the_same_with_its_envs_in_worker_processes(tmp_path):
-    weights = []
+    heads = []
     for threads in (1, 2):
         out = tmp_path / str(threads)
         offtrail.train("CartPole-v1", steps=512, threads=threads, overlap=False, out=out, **QUICK)
-        weights.append(offtrail.load(out).agent.network.state_dict()["heads.weight"])
-    np.testing.assert_array_equal(*weights)
+        heads.append(offtrail.load(out).agent.network.state_dict()["heads.weight"])
+    np.testing.assert_array_equal(*heads)

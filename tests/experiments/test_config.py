@@ -138,7 +138,7 @@ def test_the_user_beats_the_preset_which_beats_the_recipe():
     ids=str,
 )
 def test_automatic_defaults_apply_only_to_a_run_that_names_no_method(monkeypatch, given, searches):
-    recipes = {"all": {"automatic": {"by_agent": {"ppo": {"search": "auto"}}}}, "vector": {}}
+    recipes = {"all": {"automatic": {"by_agent": {"dqn": {"search": "auto"}}}}, "vector": {}}
     monkeypatch.setattr("offtrail.experiments.config.resolve._recipes", lambda: recipes)
     config = resolve({"env": "CartPole-v1"} | given)
     assert config.searches == searches

@@ -1,5 +1,7 @@
 """Each way to end unsolved gets its own finding and advice."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from runs import tiny_run
@@ -7,6 +9,7 @@ from toy_envs import Corridor, Counting
 
 from offtrail.experiments.config.resolve import resolve
 from offtrail.experiments.diagnosis import diagnose
+from offtrail.loops.progress import Progress
 
 STEPS = np.arange(1, 21) * 1000
 STALLS, GROWS, FLAT = np.minimum(STEPS, 3000) // 100, STEPS // 100, np.zeros(20)
@@ -29,7 +32,14 @@ def said(coverage=STALLS, successes=FLAT, returns=None, settings=None, **facts):
         for steps, cells, won, score in zip(STEPS.tolist(), coverage, successes, returns, strict=True)
     ]
     summary = rows[-1] | {"target": {"success_rate": 0.95}, "steps_to_first_reward": None}
-    summary |= {"noisy_entries": [], "rewarded_share": 0.0, "std_return": 0.1} | facts
+    collector = SimpleNamespace(num_envs=1)
+    progress = Progress(collector)
+    for row in rows:
+        mean, spread = row["mean_return"], np.sqrt(row["success_rate"] * (1 - row["success_rate"])) or 0.1
+        vars(collector).update(row, recent=[{"score": mean + sign * spread} for sign in (-1, 1) * 50])
+        progress.update()
+        progress.note_cells(row["coverage"] or 0)
+    summary |= {"noisy_entries": [], "rewarded_share": 0.0} | progress.summary() | facts
     return " ".join(
         diagnose(resolve({"env": "CartPole-v1", "bonus": "rnd"} | (settings or {})), summary, rows)
     )

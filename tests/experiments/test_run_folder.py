@@ -34,7 +34,7 @@ def folder(original, tmp_path):
 
 def test_the_folder_holds_what_the_manual_says(original):
     summary = json.loads((original.path / "summary.json").read_text())
-    assert (summary["format"], summary["status"], summary["steps"]) == (2, "finished", 1024)
+    assert (summary["format"], summary["status"], summary["steps"]) == (3, "finished", 1024)
     assert summary["steps_to_success"] is None
     assert summary["evaluation_episodes"] == 9
     assert summary["versions"]["torch"] == torch.__version__

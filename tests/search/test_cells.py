@@ -39,7 +39,6 @@ FORMS = {
     "board": (Box(0, 3, (SIDE + 1, SIDE), np.int8), board),
     "picture": (Box(0, 255, (20, 20, 3), np.uint8), picture),
 }
-NUISANCE_BYTES = {"clock": 2 * 8, "noise": 8 * 8, "labels": 4, "board": SIDE, "picture": 3 * (40 + 10)}
 
 
 def walk(codec, observe, rng, steps=80):
@@ -58,7 +57,6 @@ def test_a_cell_is_a_place_whatever_else_is_observed(form):
     fitted, cells = AutomaticCells(codec), AutomaticCells(codec)
     fitted.fit([walk(codec, observe, rng)[0] for _ in range(6)])
     cells.load_state_dict(fitted.state_dict())
-    assert len(cells.nuisance_bytes()) == NUISANCE_BYTES.get(form, 0)
     pairs = set()
     for _ in range(8):
         sample, places = walk(codec, observe, rng)

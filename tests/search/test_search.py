@@ -216,9 +216,8 @@ def test_a_success_that_counts_at_any_step_is_found_in_mid_episode():
             observation, *_ = super().step(action)
             return observation, 0.0, False, self.t >= 59, {"success": self.x == 10}
 
-    search = search_of(Passing)
-    assert not (path := solve(search, 2000)).ended
-    assert search.try_out(path, 3).tolist() == [1, 1, 1]
+    path = solve(search_of(Passing), 2000)
+    assert (path.success, path.ended) == (True, False)
 
 
 def test_copying_is_refused_when_it_is_demanded_and_wrong():

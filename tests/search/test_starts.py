@@ -6,8 +6,15 @@ import pytest
 from search_envs import Copyable, Corridor, search_of, solve
 
 from offtrail.envs import find_task
-from offtrail.envs.restoring import Starts
+from offtrail.envs.restoring import Starts, make_restorer
 from offtrail.search import Path
+from offtrail.search.walks import Walk
+
+
+def state_before(task, path, step):
+    restorer = make_restorer(task)
+    Walk(restorer, path.seed, path.actions[:step])
+    return restorer.copy(np.arange(1))[0]
 
 
 @pytest.mark.parametrize("env", ["TrapSnake-v0", "MiniGrid-DoorKey-16x16-v0"])
@@ -18,7 +25,7 @@ def test_an_env_starts_a_seeds_episode_and_then_new_ones(env):
     envs.reset(seed=100)
     starts, following = Starts(task, envs), set()
     for _ in range(6):
-        observations, _, mask = starts.begin([1], [7])
+        observations, _, mask = starts.begin(1, 7)
         assert np.array_equal(observations[1], expected)
         assert mask.tolist() == [False, True, False]
         following.add(envs.reset(options={"reset_mask": mask})[0][1].tobytes())
@@ -31,10 +38,8 @@ def test_an_env_goes_on_from_a_state_along_a_path(env):
     envs = task.make(2, 0)
     envs.reset(seed=1)
     starts = Starts(task, envs)
-    states = starts.along(path)
-    assert len(states) == len(path)
-    starts.place([0], [states[-5]], steps_left=5)
-    starts.place([1], [states[-6]], steps_left=5)
+    starts.place(0, state_before(task, path, -5), steps_left=5)
+    starts.place(1, state_before(task, path, -6), steps_left=5)
     for t in range(5):
         _, rewards, _, truncateds, _ = envs.step(path.actions[[t - 5, t - 6], 0])
     assert (rewards[0] > 0, rewards[1], truncateds[1]) == (True, 0, True)
@@ -64,9 +69,9 @@ def test_a_started_env_gets_new_draws_from_whichever_generator_it_has(kind, name
     envs = task.make(1, 0)
     envs.reset(seed=0)
     starts, draws = Starts(task, envs), {"repeated": set(), "refreshed": set(), "placed": set()}
-    states = starts.along(Path(7, np.ones((3, 1), int), np.zeros(3)))
+    state = state_before(task, Path(7, np.ones((3, 1), int), np.zeros(3)), 2)
     for how in [*draws] * 3:
-        starts.place([0], states[2:]) if how == "placed" else starts.begin([0], [7])
+        starts.place(0, state) if how == "placed" else starts.begin(0, 7)
         if how == "refreshed":
             starts.refresh(0)
         draws[how].add(envs.step(np.array([1]))[0][0, 1])
@@ -81,6 +86,6 @@ def test_a_users_env_goes_on_with_its_time_limit_moved():
     envs = task.make(2, 0)
     envs.reset(seed=1)
     starts = Starts(task, envs)
-    observations, _, _ = starts.place([1], starts.along(path)[-1:], steps_left=2)
-    assert observations[1, 0] == 24
+    starts.place(1, state_before(task, path, -1), steps_left=2)
+    assert envs.apply(1, lambda env: env.unwrapped.x) == 24
     assert [envs.step(np.array([0, 0]))[3].tolist() for _ in range(2)] == [[False, False], [False, True]]

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from offtrail.agents.off_policy import Features, OffPolicyAgent, Tensor
+from offtrail.agents.off_policy import Features, OffPolicyAgent, Replayed, Tensor
 from offtrail.agents.settings import SACSettings
 from offtrail.core.errors import InputError
 from offtrail.core.seeds import derive_seed
@@ -55,9 +55,11 @@ class Critics(nn.Module):
 
 
 class SAC(OffPolicyAgent):
+    """One critic overestimates. That shifts all values alike, and misleads only where episodes can end."""
+
     settings: SACSettings
     saved = state_keys(
-        "inputs", "actor", "critics", "targets", "log_alpha", "rng", "updates",
+        "inputs", "actor", "critics", "targets", "log_alpha", "rng", "updates", lazy="_lazy",
         actor_optimiser="_actor_optimiser", critic_optimiser="_critic_optimiser",
         alpha_optimiser="_alpha_optimiser",
     )  # fmt: skip
@@ -83,6 +85,7 @@ class SAC(OffPolicyAgent):
         self._actor_optimiser = Optimiser(self.actor.parameters(), settings.policy_lr)
         self._critic_optimiser = Optimiser(self.critics.parameters(), settings.q_lr)
         self._alpha_optimiser = Optimiser(self.log_alpha.parameters(), settings.q_lr)
+        self._lazy = settings.lazy_critics
         self._rates = [(self._actor_optimiser, settings.policy_lr), (self._critic_optimiser, settings.q_lr)]
 
     @property
@@ -97,6 +100,13 @@ class SAC(OffPolicyAgent):
             raw = raw + np.exp(log_std.clip(*LOG_STD_RANGE)) * self.rng.standard_normal(raw.shape, np.float32)
         return self._centre + self._radius * np.tanh(raw)
 
+    def update(self, batch: Replayed) -> tuple[dict[str, float], Tensor]:
+        self._lazy = self._lazy and bool(batch.discounts.all())
+        return super().update(batch)
+
+    def _heads(self, critics: Critics) -> list[Any]:
+        return list(critics.heads)[: 1 if self._lazy else None]
+
     def _policy(self, parts: list[Tensor]) -> Tensor:
         features, head = self.actor
         return head.infer(features.forward(parts))
@@ -110,12 +120,12 @@ class SAC(OffPolicyAgent):
     def _next_values(self, parts: list[Tensor], masks: Tensor | None) -> Tensor:
         actions, log_probs = squashed_sample(self._policy(parts), self._noise(len(parts[0])))
         x = self.targets.joined(parts, actions)
-        values = functools.reduce(torch.minimum, (head.infer(x)[:, 0] for head in self.targets.heads))
+        values = functools.reduce(torch.minimum, (head.infer(x)[:, 0] for head in self._heads(self.targets)))
         return values - self._alpha * log_probs if self.settings.soft_values else values
 
     def _descend(self, parts: list[Tensor], actions: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
         x, grads = self.critics.joined(parts, actions), []
-        for head in self.critics.heads:
+        for head in self._heads(self.critics):
             values, pull_back = head.vjp(x)
             errors = values[:, 0] - targets
             grads.append(pull_back((errors * weights).unsqueeze_(1)))
@@ -142,7 +152,8 @@ class SAC(OffPolicyAgent):
     def _slopes(self, parts: list[Tensor], actions: Tensor) -> Tensor:
         """dQ/da, where Q is the lowest of the critics' values."""
         x = self.critics.joined(parts, actions)
-        values, pull_backs = zip(*(head.vjp(x, frozen=True) for head in self.critics.heads), strict=True)
+        heads = self._heads(self.critics)
+        values, pull_backs = zip(*(head.vjp(x, frozen=True) for head in heads), strict=True)
         lowest = torch.cat(values, 1).min(1, keepdim=True).indices
         slopes = [pull_back((lowest == i).float()) for i, pull_back in enumerate(pull_backs)]
         return sum(slopes[1:], slopes[0])[:, -actions.shape[1] :]

@@ -16,7 +16,7 @@ OPTIMISERS = "muon trains the hidden matrices, with Adam for the rest; rmsprop h
 @dataclass(frozen=True)
 class NetworkSettings:
     encoder: str | Callable[..., Any] = setting(
-        "auto", "auto, grid, mlp, patches, mnih, espeholt, resnet, minigrid, or your own module:name"
+        "auto", "auto, grid, planes, mlp, patches, mnih, espeholt, resnet, minigrid, or your own module:name"
     )
     bfloat16: bool = setting(False, "Mixed precision: run large layers in 16 bits on hardware that has them")
     features: int = setting(128, "The size of the encoder's output", least=1, most=WIDEST)
@@ -152,6 +152,7 @@ class DQNSettings(OffPolicySettings):
 @dataclass(frozen=True)
 class SACSettings(OffPolicySettings):
     critics: int = setting(2, "Q-networks, of which the lowest value counts", least=1, most=16)
+    lazy_critics: bool = setting(False, "Use only the first of them until an episode has terminated")
     policy_lr: float = setting(3e-4, "The actor's learning rate", positive=True)
     q_lr: float = setting(1e-3, "The learning rate of the critics and the entropy coefficient", positive=True)
     policy_every: int = setting(2, "Critic updates for each actor update", least=1)

@@ -36,7 +36,7 @@ class AutomaticCells(Cells):
         return max(reader.steps_per_cell for reader in readers)
 
     @property
-    def coarsest(self) -> int:
+    def coarsest(self) -> int:  # type: ignore[override]
         """The lowest `level`. It is below 0 if some entries are continuous."""
         return COARSEST if len(self.bins.continuous) else 0
 
@@ -65,18 +65,6 @@ class AutomaticCells(Cells):
         keys, regions = hash_rows(np.stack(found, -1).view(np.uint8))
         return keys, regions
 
-    def nuisance_bytes(self) -> np.ndarray:
-        if not self.fitted:
-            return super().nuisance_bytes()
-        parts = self._codec.parts
-        sizes = [np.prod(parts[i].shape) for i in self._others]
-        flags = np.isin(np.arange(sum(sizes)), self.bins.nuisances)
-        found = dict(zip(self._others, np.split(flags, np.cumsum(sizes, dtype=int)[:-1]), strict=False))
-        for i, thumbnails in zip(self._pictures, self.thumbnails, strict=True):
-            found[i] = np.broadcast_to(thumbnails.hidden(*parts[i].shape[1:]), parts[i].shape)
-        each = [found[i].repeat(np.dtype(part.dtype).itemsize) for i, part in enumerate(parts)]
-        return np.flatnonzero(np.concatenate(each))
-
     def places(self, rows: np.ndarray, info: Info) -> np.ndarray:
         if "position" in info or len(self.bins.axes) < 2:
             return super().places(rows, info)
@@ -104,9 +92,6 @@ class RamByteCells(AutomaticCells):
     def __init__(self, codec: ObservationCodec) -> None:
         super().__init__(codec)
         self.thumbnails = []
-
-    def nuisance_bytes(self) -> np.ndarray:
-        return Cells.nuisance_bytes(self)
 
     def _read(self, rows: np.ndarray, info: Info) -> tuple[Any, list[np.ndarray]]:
         return needed(info, "ram", "Make the env with the option ram=True.").astype(np.float64), []

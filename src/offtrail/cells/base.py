@@ -44,6 +44,7 @@ class Cells(Stateful):
         steps_per_cell: About how many steps it takes to cross a cell. It is 1 where cells are exact, and
             0 if a search is to measure it.
         levels: How many resolutions they have. A search raises `level` when it finds nothing more.
+        coarsest: The lowest level, down to which a search goes if it finds too many cells.
         fitted: False while they still need `fit`.
     """
 
@@ -51,7 +52,7 @@ class Cells(Stateful):
     privileged: str | None = None
     influence = 1
     steps_per_cell = 0.0
-    level, levels = 0, 1
+    level, levels, coarsest = 0, 1, 0
     fitted = True
 
     def fit(self, samples: list[Sample]) -> None:
@@ -65,9 +66,13 @@ class Cells(Stateful):
         """The `keys`, and a key for each state's region: a group of cells, such as a room."""
         return self.keys(rows, info), np.zeros(len(rows), np.int64)
 
-    def nuisance_bytes(self) -> np.ndarray:
-        """The indices in a packed row of what `fit` found to be clocks or noise."""
-        return np.zeros(0, np.int64)
+    def map_keys(self, rows: np.ndarray, info: Info, level: int) -> np.ndarray:
+        """The keys for a map, which keeps to the level at which it was begun."""
+        present, self.level = self.level, level
+        try:
+            return self.keys(rows, info)
+        finally:
+            self.level = present
 
     def missing_milestones(self, rows: np.ndarray, info: Info) -> np.ndarray:
         """How many known milestones of the task each state [n] has yet to pass. A search prefers few."""

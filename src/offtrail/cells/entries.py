@@ -30,14 +30,11 @@ class EntryBins(Stateful):
     have finer bins. Each level below 0 doubles the bins of the continuous entries.
     """
 
-    saved = state_keys(
-        "origins", "widths", "region_widths", "axes", "nuisances", "steps_per_cell", "continuous"
-    )
+    saved = state_keys("origins", "widths", "region_widths", "axes", "steps_per_cell", "continuous")
 
     def __init__(self) -> None:
         self.origins, self.region_widths, self.widths = np.zeros(0), np.zeros(0), np.zeros((LEVELS, 0))
         self.axes = np.zeros(0, np.int64)  # the two entries that a map shows
-        self.nuisances = np.zeros(0, np.int64)  # the entries that are clocks or noise
         self.steps_per_cell = 1.0
         self.continuous = np.zeros(0, np.int64)  # the entries of level 0 that lie on no lattice
 
@@ -59,7 +56,6 @@ class EntryBins(Stateful):
         exact = labels | (two_valued & ((moves > 0).sum(0) < BUSY * len(moves))) | ~moves.any(0)
         noise = noisy(values, samples)
         clocks = uncontrolled(values, samples) & ~noise
-        self.nuisances = varied[clocks | noise]
         widths[clocks & ~exact] *= CLOCK_BIN
         with np.errstate(divide="ignore", invalid="ignore"):
             order = np.argsort(-seen.std(0) / np.sqrt((moves**2).sum(0)), kind="stable")

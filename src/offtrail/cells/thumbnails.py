@@ -60,11 +60,6 @@ class Thumbnails(Stateful):
         """The keys of the cells and of the regions."""
         return self._keys(frames, level, *self.sizes[level].tolist()), self._keys(frames, 0, *REGION_SIZE)
 
-    def hidden(self, height: int, width: int) -> np.ndarray:
-        """Which pixels of a whole picture are clocks or noise."""
-        stride = _stride(height, width)
-        return (self.shown[0] == 0).repeat(stride, 0).repeat(stride, 1)[:height, :width]
-
     def _keys(self, frames: np.ndarray, level: int, side: int, shades: int) -> np.ndarray:
         return hash_rows(_shrink(frames, self.shown[level], side, self.darkest, shades / self.contrast))
 

@@ -13,6 +13,8 @@ def print_result(run: Run) -> None:
     config = Config.from_table(RunFolder(run.path).read_config())
     print(f"Finished {run.steps:,} steps in {run.cpu_seconds:,.0f} CPU seconds.")
     print(f"Used {', '.join(_methods_used(config, run.summary))}.")
+    if (search := run.summary.get("search") or {}).get("reason"):
+        print(_rescue(search))
     if refusal := run.summary.get("search_refusal"):
         print(f"Search was not possible. {refusal}")
     if target := run.summary.get("target"):
@@ -37,19 +39,29 @@ def print_result(run: Run) -> None:
     print(f"Next: {command('eval', run.path, config)}{video}")
 
 
+def _rescue(search: Mapping[str, Any]) -> str:
+    paths = search["paths"]
+    outcome = (
+        f"and ended with starts along {paths:,} path{'s' * (paths > 1)}" if paths else "but kept no path"
+    )
+    return f"At step {search['began_at']:,} {search['reason']}, so the run searched, {outcome}."
+
+
 def _methods_used(config: Config, summary: Mapping[str, Any]) -> list[str]:
     run, search = config.run, summary.get("search")
     used = {
         run.agent: True,
         "no bonus" if run.bonus == "none" else f"the bonus {run.bonus}": True,
         f"the weights of {run.init}": run.init,
+        "demonstrations" if len(run.demo or ()) > 1 else "a demonstration": run.demo,
         "hindsight relabelling": run.her,
         "PotER": run.poter,
         "forced actions": summary.get("dares"),
         "self-imitation": run.sil or summary.get("imitation"),
     }
-    searched = [f"{search['steps']:,} steps of search (restoring by {search['restoring']})"] if search else []
-    return [name for name, on in used.items() if on] + searched
+    if search and config.searches:
+        used[f"{search['steps']:,} steps of search (restoring by {search['restoring']})"] = True
+    return [name for name, on in used.items() if on]
 
 
 def print_cut_episodes(result: Mapping[str, Any], remedy: str) -> None:

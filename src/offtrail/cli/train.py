@@ -10,7 +10,7 @@ from offtrail.cli.resume import Trust
 from offtrail.cli.startup import load_trainer
 from offtrail.core.errors import InputError
 
-NEEDS = {"reward": "a --bonus", "curriculum": "--poter", "imitation": "--sil", "search": "--search"}
+NEEDS = {"reward": "a --bonus", "curriculum": "--poter", "imitation": "--sil", "search": "--search or --demo"}
 NEEDS["hindsight"] = "--her"
 
 
@@ -22,13 +22,17 @@ def train(
         str | None, Option(metavar="NAME", help="A method, none, a mix such as e3b+ride, or module:Class.")
     ] = None,
     agent: Annotated[
-        str | None, Option(metavar="NAME", help="ppo (the default), a2c, dqn, sac or q.")
+        str | None, Option(metavar="NAME", help="ppo, a2c, dqn, sac or q; by default, what suits the env.")
     ] = None,
     poter: Annotated[bool, Option("--poter", help="Set sub-goals with PotER.")] = False,
     sil: Annotated[bool, Option("--sil", help="Add self-imitation to ppo or a2c.")] = False,
     search: Annotated[
         bool | None,
         Option("--search/--no-search", help="Find paths by search and learn from them, or never do."),
+    ] = None,
+    demo: Annotated[
+        list[str] | None,
+        Option(metavar="PATH", help="Learn from a search's folder, or a JSON file with seed and actions."),
     ] = None,
     her: Annotated[
         bool | None,
@@ -72,7 +76,7 @@ def train(
     flags: dict[str, object] = {"env": env, "bonus": bonus, "agent": agent, "preset": preset, "init": init}
     flags |= {"poter": poter or None, "sil": sil or None, "search": search, "steps": steps, "seed": seed}
     flags |= {"until_success": until_success, "until_return": until_return}
-    flags |= {"threads": threads, "device": device, "her": her}
+    flags |= {"threads": threads, "device": device, "her": her, "demo": demo or None}
     changes = parse_overrides([*(overrides or ()), *(more or ())])
     given = overlay(changes, {key: value for key, value in flags.items() if value is not None})
     in_file = read_settings(config, given)

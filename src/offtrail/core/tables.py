@@ -13,10 +13,11 @@ Table = dict[str, Any]
 LARGEST_FILE = 10**7
 
 
-def read_text(path: Path) -> str:
+def read_text(path: str | Path) -> str:
+    path = Path(path)
     try:
         if path.stat().st_size > LARGEST_FILE:
-            raise InputError(f"{path} is over {LARGEST_FILE // 10**6} MB, too large for a file of settings.")
+            raise InputError(f"{path} is over {LARGEST_FILE // 10**6} MB, which is the most that is read.")
         return path.read_text(encoding="utf-8-sig")
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
@@ -26,7 +27,7 @@ def read_text(path: Path) -> str:
 
 def read_table(path: str | Path) -> Table:
     """A TOML file, with its keys in lower case."""
-    text = read_text(Path(path))
+    text = read_text(path)
     try:
         return _lower(tomllib.loads(text))
     except (tomllib.TOMLDecodeError, RecursionError) as error:

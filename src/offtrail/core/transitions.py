@@ -46,6 +46,10 @@ class Step(NamedTuple):
     def ends(self) -> np.ndarray:
         return self.terminateds | self.truncateds
 
+    @property
+    def ends_in_penalty(self) -> bool:
+        return bool((self.terminateds & (self.rewards < 0)).any())
+
     @staticmethod
     def stack(steps: Sequence["Step"]) -> "Step":
         if len(steps) == 1:

@@ -58,7 +58,10 @@ class StepMaker(Stateful):
     def reset(self, observations: Any, mask: np.ndarray | None = None) -> None:
         """Take in what `reset` returned, for all envs or those in `mask`."""
         mask = np.ones(self._lead, bool) if mask is None else mask
-        rows = self.observation_codec.pack(observations, self._lead)
+        self.start(self.observation_codec.pack(observations, self._lead), mask)
+
+    def start(self, rows: np.ndarray, mask: np.ndarray) -> None:
+        """As `reset`, for packed observations."""
         self.observations = np.where(mask[:, None], rows, self.observations)
         self.filler = self.filler & ~mask
 

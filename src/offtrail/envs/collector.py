@@ -141,6 +141,19 @@ class Collector:
         self.tally.clear(mask)
         self._counted[mask] = counted
 
+    def go_on_from(self, env: int, row: np.ndarray, mask: np.ndarray | None) -> None:
+        """Start an episode that is not counted, in an env that the caller has put into a copied state.
+
+        `row` is that state's packed observation, and `mask` its legal actions.
+        """
+        alone = np.arange(self.num_envs) == env
+        self.maker.start(row, alone)
+        if mask is not None or self.masks is not None:
+            others = True if self.masks is None else self.masks
+            self.masks = np.where(alone[:, None], True if mask is None else mask, others)
+        self.tally.clear(alone)
+        self._counted[env] = False
+
     def leave_out(self, mask: np.ndarray) -> None:
         """The open episodes of these envs will not be counted."""
         self._counted &= ~mask

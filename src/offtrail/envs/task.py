@@ -90,6 +90,10 @@ class Task:
         """The envs of `offtrail eval`: a reference implementation, where training uses a faster one."""
         return self.make(num_envs, seed, render=render)
 
+    def with_cells(self) -> "Task":
+        """The same task, whose envs put into `info` what the suite's cells read."""
+        return self
+
     @contextmanager
     def closing(self, envs: VectorEnv) -> Iterator[VectorEnv]:
         """Close envs that this task made after a block, unless they belong to the user."""

@@ -47,7 +47,7 @@ def build_task(config: Config, env: Callable[..., Any] | Task | None = None) -> 
     task = find_task(env or config.run.env, config.task.options)
     task.success_return = config.task.success_return
     task.success_at = config.task.success_at
-    return task
+    return task.with_cells() if config.uses("search") else task
 
 
 def build_agent(config: Config, spaces: Spaces, device: torch.device) -> Agent:

@@ -3,7 +3,6 @@
 A finding states what was measured and guesses no cause. Advice names only what this run can take.
 """
 
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,17 +10,14 @@ import numpy as np
 
 from offtrail.core.imports import FROM_PYTHON
 from offtrail.core.tables import flatten
-from offtrail.envs.collector import RECENT_EPISODES
 from offtrail.envs.goals import GoalPlaces
 from offtrail.experiments.config import Config
 from offtrail.experiments.progress import format_return
-from offtrail.loops.strategies.rarity import RARE
+from offtrail.loops.progress import RARE
 
 FEWEST_ROWS = 4
 FEWEST_EPISODES = 20  # behind a row that counts as a peak
-STALLED = 0.02  # coverage has stopped once less than this share of the final cells is still to be found
-RISING = 0.1  # the share of a curve's range that it must gain in the last quarter
-STANDARD_ERRORS = 3.0  # ... and by so many of these
+LATE = 0.75  # progress after this share of a run counts as still going on
 HINDSIGHT = "The observation has goals. If the env has compute_reward too, try --her, and name no agent."
 
 Row = Mapping[str, Any]
@@ -55,8 +51,8 @@ def diagnose(config: Config, summary: Row, rows: Sequence[Row]) -> list[str]:
 def _short_of_success(config: Config, summary: Row, rows: Sequence[Row], goal: float) -> list[str]:
     rate, successes = summary["success_rate"] or 0.0, _curve(rows, "success_rate")[1]
     finding = f"{_percent(rate)} of {_episodes(summary)} succeeded, and the target is {_percent(goal)}."
-    if len(successes) and _is_rising(rows, "success_rate", math.sqrt(successes[-1] * (1 - successes[-1]))):
-        return [finding, "Training's success rate was still improving at the end.", _longer(config)]
+    if successes[-1:].any() and _is_late(summary, "last_record_step"):
+        return [finding, "Training was still improving at the end.", _longer(config)]
     settled = [row for row in rows[len(rows) // 4 :] if row["episodes"] >= FEWEST_EPISODES]
     peak = _curve(settled, "success_rate")[1].max(initial=0)
     if peak >= 0.5 and peak >= 2 * max(successes[-1], rate):
@@ -66,7 +62,7 @@ def _short_of_success(config: Config, summary: Row, rows: Sequence[Row], goal: f
         return [finding, _longer(config)]
     if rate or successes.any():
         return [*_first_reward(summary), finding, _to_learn_rare_rewards(config, summary)]
-    if _is_return_rising(summary, rows):
+    if _is_late(summary, "last_record_step"):
         return [finding, "Training's return was still improving at the end.", _longer(config)]
     if not _was_rewarded(summary) and not summary["mean_return"]:
         return _unrewarded(config, summary, rows)
@@ -79,7 +75,7 @@ def _short_of_return(config: Config, summary: Row, rows: Sequence[Row], goal: fl
     mean, wanted = summary["mean_return"], format_return(goal)
     shown = format_return(mean) if format_return(mean) != wanted else f"just under {wanted}"
     finding = f"The mean return of {_episodes(summary)} is {shown}, and the target is {wanted}."
-    if _is_return_rising(summary, rows):
+    if _is_late(summary, "last_record_step"):
         return [finding, "Training's return was still improving at the end.", _longer(config)]
     if _was_rewarded(summary) and summary["rewarded_share"] < RARE:
         return [*_first_reward(summary), finding, _to_learn_rare_rewards(config, summary)]
@@ -117,15 +113,14 @@ def _exploration(config: Config, summary: Row, rows: Sequence[Row]) -> list[str]
             f"It reached {summary['coverage']:,} cells, but is too short to show a trend.",
             _longer(config),
         ]
-    if cells[-1] - np.interp(0.75 * steps[-1], steps, cells) > STALLED * cells[-1]:
-        finding = f"Coverage was still growing in the last quarter, and ended at {cells[-1]:,.0f} cells."
+    ending = f"and ended at {summary['coverage']:,} cells."
+    if _is_late(summary, "last_new_cells_step"):
+        finding = f"Coverage was still growing in the last quarter, {ending}"
         advice = _to_explore(config, summary) if config.run.bonus == "none" else _longer(config)
     else:
-        stalled = int(np.argmax(cells >= (1 - STALLED) * cells[-1]))
-        how = "stopped" if cells[stalled] == cells[-1] else "nearly stopped"
-        finding = (
-            f"Coverage {how} growing at step {steps[stalled]:,.0f}, and ended at {cells[-1]:,.0f} cells."
-        )
+        stalled = summary["last_new_cells_step"]
+        how = "stopped" if cells[steps.searchsorted(stalled)] == cells[-1] else "nearly stopped"
+        finding = f"Coverage {how} growing at step {stalled:,}, {ending}"
         advice = _to_explore(config, summary)
     sees_noise = config.run.bonus not in ("none", "frontier") and not config.reward.get("observe")
     if (noise := summary["noisy_entries"]) and sees_noise and not config.run.bonus.startswith(FROM_PYTHON):
@@ -145,10 +140,10 @@ def _to_explore(config: Config, summary: Row) -> str:
         return _longer(config)
     if _lacks_hindsight(config, summary):
         return HINDSIGHT
-    if search and not search["paths"] and config.sections["search"].cell == "auto":
+    if search and config.searches and not search["paths"] and config.sections["search"].cell == "auto":
         return "Search kept no path either. Give it more steps, or your own cells with search.cell."
     if run.bonus == "none":
-        by_default = run.agent == "q" or run.poter or run.preset
+        by_default = run.agent == "q" or run.poter or run.preset or config.searches == "auto"
         return (
             "Try --bonus frontier."
             if by_default
@@ -194,20 +189,6 @@ def _curve(rows: Sequence[Row], key: str) -> tuple[np.ndarray, np.ndarray]:
     return steps, values
 
 
-def _is_return_rising(summary: Row, rows: Sequence[Row]) -> bool:
-    return "std_return" in summary and _is_rising(rows, "mean_return", summary["std_return"])
-
-
-def _is_rising(rows: Sequence[Row], key: str, deviation: float) -> bool:
-    """Whether the last quarter of a curve lies above the three before it, by more than chance would.
-
-    `deviation` is that of a single episode.
-    """
-    rows = [row for row in rows if row.get(key) is not None]
-    if len(rows) < FEWEST_ROWS:
-        return False
-    values = _curve(rows, key)[1]
-    *earlier, last = (part.mean() for part in np.array_split(values, 4))
-    episodes = min(rows[-1]["episodes"], RECENT_EPISODES * len(rows)) / 4  # in each quarter
-    chance = STANDARD_ERRORS * deviation * math.sqrt(2 / episodes)
-    return bool(last - max(earlier) > max(RISING * np.ptp(values), chance))
+def _is_late(summary: Row, progress: str) -> bool:
+    """Whether a step that the run's tracker of progress noted lies in its last quarter."""
+    return bool(summary[progress] > LATE * summary["steps"])

@@ -15,6 +15,7 @@ from offtrail.core.errors import InputError, shell_quote
 from offtrail.core.files import refuse_link, write_text
 from offtrail.core.imports import FROM_PYTHON
 from offtrail.core.migration import FORMAT
+from offtrail.core.migration.search import upgrade_config
 from offtrail.core.tables import Table, read_table, read_text
 
 _CHANGE = "# Changed "  # starts each comment of config.toml that records what `resume` changed
@@ -65,7 +66,7 @@ class RunFolder:
             raise InputError(f"There is no folder {self.path}. Give one that `offtrail train` wrote.")
         if not self.config.exists():
             raise InputError(f"{self.path} has no config.toml. Give a folder that `offtrail train` wrote.")
-        return read_table(self.config)
+        return upgrade_config(read_table(self.config))
 
     def read_summary(self) -> dict[str, Any]:
         try:

@@ -8,18 +8,14 @@ import numpy as np
 
 from offtrail.agents.settings import OnPolicySettings
 from offtrail.core.errors import InputError
-from offtrail.core.seeds import derive_seed
 from offtrail.core.settings import build
 from offtrail.envs.collector import Collector
-from offtrail.envs.restoring import Starts
 from offtrail.envs.task import Task
 from offtrail.experiments.config import Config
 from offtrail.experiments.config.strategy_defaults import strategy_tables
 from offtrail.loops.strategies.coverage import CoverageLog
 from offtrail.loops.strategies.dares import Dares
 from offtrail.loops.strategies.imitation_settings import ImitationSettings
-from offtrail.loops.strategies.paths.backward import BackwardCurriculum
-from offtrail.loops.strategies.paths.cloning import Cloning
 from offtrail.loops.strategies.paths.finder import PathFinder
 from offtrail.loops.strategies.paths.settings import PathSettings
 from offtrail.loops.strategies.rapid import Rapid
@@ -56,7 +52,7 @@ def build_strategies(config: Config, task: Task, collector: Collector) -> list[S
             strategies.append(
                 LateImitation(build(ImitationSettings, late), goals, learner.imitate_after, dares)
             )
-    if (search := config.sections.get("search")) and search.enabled:
+    if search := config.sections.get("search"):
         strategies += _searching(config, task, collector, search, log)
     return strategies
 
@@ -66,23 +62,20 @@ def _searching(
 ) -> list[Strategy]:
     """A search that was asked for and cannot run is an error. An automatic one is left out."""
     run = config.run
+    flag = "--demo" if run.demo else "--search"
     try:
         if run.poter or run.agent == "q":
-            raise InputError("--search works with ppo, a2c, dqn and sac, and without --poter.")
+            raise InputError(f"{flag} works with ppo, a2c, dqn and sac, and without --poter.")
         if not config.task.reward_weight:
-            raise InputError("--search follows the task's rewards, so it needs task.reward_weight above 0.")
+            raise InputError(f"{flag} follows the task's rewards, so it needs task.reward_weight above 0.")
     except InputError:
-        if settings.enabled is True:
+        if settings.enabled is True or run.demo:
             raise
         return []
     if collector.num_envs < FEW_ENVS and not task.compiled:  # they may be heavy, so build no more than that
         count = max(2, collector.num_envs)  # two show whether they disturb each other, and so the learner's
         settings = dataclasses.replace(settings, explorers=settings.explorers or count)
-    starts = Starts(task, collector.envs)
-    curriculum = BackwardCurriculum(task, starts, settings, derive_seed(run.seed, "starts"))
-    finder = PathFinder(task, settings, curriculum, derive_seed(run.seed, "search"), run.threads, log)
-    clones = settings.clone_updates and isinstance(config.learner, OnPolicySettings)
-    return [finder, curriculum, *([Cloning(curriculum, finder, settings.clone_updates)] if clones else [])]
+    return [PathFinder(task, settings, run.seed, run.threads, log)]
 
 
 def _background(wrapper: PotER, task: Task) -> np.ndarray | None:

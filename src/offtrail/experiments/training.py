@@ -37,6 +37,7 @@ from offtrail.experiments.runner import Callback, Runner
 from offtrail.experiments.search import resume_search
 from offtrail.kernels.compiling import announcing_compilation
 from offtrail.loops.base import Loop
+from offtrail.loops.strategies.paths.finder import PathFinder
 
 
 def train(
@@ -193,7 +194,7 @@ def _run(runner: Runner, folder: RunFolder, config: Config, progress: bool, call
     if progress:
         run = config.run
         her = ", with hindsight relabelling," * run.her
-        search = {False: "", True: " and search", "auto": ", and search if learning stalls,"}[config.searches]
+        search = {False: "", True: " and search", "auto": ", and search if it gets stuck,"}[config.searches]
         print(
             f"Training {run.agent} with bonus {run.bonus}{search}{her} on {run.env} in {folder.path}",
             flush=True,
@@ -228,14 +229,17 @@ def _make_envs(config: Config, task: Task) -> Any:
 
 
 def _first_loop(config: Config, task: Task, envs: Any, bonus: Any) -> Loop:
-    """The loop at step 0, with the weights of the `init` run if there is one."""
+    """The loop at step 0, with the weights of the `init` run and the demonstrations, if there are any."""
     if config.run.init is None:
-        return build_loop(config, task, envs, _env_seed(config), bonus)
-    path = find_source(config.run.init, config.run.seed).checkpoint
-    state = read_checkpoint(path)
-    loop = _loop_for(state, path, config, task, envs, bonus)
-    with restoring(path, "this run's network"):
-        loop.agent.load_weights(saved_policy(state))
+        loop = build_loop(config, task, envs, _env_seed(config), bonus)
+    else:
+        path = find_source(config.run.init, config.run.seed).checkpoint
+        state = read_checkpoint(path)
+        loop = _loop_for(state, path, config, task, envs, bonus)
+        with restoring(path, "this run's network"):
+            loop.agent.load_weights(saved_policy(state))
+    if finder := loop.find(PathFinder):
+        finder.open(config.run.demo or [])
     return loop
 
 
@@ -290,5 +294,5 @@ def _name_bonus(bonus: Any) -> str:
 def _new_folder(config: Config) -> Path:
     run = config.run
     words = [Path(run.env).name, run.agent, run.bonus, *("poter",) * run.poter, *("sil",) * run.sil]
-    words += ["her"] * run.her + ["search"] * (config.searches is True)
+    words += ["her"] * run.her + ["search"] * (config.searches is True) + ["demo"] * bool(run.demo)
     return new_folder("-".join(words), run.seed)

@@ -12,10 +12,12 @@ from offtrail.core.threads import flushing_denormals
 from offtrail.core.transitions import Step, Transitions
 from offtrail.envs.collector import Collector
 from offtrail.loops.overlap import Overlap
+from offtrail.loops.progress import Progress
 from offtrail.loops.strategy import Files, Strategy
 from offtrail.nets.devices import to_array
 from offtrail.replay.rollout import Rollout
 from offtrail.rewards import BaseReward
+from offtrail.search.steps import Explored
 
 S = TypeVar("S", bound=Strategy)
 
@@ -41,9 +43,12 @@ class Loop(Stateful):
 
     Attributes:
         actor: The agent that `collect` asks for actions. With `overlap`, it is a copy.
+        replays_search: Whether it learns from the steps that `take_steps` is given.
+        guided: Whether episodes start along a path. The strategy that starts them sets it in `prepare`.
     """
 
-    saved = state_keys("agent", "bonus", metric_sums="_sums", metric_counts="_counts")
+    replays_search = guided = False
+    saved = state_keys("agent", "bonus", "progress", metric_sums="_sums", metric_counts="_counts")
 
     def __init__(
         self,
@@ -60,6 +65,7 @@ class Loop(Stateful):
         self.collector, self.agent, self.bonus, self.strategies = collector, agent, bonus, list(strategies)
         self.budget, self.reward_weight, self.clip_rewards = budget, reward_weight, clip_rewards
         self.env_codec = collector.maker.observation_codec
+        self.progress = Progress(collector)
         self._overlap = Overlap(agent) if overlap else None
         self.actor = agent if self._overlap is None else self._overlap.actor
         self._sums: dict[str, float] = {}
@@ -83,6 +89,7 @@ class Loop(Stateful):
             self._learn(rollout := self._collect())
         else:
             rollout = self._overlap.advance(self._collect, self._learn)
+        self.progress.update()
         if rollout is not None:
             with flushing_denormals():
                 for strategy in self.strategies:
@@ -95,6 +102,10 @@ class Loop(Stateful):
     def learn(self, rollout: Any) -> None:
         """Give a rollout its bonus, and train the agent on it. It must leave the collector alone."""
         raise NotImplementedError
+
+    def take_steps(self, count: int, explored: Explored | None = None) -> None:
+        """Count env steps that a strategy has taken in envs of its own."""
+        self.collector.steps += count
 
     def may_be_solved(self, training_success: float, target: float) -> bool:
         """Whether an evaluation is worth its cost, given the success rate of recent training episodes."""
@@ -111,7 +122,8 @@ class Loop(Stateful):
         return means | {key: value for each in self.strategies for key, value in each.metrics().items()}
 
     def summary(self) -> dict[str, Any]:
-        return {key: value for each in self.strategies for key, value in each.summary().items()}
+        facts = {key: value for each in self.strategies for key, value in each.summary().items()}
+        return facts | self.progress.summary()
 
     def files(self) -> Files:
         return {name: write for each in self.strategies for name, write in each.files().items()}
@@ -126,8 +138,8 @@ class Loop(Stateful):
         return super().state_dict() | state | {"overlap": self._overlap and self._overlap.state_dict()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """A strategy that the state does not know starts afresh."""
-        super().load_state_dict(state)
+        """A part that the state does not know starts afresh."""
+        super().load_state_dict({"progress": self.progress.state_dict()} | state)
         going_on = self.collector.load_state_dict(state["collector"])
         for strategy in self.strategies:
             if strategy.name in state["strategies"]:
@@ -185,9 +197,8 @@ class Loop(Stateful):
         """The steps as a rollout, with the rewards of the task and the strategies but no bonus yet."""
         steps, forced, masks, next_masks, notes = zip(*taken, strict=True)
         stacked = Step.stack(steps)
-        rewards = np.sign(stacked.rewards) if self.clip_rewards else stacked.rewards
         rollout = Rollout(
-            stacked._replace(rewards=self.reward_weight * rewards + 0.0),  # no negative zero
+            stacked._replace(rewards=self._weighted(stacked.rewards)),
             np.array(forced),
             _stack_masks(masks),
             _stack_masks(next_masks),
@@ -199,6 +210,10 @@ class Loop(Stateful):
             if (added := strategy.reward(rollout)) is not None:
                 rollout.added_rewards += added
         return rollout
+
+    def _weighted(self, rewards: np.ndarray) -> np.ndarray:
+        """The task's rewards as they are learned from."""
+        return self.reward_weight * (np.sign(rewards) if self.clip_rewards else rewards) + 0.0  # never -0.0
 
     def _score(self, rollout: Rollout, *, train: bool) -> None:
         """Give a new rollout its bonus."""

@@ -22,6 +22,7 @@ SHOWN_TO_MOMENTS = 32  # of the replayed observations in each draw, as new goals
 class GoalLoop(OffPolicyLoop):
     """It replays steps with goals that were achieved, and sets goals of its own where the task's are far."""
 
+    replays_search = False  # hindsight needs whole episodes
     saved = OffPolicyLoop.saved | state_keys("hindsight", own_goals="_own_goals", cost="_cost")
 
     def __init__(self, *args: Any, settings: HindsightSettings, task: Task, **kwargs: Any) -> None:

@@ -16,6 +16,7 @@ from offtrail.replay.buffer import ReplayBuffer
 from offtrail.replay.columns import Layout
 from offtrail.replay.priorities import Priorities
 from offtrail.replay.rollout import Rollout
+from offtrail.search.steps import Explored
 
 STEPS_PER_ROLLOUT = 64  # the bonus costs little more for this many steps than for one
 BATCHES_AT_ONCE, BYTES_AT_ONCE = 8, 2**21  # the most that are drawn together, and of their observations
@@ -31,9 +32,10 @@ class OffPolicyLoop(Loop):
 
     agent: OffPolicyAgent
     actor: OffPolicyAgent
+    replays_search = True
     saved = Loop.saved | state_keys(
         "buffer", priorities="_priorities", vector_steps="_vector_steps", behaviour="_behaviour",
-        largest_reward="_largest_reward", turns="_turns",
+        largest_reward="_largest_reward", turns="_turns", owed="_owed",
     )  # fmt: skip
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -58,6 +60,7 @@ class OffPolicyLoop(Loop):
         self._behaviour = Behaviour(settings, actions, num_envs)
         self._turns = np.zeros(num_envs, np.int64)
         self._vector_steps, self._largest_reward = 0, 0.0
+        self._owed = 0  # steps of a search, for which updates are still due
 
     def collect(self) -> Rollout:
         count = max(1, STEPS_PER_ROLLOUT // self.collector.num_envs)
@@ -68,7 +71,8 @@ class OffPolicyLoop(Loop):
         self._score(rollout, train=False)
         self._store(rollout, self._columns(rollout))
         settings, before = self.agent.settings, self._vector_steps
-        self._vector_steps += len(rollout.forced)
+        owed, self._owed = divmod(self._owed, self.collector.num_envs)
+        self._vector_steps += len(rollout.forced) + owed
         if len(self.buffer) and rollout.total_steps > settings.learning_starts:
             rounds = self._vector_steps // settings.train_every - before // settings.train_every
             due = rounds * settings.updates
@@ -76,6 +80,28 @@ class OffPolicyLoop(Loop):
             most = min(max(fitting, 1), BATCHES_AT_ONCE)
             for done in range(0, due, most):
                 self._update(min(most, due - done), rollout.total_steps)
+
+    def take_steps(self, count: int, explored: Explored | None = None) -> None:
+        """A search's steps go into replay, and earn updates. Its actions are random, so turns stand alone."""
+        super().take_steps(count)
+        if explored is None:
+            return
+        steps = Explored._make(None if each is None else each[-self.buffer.capacity :] for each in explored)
+        numbers = np.arange(len(steps.rewards))
+        firsts = np.maximum.accumulate(numbers * ~steps.repeats)
+        firsts = numbers - (numbers - firsts) % self.agent.settings.repeat
+        columns = {name: getattr(steps, name) for name in _STORED} | {
+            "rewards": self._weighted(steps.rewards)
+        }
+        if steps.next_masks is not None:
+            columns["next_illegal"] = ~steps.next_masks
+        indices = self.buffer.extend(steps.observations, steps.next_observations, firsts < numbers, **columns)
+        self.buffer.columns["turn"][indices] = indices[firsts]
+        if self._priorities is not None:
+            self._priorities.add(indices)
+        self._note_rewards(columns["rewards"])
+        self.agent.inputs.update(steps.observations)
+        self._owed += len(indices)
 
     def may_be_solved(self, training_success: float, target: float) -> bool:
         return training_success >= target / 4  # the noise of training is absent from evaluation
@@ -113,7 +139,8 @@ class OffPolicyLoop(Loop):
 
     @property
     def _bonus_weight(self) -> float:
-        if self.bonus is None:
+        """With a path to learn from, an automatic bonus would only blur the values that lead along it."""
+        if self.bonus is None or (self.guided and self.bonus.beta == "auto"):
             return 0.0
         most = MOST_BONUS * self._largest_reward if self.bonus.beta == "auto" else 0
         return min(self.bonus.weight, most or np.inf)

@@ -9,7 +9,9 @@ from offtrail.core.observations import ObservationCodec
 from offtrail.core.state import Stateful
 from offtrail.core.transitions import Step
 from offtrail.envs.collector import Collector
+from offtrail.loops.progress import Progress
 from offtrail.replay.rollout import Rollout
+from offtrail.search.steps import Explored
 
 Notes = Mapping[str, np.ndarray]
 Files = Mapping[str, Callable[[IO[bytes]], Any]]
@@ -24,11 +26,16 @@ class Host(Protocol):
     """
 
     collector: Collector
+    progress: Progress
     agent: Any
+    replays_search: bool
+    guided: bool
     budget: int
     reward_weight: float
     clip_rewards: bool
     env_codec: ObservationCodec
+
+    def take_steps(self, count: int, explored: Explored | None = None) -> None: ...
 
 
 class Strategy(Stateful):
@@ -48,7 +55,7 @@ class Strategy(Stateful):
         self.loop = loop
 
     def prepare(self) -> None:
-        """Called before each rollout. Env steps taken here must be added to the collector's count."""
+        """Called before each rollout. Env steps taken here must be given to the loop's `take_steps`."""
 
     def override(self, actions: np.ndarray) -> np.ndarray | None:
         """Write actions of its own into the packed `actions` [env, width], and return where it did."""

@@ -13,7 +13,7 @@ from gymnasium.vector.utils import batch_space
 from offtrail.cells.base import CellFunction, Cells, arrays_of, of_env
 from offtrail.cells.pixels import PixelCells
 from offtrail.core.errors import InputError
-from offtrail.core.migration import FORMAT
+from offtrail.core.migration import STATE_FORMAT
 from offtrail.core.migration.poter import upgrade_wrapper
 from offtrail.core.observations import ObservationCodec
 from offtrail.core.parts import Reading
@@ -134,7 +134,7 @@ class PotER(VectorWrapper):
         retired = self.curriculum.phase == "retired"
         return {
             "goals": self.curriculum.goals[: 0 if retired else None],
-            "format": FORMAT,
+            "format": STATE_FORMAT,
             "readings": self._maker.observation_codec.readings,
             "kind": self.cells.name,
             "cells": self.cells.state_dict(),

@@ -51,16 +51,38 @@ class ReplayBuffer(Stateful):
         """Store the valid rows of one vector step, all [env, ...], and return their indices."""
         envs = valid.nonzero()[0]
         numbers = self.added + np.arange(len(envs))
-        indices = numbers % self.capacity
-        self.added += len(envs)
-        rows = np.concatenate([observations[envs], next_observations[envs]])
-        self._store.write(np.concatenate([2 * indices, 2 * indices + 1]), rows)
+        indices = self._append(observations[envs], next_observations[envs])
         self.columns.write(indices, columns, envs)
-        self._links[indices] = -1
         tails = self._tails[envs]
         stored = tails >= max(0, self.added - self.capacity)
         self._links[tails[stored] % self.capacity] = indices[stored]
         self._tails[envs] = np.where(ends[envs], -1, numbers)
+        return indices
+
+    def extend(
+        self,
+        observations: np.ndarray,
+        next_observations: np.ndarray,
+        follows: np.ndarray,
+        **columns: np.ndarray,
+    ) -> np.ndarray:
+        """Store up to `capacity` steps from elsewhere, and return their indices. Other columns get zeros.
+
+        `follows` marks the steps that go on from the one before them.
+        """
+        indices = self._append(observations, next_observations)
+        for column in self.columns.values():
+            column[indices] = 0
+        self.columns.write(indices, columns)
+        self._links[indices[:-1][follows[1:]]] = indices[1:][follows[1:]]
+        return indices
+
+    def _append(self, observations: np.ndarray, next_observations: np.ndarray) -> np.ndarray:
+        indices = (self.added + np.arange(len(observations))) % self.capacity
+        self.added += len(indices)
+        rows = np.concatenate([observations, next_observations])
+        self._store.write(np.concatenate([2 * indices, 2 * indices + 1]), rows)
+        self._links[indices] = -1
         return indices
 
     def end_episodes(self) -> None:

@@ -18,7 +18,7 @@ import torch
 from offtrail.core.actions import ActionCodec
 from offtrail.core.arrays import on_host
 from offtrail.core.errors import InputError
-from offtrail.core.migration import FORMAT, rewards
+from offtrail.core.migration import STATE_FORMAT, rewards
 from offtrail.core.observations import ObservationCodec
 from offtrail.core.state import decode, encode, restore, snapshot
 
@@ -47,7 +47,9 @@ def load(reward: Any, state: Any) -> None:
     try:
         if state.get("format") == 1:
             state = rewards.from_format_1(state, reward.spaces)
-        elif state.get("format") == FORMAT and (missing := backup["state"].keys() - state["state"].keys()):
+        elif state.get("format") == STATE_FORMAT and (
+            missing := backup["state"].keys() - state["state"].keys()
+        ):
             _check_header(reward, state)
             raise KeyError(min(missing))
         _load(reward, state)
@@ -104,7 +106,7 @@ def _fixed(value: Any) -> bool:
 def _header(reward: Any) -> dict[str, Any]:
     widths = [reward.reader.observations.width, reward.reader.actions.features]
     of_spaces = {"widths": widths, "observe": reward._stream.observes, "choices": reward.reader.actions.sizes}
-    return {"format": FORMAT, "method": reward.name} | of_spaces
+    return {"format": STATE_FORMAT, "method": reward.name} | of_spaces
 
 
 def _check_header(reward: Any, state: Mapping[str, Any]) -> None:
@@ -126,7 +128,7 @@ def _essential(readings: list[dict[str, Any]]) -> list[dict[str, Any]]:
 
 
 def _load(reward: Any, state: Mapping[str, Any]) -> None:
-    ours = (state.get("format"), state.get("method")) == (FORMAT, reward.name)
+    ours = (state.get("format"), state.get("method")) == (STATE_FORMAT, reward.name)
     if ours and _essential(state["readings"]) != _essential(_readings(reward)):
         reward._read_as(state["readings"])
     _check_header(reward, state)

@@ -39,14 +39,18 @@ class Archive(Stateful):
     Attributes:
         store: The arrays that compiled code works on.
         items: What each entry holds. With `like`, they are rows shaped as those of that array.
+        rows: For each entry, `width` bytes of its packed observation.
     """
 
-    def __init__(self, limit: int = 100_000, seed: int = 0, like: np.ndarray | None = None) -> None:
+    def __init__(
+        self, limit: int = 100_000, seed: int = 0, like: np.ndarray | None = None, width: int = 0
+    ) -> None:
         if not isinstance(limit, int | np.integer) or not 16 <= limit <= 50_000_000:
             raise InputError(f"limit must be a whole number from 16 to 50,000,000, but is {limit!r}.")
         self.limit, self.store = int(limit), selection.make_store(int(limit), seed)
         like = np.empty(0, object) if like is None else like
         self.items = np.zeros((limit, *like.shape[1:]), like.dtype)
+        self.rows = np.zeros((limit, width), np.uint8)
         self._totals = self.store.totals[0]
 
     def __len__(self) -> int:
@@ -97,7 +101,11 @@ class Archive(Stateful):
     def make_room(self, count: int) -> None:
         """Make sure that `count` more entries fit. Dropping entries renumbers the others."""
         if len(self) + count > self.limit:
-            self._keep_only(self._ranked()[: min(int(KEPT_WHEN_FULL * self.limit), self.limit - count)])
+            self.keep_best(min(int(KEPT_WHEN_FULL * self.limit), self.limit - count))
+
+    def keep_best(self, count: int) -> None:
+        """Drop all entries but the first and those most likely to be chosen."""
+        self._keep_only(self._ranked()[:count])
 
     def put(self, indices: np.ndarray, items: np.ndarray) -> None:
         """Give entries their items. A later one replaces an earlier one."""
@@ -115,6 +123,7 @@ class Archive(Stateful):
         state = {name: getattr(self.store, name) for name in _WHOLE_ARRAYS}
         state |= {"keys": self.store.keys[: len(self)], "entries": self.entries}
         state = snapshot(state | {"weights": self.store.trees[self._leaves()]})
+        state |= {"rows": self.rows[: len(self)]} if self.rows.size else {}
         return state | {"items": snapshot(items.tolist(), "Archive") if items.dtype == object else items}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -126,6 +135,10 @@ class Archive(Stateful):
         for name in (*_WHOLE_ARRAYS, "keys", "entries"):
             fill(getattr(self.store, name), state[name])
         self.items[: len(self)] = unlisted(state["items"])
+        if "rows" in state:
+            fill(self.rows, state["rows"])
+        else:
+            self.rows = self.rows[:, :0]
         self._index()
         trees, width = self.store.trees, self.store.trees.shape[1] // 2
         trees[self._leaves()] = state["weights"]  # stale ones too, so that the same entries are drawn
@@ -140,7 +153,7 @@ class Archive(Stateful):
 
     def _keep_only(self, indices: np.ndarray) -> None:
         kept, size = np.sort(indices), len(self)
-        for array in (self.store.keys, self.store.entries, self.items):
+        for array in (self.store.keys, self.store.entries, self.items, self.rows):
             for start in range(0, len(kept), _BLOCK):
                 block = kept[start : start + _BLOCK]
                 array[start : start + len(block)] = array[block]
@@ -160,8 +173,8 @@ class Archive(Stateful):
 class CopyArchive(Archive):
     """Its items are copies of an env's state, as bytes of any length. They stay within `most_bytes`."""
 
-    def __init__(self, limit: int, seed: int, most_bytes: int) -> None:
-        super().__init__(limit, seed)
+    def __init__(self, limit: int, seed: int, most_bytes: int, width: int = 0) -> None:
+        super().__init__(limit, seed, width=width)
         self._most_bytes, self._bytes, self._largest = most_bytes, 0, 0
 
     def make_room(self, count: int) -> None:

@@ -12,6 +12,7 @@ from offtrail.envs.task import Task
 from offtrail.search.walks import FIRST, Walk
 
 SAMPLE_STEPS, OTHER_SEED_STEPS, CHECK_STEPS, COMPARED_STEPS = 80, 12, 40, 12
+RESET_EVERY = 4
 FEWEST_SAMPLES, MOST_SAMPLES, OTHER_SEEDS, ENOUGH_STEPS = 5, 24, 5, 300
 
 
@@ -70,7 +71,10 @@ class Calibration:
     def _follow(self, walk: Walk, stop: int) -> str:
         """Take the first episode's actions again, and describe the first difference, if there is one."""
         (rows, actions, *_), reached, ended = self._first
+        last = FIRST + self._restorer.num_envs - 1
         for t in range(stop):
+            if last[0] and t % RESET_EVERY == 0:  # which shows whether the envs disturb each other
+                self._restorer.replay(last, self._seed, [actions[:0]])
             step = walk.step(actions[t : t + 1])
             same = {
                 "observation": np.array_equal(step.rows[0], rows[t + 1]),
@@ -93,8 +97,31 @@ class Calibration:
         return Played(sample, reached, walk.ended)
 
 
+def hides_luck(restorer: Restorer, seed: int) -> bool:
+    """Whether the seed decides outcomes in a way that new random draws after each copy do not undo.
+
+    It is for envs whose first observation is always the same, as one that tosses its coins in `reset`.
+    """
+    rng, actions, played = np.random.default_rng(seed), list[np.ndarray](), set()
+    for other in range(OTHER_SEEDS):
+        walk, outcomes = Walk(restorer, seed + other), []
+        for t in range(len(actions) if other else CHECK_STEPS):
+            if walk.ended or (other and not walk.allows(actions[t])):
+                break
+            actions += [] if other else [restorer.action_codec.sample(1, rng, walk.masks)]
+            step = walk.step(actions[t], reseed=int(restorer.copies and not t))
+            outcomes.append((step.rows.tobytes(), step.rewards[0]))
+        played.add(tuple(outcomes))
+    return len(played) > 1
+
+
 def check_copy(
-    restorer: Restorer, seed: int, path: np.ndarray, state: np.ndarray, rng: np.random.Generator
+    restorer: Restorer,
+    seed: int,
+    path: np.ndarray,
+    state: np.ndarray,
+    rng: np.random.Generator,
+    reseeds: np.ndarray | None = None,
 ) -> None:
     """Take the same steps after a replay and after loading its copy. Raises `NotCopyable` if they differ.
 
@@ -105,7 +132,7 @@ def check_copy(
     def outcome(step: Reached) -> tuple[Any, ...]:
         return step.rows.tobytes(), step.rewards[0], step.terminateds[0] or step.truncateds[0]
 
-    walk, outcomes = Walk(restorer, seed, path), list[Any]()
+    walk, outcomes = Walk(restorer, seed, path, reseeds), list[Any]()
     while len(outcomes) < COMPARED_STEPS and not walk.ended:
         outcomes.append(outcome(walk.step(restorer.action_codec.sample(1, rng, walk.masks))))
     last = FIRST + restorer.num_envs - 1

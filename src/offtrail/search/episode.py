@@ -18,7 +18,8 @@ from offtrail.search.archive import Archive, CopyArchive, as_copies, listed
 from offtrail.search.calibration import check_copy
 from offtrail.search.paths import ROOT, Path, PathTree
 from offtrail.search.settings import SearchSettings
-from offtrail.search.walks import FIRST, flagged, succeeded
+from offtrail.search.steps import StepLog
+from offtrail.search.walks import FIRST, Walk, flagged, succeeded
 
 Policy = Callable[[np.ndarray, np.ndarray | None], np.ndarray]
 """From packed observations [n, width], and action masks [n, features] or None, to packed actions."""
@@ -49,6 +50,10 @@ class Record(NamedTuple):
 class EpisodeSearch(Stateful):
     """Each explorer returns to a drawn entry and explores from it, in a run that ends when it finds nothing.
 
+    Args:
+        log: Is given every step that the explorers take. They then get fresh randomness with each copy.
+        start: The beginning of an episode under this seed, from whose end it explores.
+
     Attributes:
         record: Of the best path that has ended, succeeded or has a positive return; None while there is none.
         rewarded: Whether any step has paid a positive reward.
@@ -62,9 +67,17 @@ class EpisodeSearch(Stateful):
     )
 
     def __init__(
-        self, task: Task, restorer: Restorer, cells: Cells, settings: SearchSettings, seed: int, rng_seed: int
+        self,
+        task: Task,
+        restorer: Restorer,
+        cells: Cells,
+        settings: SearchSettings,
+        seed: int,
+        rng_seed: int,
+        log: StepLog | None = None,
+        start: Path | None = None,
     ) -> None:
-        self._task, self._restorer, self._cells, self.seed = task, restorer, cells, seed
+        self._task, self._restorer, self._cells, self.seed, self._log = task, restorer, cells, seed, log
         self._rng, self._copies = np.random.default_rng(rng_seed), restorer.copies
         count, codec = restorer.num_envs, restorer.action_codec
         self._everyone, self._no_masks = np.arange(count), np.zeros((count, 0), bool)
@@ -73,19 +86,26 @@ class EpisodeSearch(Stateful):
         self._actions = np.zeros((count, codec.width), np.float32)
         self._scripts = np.zeros((count, 0, codec.width), np.float32)
         self._known: list[np.ndarray] = []
-        self._rows = np.zeros((count, restorer.observation_codec.width), np.uint8)  # kept for a policy
+        self._reseeds = np.zeros(count, np.int64)  # since the last step
+        self._rows = np.zeros((count, restorer.observation_codec.width), np.uint8)  # for a policy or log
         self._running = self._everyone[:0]
         self.tree = PathTree(codec.width)
         self.record: Record | None = None
         self.rewarded, self.paths_improved = False, 0
         self._best_node, self._shortening_steps, self._can_shorten = np.array([ROOT]), 0.0, False
 
-        start = restorer.replay(self._everyone, seed, [self._actions[:0]] * count)
-        self.archive = _make_archive(self._states(FIRST, start.rows[:1]), settings, count, rng_seed)
+        start = start or Path(seed, self._actions[:0], np.zeros(0))
+        first = restorer.replay(self._everyone, seed, [self._actions[:0]] * count)
+        if len(start):
+            first = Walk(restorer, seed, start.actions, start.reseeds).last
+        width = self._rows.shape[1] * (log is not None)
+        self.archive = _make_archive(self._states(FIRST, first.rows[:1]), width, settings, count, rng_seed)
         self.archive.store.totals["varies"] = self._copies  # a longer path costs nothing to return to
-        key, region = (int(values[0]) for values in cells.locate(start.rows, start.info))
-        selection.offer_one(self.archive.store, _START if key == NOWHERE else key, region, 0.0, 0)
-        self._keep(np.zeros((1, 2), np.int64), self._everyone, start)
+        key, region = (int(values[0]) for values in cells.locate(first.rows, first.info))
+        key = _START if key == NOWHERE else key
+        selection.offer_one(self.archive.store, key, region, start.score, len(start))
+        self.archive.entries["node"] = self.tree.add(start)
+        self._keep(np.array([(index, 0) for index in range(len(self.archive))]), self._everyone, first)
 
     @property
     def best(self) -> Path | None:
@@ -120,7 +140,10 @@ class EpisodeSearch(Stateful):
             step = self._restorer.step(which, self._actions[which])
         except EnvCrash as crash:
             raise crash.after(self.seed, self._actions_of) from None
-        if policy is not None:
+        if logged := self._log is not None and self.archive.rows.size > 0:
+            ages = self._explorers["age"][which]
+            self._log.add(which, ages, self._rows[which], self._actions[which], step, self._restorer.masks)
+        if logged or policy is not None:
             self._rows[which] = step.rows
         deaths = np.asarray(self._task.died(*step[1:]), bool)
         outcome = *self._cells.locate(step.rows, step.info), step.rewards, step.terminateds | step.truncateds
@@ -128,6 +151,8 @@ class EpisodeSearch(Stateful):
         kept, notable, finished = explorers.record(
             *arguments, self._actions, (*outcome, deaths), tree.nodes, tree.actions, tree.size
         )
+        tree.nodes["reseed"][tree.size : tree.size + len(which)] = self._reseeds[which]
+        self._reseeds[:] = 0
         tree.size += len(which)
         self._shortening_steps += SHORTENING_SHARE * len(which) * self._can_shorten
         if len(kept):
@@ -161,7 +186,8 @@ class EpisodeSearch(Stateful):
         restorer, index = self._restorer, self._deepest()
         interrupted = restorer.copy(FIRST)
         state = self.archive.items[index : index + 1]
-        check_copy(restorer, self.seed, self.deepest().actions, state, self._rng)
+        path = self.deepest()
+        check_copy(restorer, self.seed, path.actions, state, self._rng, path.reseeds)
         restorer.set(FIRST, interrupted)
 
     def state_dict(self) -> dict[str, Any]:
@@ -205,8 +231,13 @@ class EpisodeSearch(Stateful):
                 break
             indices[j] = self._give_script(i, int(indices[j]))
         states = self.archive.items[indices]
+        if self.archive.rows.size:
+            self._rows[which] = self.archive.rows[indices]
         if self._copies:
             self._restorer.set(which, states)
+            if self._log is not None:  # steps that are learned from may not repeat the luck of a state
+                self._reseeds[which] = self._rng.integers(1, 2**30, len(which))
+                self._restorer.reseed(which, self._reseeds[which].tolist())
         else:
             self._replay(which, indices, states)
         self._running = self._everyone
@@ -268,6 +299,8 @@ class EpisodeSearch(Stateful):
         distinct = np.flatnonzero(np.bincount(positions))
         states = self._states(which[distinct], step.rows[distinct])
         self.archive.put(indices, states[distinct.searchsorted(positions)])
+        if self.archive.rows.size:
+            self.archive.rows[indices] = step.rows[positions]
         entries, places = self.archive.store.entries, self._cells.places(step.rows, step.info)
         entries["x"][indices], entries["y"][indices] = places[positions].T
         entries["missing"][indices] = self._cells.missing_milestones(step.rows, step.info)[positions]
@@ -296,7 +329,8 @@ class EpisodeSearch(Stateful):
 
     def _path(self, node: int, success: bool | None = None, ended: bool = False) -> Path:
         actions, rewards = self.tree.path(node)
-        return Path(self.seed, actions.astype(self._restorer.action_codec.dtype), rewards, success, ended)
+        actions = actions.astype(self._restorer.action_codec.dtype)
+        return Path(self.seed, actions, rewards, success, ended, self.tree.reseeds(node))
 
 
 def _outranks(rank: tuple[bool, float, int], other: tuple[bool, float, int]) -> bool:
@@ -317,13 +351,17 @@ def _action_bounds(codec: Any) -> np.ndarray:
     return np.array([low, np.where(np.isnan(high), low + 2 * UNBOUNDED_ACTION, high)], float)
 
 
-def _make_archive(like: np.ndarray, settings: SearchSettings, explorers: int, seed: int) -> Archive:
+def _make_archive(
+    like: np.ndarray, width: int, settings: SearchSettings, explorers: int, seed: int
+) -> Archive:
     """For states that are rows of one size, or else objects, whose sizes it adds up as they come."""
     most_bytes, rows = int(settings.max_megabytes * 1e6), like.dtype != object
-    limit = min(settings.max_cells, most_bytes // like.nbytes) if rows else settings.max_cells
+    limit = min(settings.max_cells, most_bytes // max(like.nbytes + width if rows else 2 * width, 1))
     if limit < max(16, 4 * explorers):
         raise InputError(
             f"The archive would hold only {limit} entries, too few for {explorers} explorers. "
             "Raise search.max_cells or search.max_megabytes, or lower search.explorers."
         )
-    return Archive(limit, seed, like) if rows else CopyArchive(limit, seed, most_bytes)
+    if rows:
+        return Archive(limit, seed, like, width)
+    return CopyArchive(limit, seed, most_bytes - limit * width, width)

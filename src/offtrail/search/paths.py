@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from offtrail.cells.base import NOWHERE
 from offtrail.core.state import Stateful, fill, snapshot
 from offtrail.kernels.compiling import compiled
 
 ROOT = 0
-NODE = np.dtype([("parent", "i8"), ("key", "i8"), ("reward", "f8")])
+NODE = np.dtype([("parent", "i8"), ("key", "i8"), ("reward", "f8"), ("reseed", "i8")])
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,6 +23,7 @@ class Path:
         rewards: The reward of each step.
         success: Whether it solved the task; None if the task does not define that, or has not decided it yet.
         ended: Whether the episode terminated or was truncated at its last step.
+        reseeds: If it needs any, the seed that the env's generators get before each step, or 0 for none.
     """
 
     seed: int
@@ -29,6 +31,7 @@ class Path:
     rewards: np.ndarray
     success: bool | None = None
     ended: bool = False
+    reseeds: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.actions)
@@ -42,6 +45,10 @@ class Path:
     def rank(self) -> tuple[bool, float, int]:
         """Larger is better: success first, then the return, then brevity."""
         return bool(self.success), self.score, -len(self)
+
+    def beginning(self, steps: int) -> "Path":
+        reseeds = None if self.reseeds is None else self.reseeds[:steps]
+        return Path(self.seed, self.actions[:steps], self.rewards[:steps], reseeds=reseeds)
 
     def to_state(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
@@ -57,10 +64,26 @@ class PathTree(Stateful):
         self.nodes, self.actions = np.zeros(capacity, NODE), np.zeros((capacity, width), np.float32)
         self.size = 1
 
+    def add(self, path: Path) -> int:
+        """Make a path the tree's only branch, and return its last node."""
+        nodes = np.zeros(1 + len(path), NODE)
+        nodes["parent"][1:], nodes["key"][1:], nodes["reward"][1:] = (
+            np.arange(len(path)),
+            NOWHERE,
+            path.rewards,
+        )
+        nodes["reseed"][1:] = 0 if path.reseeds is None else path.reseeds
+        self._hold(nodes, np.concatenate([self.actions[:1], path.actions]))
+        return len(path)
+
     def path(self, node: int) -> tuple[np.ndarray, np.ndarray]:
         """The actions and rewards from the reset to `node`."""
         lineage = _lineage(self.nodes, node)
         return self.actions[lineage], self.nodes["reward"][lineage]
+
+    def reseeds(self, node: int) -> np.ndarray | None:
+        reseeds = self.nodes["reseed"][_lineage(self.nodes, node)]
+        return reseeds if reseeds.any() else None
 
     def keys(self, node: int) -> np.ndarray:
         """The cell after each step from the reset to `node`."""

@@ -20,7 +20,7 @@ from offtrail.search.choice import CellChoice, lean_task, make_cells, resolve_ce
 from offtrail.search.episode import EpisodeSearch, Policy, Record
 from offtrail.search.paths import Path
 from offtrail.search.settings import SearchSettings
-from offtrail.search.walks import Walk, flagged, succeeded
+from offtrail.search.steps import StepLog
 
 COMPILED_EXPLORERS, COPYING_EXPLORERS, REPLAYING_EXPLORERS = 64, 8, 4
 REFINING_STALLS = 2.5  # finer cells are many more, so they wait for a stall this many times as long
@@ -51,6 +51,7 @@ class Search(Stateful):
         steps_to_first_reward: The steps until a positive reward, or None.
         starts_vary: Whether the first observation depends on the seed. It is known after `begin`.
         reserved_bytes: The part of `max_megabytes` that the archives of further seeds leave to the caller.
+        log: If set, it is given the explorers' steps under further seeds.
     """
 
     saved = state_keys(
@@ -90,6 +91,7 @@ class Search(Stateful):
             raise
         self.copying_fault, self.starts_vary, self.reserved_bytes = "", True, 0
         self.steps_to_first_reward: int | None = None
+        self.log: StepLog | None = None
         self._episode: EpisodeSearch | None = None
         self._earlier: list[Path] = []
         self._episodes = self._first_step = self._progress = self._progress_step = 0
@@ -156,12 +158,15 @@ class Search(Stateful):
         """The cells' (x, y, fewest steps) [n, 3], none if they have no places, and the best path's (x, y)."""
         return self._current().map()
 
-    def begin(self, seed: int | None = None, known: Sequence[Path | np.ndarray] = ()) -> None:
+    def begin(
+        self, seed: int | None = None, known: Sequence[Path | np.ndarray] = (), start: Path | None = None
+    ) -> None:
         """Start on the episode of a reset seed, with an empty archive and the cells learned so far.
 
         Args:
             seed: By default, a new one that the search's own seed decides.
             known: Paths, or their packed actions, to try first.
+            start: Actions under that seed, from whose end the search and the known paths go on.
 
         Raises:
             NotRepeatable: If the env cannot be restored.
@@ -175,7 +180,7 @@ class Search(Stateful):
         self._first_step = self._progress_step = self.steps
         self.cells.level = self._first_level if self._good_level is None else self._good_level
         self._progress, self._counted_from = 0, 0.0 if self._good_level is None else np.inf
-        self._episode = self._new_episode(seed)
+        self._episode = self._new_episode(seed, start)
         self._episode.try_first([path.actions if isinstance(path, Path) else path for path in known])
 
     def end(self) -> None:
@@ -202,16 +207,9 @@ class Search(Stateful):
             elif self._stalled(1) and not self.solved and self.cells.level + 1 < self.cells.levels:
                 self._refine(episode)
 
-    def try_out(self, path: Path, count: int) -> np.ndarray:
-        """What a path's actions get under `count` other seeds: 1 or 0 if it is a success, else returns."""
+    def stop_runs(self) -> None:
+        """Give up the explorers' open runs, so that the restorer may be put to another use."""
         self._current().stop_runs()
-        results = np.zeros(count)
-        for i in range(count):
-            walk = Walk(self.restorer, derive_seed(path.seed, "trial", i))
-            walk.follow(path.actions, lambda step: path.success and flagged(self._task, step))
-            won = succeeded(self._task, walk.last, 0, walk.score, len(walk.taken))
-            results[i] = bool(won) if path.success else walk.score
-        return results
 
     def close(self) -> None:
         if not self._task.reuses_env:
@@ -279,15 +277,17 @@ class Search(Stateful):
         assert self._episode is not None
         return self._episode
 
-    def _new_episode(self, seed: int) -> EpisodeSearch:
+    def _new_episode(self, seed: int, start: Path | None = None) -> EpisodeSearch:
         rng_seed = derive_seed(self._seed, "explorers", self._episodes)
         megabytes = self.settings.max_megabytes - self.reserved_bytes / 1e6
         settings = dataclasses.replace(self.settings, max_megabytes=megabytes)
         try:
-            return EpisodeSearch(self._task, self.restorer, self.cells, settings, seed, rng_seed)
+            return EpisodeSearch(
+                self._task, self.restorer, self.cells, settings, seed, rng_seed, self.log, start
+            )
         except NotCopyable as fault:
             self._work_around(fault)
-            return self._new_episode(seed)
+            return self._new_episode(seed, start)
 
     def _calibrate(self, seed: int) -> None:
         restorer, wanted = self.restorer, self.settings.restore
@@ -354,10 +354,10 @@ class Search(Stateful):
     def _coarsen(self, archive: Archive) -> None:
         """Go on with larger cells once there are too many to return to often, from the most promising."""
         crowded = archive.found - self._counted_from > self._most_cells
-        if crowded and not self.solved and self.cells.level > getattr(self.cells, "coarsest", 0):
+        if crowded and not self.solved and self.cells.level > self.cells.coarsest:
             self._first_level = self.cells.level = self.cells.level - 1
             self._counted_from = archive.found
-            Archive.make_room(archive, archive.limit - min(KEPT_ENTRIES, len(archive)))  # by count, not bytes
+            archive.keep_best(KEPT_ENTRIES)
 
     def _refine(self, episode: EpisodeSearch) -> None:
         """Go on with finer cells after a long stall, or a longer one if a reward has been found."""

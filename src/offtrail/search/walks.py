@@ -15,18 +15,26 @@ FIRST = np.arange(1)
 
 
 class Walk:
-    """Starts with `reset(seed=seed)` and the packed actions of `path`.
+    """Starts with `reset(seed=seed)` and the packed actions of `path`, which may need `reseeds`.
 
     Attributes:
         last: What the env has come to.
         taken: The actions since `path`, each [1, width].
     """
 
-    def __init__(self, restorer: Restorer, seed: int, path: np.ndarray | None = None) -> None:
+    def __init__(
+        self, restorer: Restorer, seed: int, path: np.ndarray | None = None, reseeds: np.ndarray | None = None
+    ) -> None:
         self._restorer, self._seed = restorer, seed
-        self._path = np.zeros((0, restorer.action_codec.width), np.float32) if path is None else path
+        path = np.zeros((0, restorer.action_codec.width), np.float32) if path is None else path
+        self._path = path if reseeds is None else path[:0]
         self.last = restorer.replay(FIRST, seed, [self._path])
         self.score, self.taken = float(self.last.rewards[0]), list[np.ndarray]()
+        if reseeds is not None:
+            for action, reseed in zip(path[:, None], reseeds.tolist(), strict=True):
+                if not self.ended:
+                    self.step(action, reseed)
+            self._path, self.taken = path, []
 
     @property
     def ended(self) -> bool:
@@ -40,7 +48,9 @@ class Walk:
         codec, masks = self._restorer.action_codec, self.masks
         return masks is None or bool(codec.allows(action.astype(codec.dtype), masks)[0])
 
-    def step(self, action: np.ndarray) -> Reached:
+    def step(self, action: np.ndarray, reseed: int = 0) -> Reached:
+        if reseed:
+            self._restorer.reseed(FIRST, [reseed])
         try:
             self.last = self._restorer.step(FIRST, action)
         except EnvCrash as crash:

@@ -2,9 +2,10 @@
 
 from typing import Any
 
-from offtrail.core.migration import loops, nets, poter, runs
+from offtrail.core.migration import loops, nets, poter, runs, search
 
-FORMAT = 2
+FORMAT = 3  # of run folders
+STATE_FORMAT = 2  # of the states of rewards and of PotER's wrapper
 
 
 def upgrade_checkpoint(state: dict[str, Any]) -> dict[str, Any]:
@@ -16,4 +17,8 @@ def upgrade_checkpoint(state: dict[str, Any]) -> dict[str, Any]:
         for part in (runs, nets, poter, loops):  # the last moves the others' parts
             part.from_format_1(state)
         state["format"] = 2
+    if state["format"] == 2:
+        loops.from_format_2(state)
+        search.from_format_2(state)
+        state["format"] = 3
     return state

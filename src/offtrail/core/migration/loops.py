@@ -1,4 +1,4 @@
-"""Format 1 of the loops, agents and strategies."""
+"""Formats 1 and 2 of the loops, agents and strategies."""
 
 from typing import Any
 
@@ -10,6 +10,15 @@ _RENAMED = {
     "_scale": "reward_scale",
     "_rounds": "vector_steps",
 }
+
+
+def from_format_2(checkpoint: State) -> None:
+    """Replay held no steps of a search, and SAC used all its critics from the start."""
+    loop = checkpoint.get("loop", {})
+    if "buffer" in loop:
+        loop["owed"] = 0
+        if "critics" in loop["agent"]:
+            loop["agent"]["lazy"] = False
 
 
 def from_format_1(checkpoint: State) -> None:

@@ -16,7 +16,7 @@ from offtrail.core.parts import Reading
 from offtrail.envs.groups import ObservationBuffer
 from offtrail.envs.infos import batch_infos, objects
 from offtrail.envs.masks import MaskReader
-from offtrail.envs.restoring import single
+from offtrail.envs.restoring import generators, single
 from offtrail.envs.restoring.faults import Cause, EnvCrash, NotCopyable
 from offtrail.envs.restoring.repeatability import find_cause
 from offtrail.envs.simulators import SimulatorVectorEnv
@@ -70,6 +70,9 @@ class Restorer:
 
     def prepare_copies(self, seed: int, actions: np.ndarray) -> None:
         """Learn from a path what is no part of a state. Raises `NotCopyable` if none can be copied."""
+
+    def reseed(self, which: np.ndarray, seeds: Sequence[int]) -> None:
+        """Give simulators new random draws from here on. Compiled envs keep theirs."""
 
     def find_cause(self, seed: int, actions: np.ndarray) -> Cause:
         """Why the env might not repeat this path."""
@@ -144,6 +147,9 @@ class SimulatorRestorer(Restorer):
             raise NotCopyable(fault)
         request = seed, self._unpack(actions)
         self.steps += self._transfer(np.arange(1), single.leave_out_history, [request])[0]
+
+    def reseed(self, which: np.ndarray, seeds: Sequence[int]) -> None:
+        self._transfer(which, generators.refresh, seeds)
 
     def find_cause(self, seed: int, actions: np.ndarray) -> Cause:
         self.steps += len(actions)

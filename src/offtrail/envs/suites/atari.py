@@ -167,6 +167,9 @@ class AtariTask(Task):
     def make(self, num_envs: int, seed: int, *, threads: int = 1, render: bool = False) -> VectorEnv:
         return SimulatorVectorEnv(self._make_one, num_envs, threads)
 
+    def with_cells(self) -> "AtariTask":
+        return self.for_search(STACK)
+
     def for_search(self, depth: int) -> "AtariTask":
         """The same game with its RAM in `info`, observing only `depth` frames, since reading them costs."""
         task = copy.copy(self)

@@ -17,7 +17,13 @@ from offtrail.envs.registry import find_task
 from offtrail.envs.task import Task
 from offtrail.experiments.config import finetuning
 from offtrail.experiments.config.schema import Config, overlay, run_settings
-from offtrail.experiments.config.task_defaults import action_repeat, goal_defaults, wants_hindsight
+from offtrail.experiments.config.task_defaults import (
+    fitting_replay,
+    goal_defaults,
+    learner_defaults,
+    turn_defaults,
+    wants_hindsight,
+)
 
 PATIENCE = 10  # a run that stops at a target may take this many times the usual steps
 _DATA = Path(__file__).parents[1]
@@ -50,7 +56,7 @@ def resolve(given: Mapping[str, Any], task: Task | None = None) -> Config:
     defaults = [
         _recipes()["all"],
         _recipes()[kind],
-        {"task": {"clip_rewards": task.clip_rewards}, "sac": {"repeat": action_repeat(probed)}},
+        {"task": {"clip_rewards": task.clip_rewards}, "sac": turn_defaults(probed)},
         task.defaults,
     ]
     if chosen.run.poter or chosen.run.sil:
@@ -61,9 +67,11 @@ def resolve(given: Mapping[str, Any], task: Task | None = None) -> Config:
     if chosen.run.her or (automatic and wants_hindsight(chosen, given, source, probed)):
         defaults.insert(2, _recipes()["goals"])
         defaults.append(goal_defaults(chosen, layers, probed))
+    elif automatic:
+        defaults.insert(0, learner_defaults(chosen, given, probed))
     if kind == "grid" and all(part.boolean_planes for part in codec.parts if part.kind == "grid"):
         defaults.insert(2, _recipes()["planes"])
-    if isinstance(given.get("search"), Mapping):  # giving its settings asks for it, unless it is automatic
+    if isinstance(given.get("search"), Mapping) and not chosen.run.demo:  # that asks for it, unless automatic
         defaults.insert(0, {"search": True})
     config = Config.from_table(_flatten([*defaults, *layers], kind, automatic))
 
@@ -79,8 +87,10 @@ def resolve(given: Mapping[str, Any], task: Task | None = None) -> Config:
         if run.her:
             reward = {"observe": probed.goal_places.achieved.name} | reward  # type: ignore[union-attr]
         reward = rewards.resolve_options(run.bonus, reward)
-    if config.searches == "auto" and (run.agent == "q" or not config.task.reward_weight):
+    if config.searches == "auto" and not run.demo and (run.agent == "q" or not config.task.reward_weight):
         del config.sections["search"]
+    if not any("buffer_size" in layer.get(run.agent, ()) for layer in layers):
+        config.sections[run.agent] = fitting_replay(config.learner, codec)
     config = dataclasses.replace(config, run=run, reward=reward)
     if source is not None:
         finetuning.check_network_fits(config, source)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -17,12 +18,21 @@ from offtrail.loops.strategies.imitation_settings import ImitationSettings
 from offtrail.loops.strategies.paths.settings import PathSettings
 from offtrail.poter.settings import CurriculumSettings
 
+DELETED = {"search.clone_updates": "Paths are no longer cloned. They give starts, and pay: see search.pay."}
+
+
+def _file_names(value: Any, name: str) -> list[str] | None:
+    names = value if isinstance(value, list | tuple) else [] if value is None else [value]
+    if not all(isinstance(each, str | os.PathLike) for each in names):
+        raise InputError(f"{name} must be the name of a file or folder, or a list of them, but is {value!r}.")
+    return [os.fspath(each) for each in names] or None
+
 
 @dataclass(frozen=True)
 class RunSettings:
     env: str = setting("", "A Gymnasium id, module:Id, or a maze file")
     bonus: str = setting("none", "A method, none, a mix such as e3b+ride, or module:Class")
-    agent: str = setting("ppo", "The learner")
+    agent: str = setting("ppo", "The learner; by default, the one that suits the spaces")
     poter: bool = setting(False, "Set sub-goals with PotER")
     sil: bool = setting(False, "Add self-imitation")
     her: bool = setting(False, "Relabel goals in hindsight; by default, if no agent or bonus is named")
@@ -32,6 +42,9 @@ class RunSettings:
     until_return: float | None = setting(None, "Stop at this mean return", least=None)
     init: str | None = setting(
         None, "A run, or a sweep with one run for each seed, whose weights start this one"
+    )
+    demo: list[str] | None = setting(
+        None, "Searches' folders, or JSON files with a seed and actions, to learn from", check=_file_names
     )
     preset: str | None = setting(None, "The named settings that these were laid over")
     threads: int = setting(1, "Cores for the networks and for slow simulators", least=1, most=1024)
@@ -146,11 +159,13 @@ class Config:
         for name, values in tables.items():
             if not isinstance(values, Mapping):
                 raise InputError(f"{name} is a table of settings: write {name}.KEY=VALUE, not {values!r}.")
+            for key in DELETED.keys() & {f"{name}.{key}" for key in values}:
+                raise InputError(f"The setting {key} no longer exists. {DELETED[key]}")
         sections: dict[str, Any] = {
             name: build(settings, tables[name], name) for name, settings in SECTIONS.items()
         }
         optional = {"curriculum": run.poter, "imitation": run.sil, "hindsight": run.her}
-        optional["search"] = sections["search"].enabled
+        optional["search"] = sections["search"].enabled or bool(run.demo)
         applying = {"task", "log", run.agent, *(name for name, used in optional.items() if used)}
         reward = dict(tables["reward"]) if run.bonus != "none" else {}
         return cls(run, reward, {name: values for name, values in sections.items() if name in applying})
@@ -193,7 +208,8 @@ def run_settings(table: Mapping[str, Any]) -> RunSettings:
     """The top-level settings of a table."""
     if table.get("kind") == "search":
         raise InputError(
-            "This is the folder of a search, which has no policy. To learn one: offtrail train ENV --search"
+            "This is the folder of a search, which has no policy. "
+            "To learn one: offtrail train ENV --demo FOLDER"
         )
     names = [field.name for field in dataclasses.fields(RunSettings)]
     for key in table:

@@ -18,7 +18,14 @@ from offtrail.experiments.config.schema import Config
 from offtrail.experiments.folder import RunFolder, read_changes
 
 _TARGETS = {"until_success", "until_return"}
-_NO_CODE = ("device", "init", "wandb", "options", "description")  # settings in which a colon names no module
+_NO_CODE = (
+    "device",
+    "init",
+    "demo",
+    "wandb",
+    "options",
+    "description",
+)  # settings in which a colon names no module
 
 
 def read_settings(path: str | Path | None, overrides: Mapping[str, Any]) -> Table:
@@ -31,7 +38,7 @@ def read_settings(path: str | Path | None, overrides: Mapping[str, Any]) -> Tabl
         warnings.warn(text, Notice, stacklevel=2)
     if is_from_run(path) and path == RunFolder(path.parent).config and table.get("kind") != "search":
         # A run's own config means the textbook's value where it lacks a setting, and not the recipe's.
-        config = Config.from_table(table)
+        config = Config.from_table(table := RunFolder(path.parent).read_config())
         table[config.run.agent] = config.to_table()[config.run.agent]
     if overrides.keys() & _TARGETS:
         table = {key: value for key, value in table.items() if key not in _TARGETS}

@@ -1,12 +1,16 @@
-"""The settings that follow from what a task declares: its goals, its time limit and its time step."""
+"""The settings that follow from what a task declares: its spaces, goals, time limit and time step."""
 
+import dataclasses
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from offtrail.agents.settings import MOST_ACTIONS
+import numpy as np
+
+from offtrail.agents.settings import MOST_ACTIONS, OffPolicySettings
 from offtrail.core.actions import ActionCodec
 from offtrail.core.errors import InputError
+from offtrail.core.observations import ObservationCodec
 from offtrail.core.tables import Table
 from offtrail.envs.goals import NO_GOALS
 from offtrail.envs.task import Task
@@ -16,10 +20,35 @@ Layers = Sequence[Mapping[str, Any]]
 SHORT_STEP = 0.045  # seconds. SAC holds an action for two steps that are no longer than this
 LEAST_DISCOUNT, MOST_DISCOUNT = 0.9, 0.99
 HORIZON_SHARE = 0.04  # that n-step returns cover. Under another goal, later steps were not the policy's
+FEW_ACTIONS, FEW_BYTES = 256, 2**14  # of an observation. With more of either, replay is slow
+REPLAY_BYTES = 2**30
+NO_BOUND = 1e30  # some envs give the largest float in place of infinity
 
 
 def action_repeat(task: Task) -> int:
     return 2 if (task.step_seconds or math.inf) <= SHORT_STEP else 1
+
+
+def turn_defaults(task: Task) -> Table:
+    """SAC's action repeat, and a discount for each turn that keeps the horizon in steps."""
+    return {"repeat": (repeat := action_repeat(task)), "gamma": round(MOST_DISCOUNT**repeat, 2)}
+
+
+def learner_defaults(chosen: Config, given: Mapping[str, Any], task: Task) -> Table:
+    """An agent that replays, for small vectors and categories, unless the user's settings speak of PPO."""
+    codec = ObservationCodec.of(task.spaces)
+    small = codec.kind in ("vector", "categories") and codec.width <= FEW_BYTES
+    agent = _agent_for(task, FEW_ACTIONS)
+    return {"agent": agent} if agent and small and "ppo" not in given and chosen.task.reward_weight else {}
+
+
+def fitting_replay(settings: Any, codec: ObservationCodec) -> Any:
+    """An agent's settings, with a buffer that large vectors do not make too large."""
+    if not isinstance(settings, OffPolicySettings) or codec.kind == "picture":
+        return settings
+    return dataclasses.replace(
+        settings, buffer_size=min(settings.buffer_size, REPLAY_BYTES // (2 * codec.width))
+    )
 
 
 def wants_hindsight(chosen: Config, given: Mapping[str, Any], source: Config | None, task: Task) -> bool:
@@ -48,8 +77,9 @@ def goal_defaults(chosen: Config, layers: Layers, task: Task) -> Table:
     return {"her": True, "agent": agent, agent: {"gamma": round(gamma, 4), "n_step": n_step}}
 
 
-def _agent_for(task: Task) -> str | None:
+def _agent_for(task: Task, most_actions: int = MOST_ACTIONS) -> str | None:
     actions = ActionCodec(task.spaces.action_space)
     if actions.continuous:
-        return "sac" if actions.space.is_bounded() else None  # type: ignore[attr-defined]
-    return "dqn" if math.prod(actions.sizes) <= MOST_ACTIONS else None
+        bounds = np.array([actions.space.low, actions.space.high], float)  # type: ignore[attr-defined]
+        return "sac" if abs(bounds).max() < NO_BOUND else None
+    return "dqn" if math.prod(actions.sizes) <= most_actions else None

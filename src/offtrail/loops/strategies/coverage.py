@@ -66,6 +66,7 @@ class CoverageLog(Strategy):
 
     def metrics(self) -> Mapping[str, Any]:
         self.coverage.flush()  # only here, at fixed steps, so that the time of a checkpoint changes nothing
+        self.loop.progress.note_cells(self.coverage.counted)
         return self._figures() if self.recording else {}
 
     def summary(self) -> Mapping[str, Any]:

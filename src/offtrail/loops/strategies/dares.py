@@ -6,7 +6,6 @@ from offtrail.core.actions import ActionCodec
 from offtrail.core.observations import ObservationCodec
 from offtrail.core.state import state_keys
 from offtrail.kernels.compiling import compiled
-from offtrail.loops.strategies.rarity import ends_in_penalty, rarely_rewarded
 from offtrail.loops.strategy import Strategy
 from offtrail.replay.rollout import Rollout
 
@@ -39,7 +38,7 @@ class Dares(Strategy):
         )
 
     def prepare(self) -> None:
-        self._active = self._counts.size > 0 and rarely_rewarded(self.loop.collector)
+        self._active = self._counts.size > 0 and self.loop.progress.rarely_rewarded
 
     def override(self, actions: np.ndarray) -> np.ndarray | None:
         if not self._active:
@@ -56,7 +55,7 @@ class Dares(Strategy):
         return {"dares": self._counts.size > 0}
 
     def learn(self, rollout: Rollout) -> None:
-        if not self._counts.size and ends_in_penalty(rollout.steps) and rarely_rewarded(self.loop.collector):
+        if not self._counts.size and rollout.steps.ends_in_penalty and self.loop.progress.rarely_rewarded:
             agent = self.loop.agent
             self._counts = np.zeros(
                 (agent.observation_codec.width, 256, agent.action_codec.features), np.uint8

@@ -9,9 +9,9 @@ import torch
 from offtrail.core.returns import returns_to_go
 from offtrail.core.state import state_keys
 from offtrail.core.transitions import Step
+from offtrail.loops.progress import RARE
 from offtrail.loops.strategies.imitation import Imitation
 from offtrail.loops.strategies.imitation_settings import ImitationSettings
-from offtrail.loops.strategies.rarity import RARE, ends_in_penalty, rarely_rewarded
 from offtrail.loops.strategies.sub_goals import SubGoals
 from offtrail.loops.strategy import Notes
 from offtrail.nets.devices import to_array
@@ -93,7 +93,7 @@ class SelfImitation(Imitation):
         return not self.penalised or self._are_good_episodes_rare()
 
     def _are_good_episodes_rare(self) -> bool:
-        return rarely_rewarded(self.loop.collector) and self.loop.collector.solved < RARE
+        return self.loop.progress.rarely_rewarded and self.loop.collector.solved < RARE
 
     def imitate(self, scale: float) -> dict[str, float]:
         settings, tensor, losses = self.settings, self.agent.tensor, []
@@ -185,4 +185,4 @@ class LateImitation(SelfImitation):
 def _is_penalised(rollout: Rollout) -> bool:
     """The cost of a successful last step is no penalty."""
     failures = rollout.steps.terminateds & ~np.asarray(rollout.notes.get("succeeded", False))
-    return ends_in_penalty(rollout.steps._replace(terminateds=failures))
+    return rollout.steps._replace(terminateds=failures).ends_in_penalty
