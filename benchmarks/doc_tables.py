@@ -128,10 +128,10 @@ def yardstick(group: str) -> Rows:
         steps = "" if arm == "random" else f" at {count(statistics.median(column(seeds, 'steps')))}"
         return shown + steps + (f" ({len(seeds)})" if len(seeds) > 1 else "")
 
-    rows = [["Task", "Target", "Agent", "offtrail", "Random", "Plain PPO", "SB3", "SBX"]]
+    rows = [["Task", "Target", "offtrail", "Random", "Plain PPO", "SB3", "SBX"]]
     for task in getattr(real_tasks, group.upper()):
         target = f"{task.target:.0%}" if task.metric == "success" else f"{task.target:g}"
-        rows.append([_real_name(task), f"{target} in {count(task.budget)}", task.agent.upper()])
+        rows.append([_real_name(task), f"{target} in {count(task.budget)}"])
         rows[-1] += [cell(task, arm) for arm in ("offtrail", "random", "ppo", "sb3", "sbx")]
     return rows
 

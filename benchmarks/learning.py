@@ -55,14 +55,11 @@ HELD_OUT = traps("SnakeInertia RoomsLureCost RoomsSlippery RoomsShuffled KeyDoor
 SHARED = partial(Table, own_process=False)
 
 TABLES = {
-    "traps_search": SHARED(TRAPS, f"{SOLVE} --search --steps 150k"),
-    "traps": SHARED(TRAPS, f"{SOLVE} --steps 300k", seeds=5),
-    "traps_held_out": SHARED(HELD_OUT, f"{SOLVE} --steps 300k"),
+    "traps": SHARED(TRAPS + traps("DeepSea50"), f"{SOLVE} --steps 150k", seeds=5),
+    "traps_held_out": SHARED(HELD_OUT, f"{SOLVE} --steps 150k", seeds=5),
     "lake": SHARED(["FrozenLake8x8-v1"], "--steps 400k", WITH_AND_WITHOUT, episodes=1000),
     "acrobot": SHARED(["Acrobot-v1"], "--until-return -100 --steps 200k", WITH_AND_WITHOUT),
     "blackjack": SHARED(["Blackjack-v1"], "--steps 150k", WITH_AND_WITHOUT, episodes=10_000),
-    "deep_sea_50": SHARED(traps("DeepSea50"), f"{SOLVE} --search --steps 300k", episodes=40),
-    "deep_sea_100": SHARED(traps("DeepSea100"), f"{SOLVE} --search --steps 2M", episodes=40),
     "recipe": Table(
         grids(*ROOMS, "DoorKey-8x8", "DoorKey-16x16", "Dynamic-Obstacles-16x16")
         + grids("KeyCorridorS4R3", "ObstructedMaze-2Dlh"),

@@ -1,6 +1,6 @@
 """Other people's tasks, each with a target and a budget of env steps. `yardstick.py` runs them.
 
-No default is tuned on the held-out tasks, and their targets were set before any run.
+The held-out tasks are not for tuning, and their targets were set before any run.
 """
 
 from typing import NamedTuple
@@ -11,7 +11,7 @@ class RealTask(NamedTuple):
     metric: str  # "return" or "success"
     target: float
     budget: int
-    agent: str
+    agent: str  # the peers'
     episodes: int = 100  # fresh ones that give a run's score
 
     @property

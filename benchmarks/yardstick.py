@@ -70,7 +70,7 @@ def run(env: str, arm: str, seed: int) -> dict[str, object]:
         return real_peers.train(PEERS[arm], task, seed)
     if arm == "ppo":
         return train(task, seed, agent="ppo", bonus="none")
-    return train(task, seed, agent=task.agent, her=task.has_goals)
+    return train(task, seed)
 
 
 def measure(env: str, arm: str, seed: int) -> dict[str, object]:
@@ -79,14 +79,14 @@ def measure(env: str, arm: str, seed: int) -> dict[str, object]:
 
 
 def is_due(env: str, arm: str, seed: int) -> bool:
-    """Outside the race there is one seed, and only the quicker peer for the task's agent."""
+    """Outside the race there is one peer, the quicker for the task's agent, and it has one seed."""
     task = TASKS[env]
     if not seed:
         return task.is_raced or arm != ("sbx" if task.agent == "dqn" else "sb3")
     rows = [row for row in tables.read("yardstick") if (row["env"], row["arm"]) == (env, arm)]
-    if not (task.is_raced and rows and arm in ("offtrail", *PEERS)):
-        return False
-    return rows[0]["reached"] == "True" if arm in PEERS else float(rows[0]["cpu_seconds"]) < LONG_RUN
+    if rows and arm == "offtrail":
+        return task in TUNING and float(rows[0]["cpu_seconds"]) < LONG_RUN
+    return bool(rows) and arm in PEERS and task.is_raced and rows[0]["reached"] == "True"
 
 
 if __name__ == "__main__":
