@@ -40,7 +40,7 @@ def test_the_folder_holds_what_the_manual_says(original):
     assert summary["versions"]["torch"] == torch.__version__
     rows = RunFolder(original.path).read_metrics()
     assert [row["steps"] for row in rows] == list(range(64, 1025, 64))
-    assert torch.load(original.path / "checkpoint.pt", weights_only=True)["format"] == 2
+    assert torch.load(original.path / "checkpoint.pt", weights_only=True)["format"] == 3
     events = EventAccumulator(str(original.path / "tensorboard")).Reload().Scalars("bonus/frontier")
     assert [event.value for event in events] == pytest.approx([row["bonus/frontier"] for row in rows])
     with np.load(original.path / "visits.npz") as maps:
