@@ -80,6 +80,6 @@ def goal_defaults(chosen: Config, layers: Layers, task: Task) -> Table:
 def _agent_for(task: Task, most_actions: int = MOST_ACTIONS) -> str | None:
     actions = ActionCodec(task.spaces.action_space)
     if actions.continuous:
-        bounds = np.array([actions.space.low, actions.space.high], float)  # type: ignore[attr-defined]
+        bounds = np.array([actions.space.low, actions.space.high], np.float64)  # type: ignore[attr-defined]
         return "sac" if abs(bounds).max() < NO_BOUND else None
     return "dqn" if math.prod(actions.sizes) <= most_actions else None
