@@ -1,0 +1,5 @@
+"""The rules of search, for `ablation.py`."""
+
+from ablation_trials import Rule
+
+RULES: dict[str, Rule] = {}

@@ -1,0 +1,55 @@
+"""What `ablation.py` measures: rules, and the runs on which they are tried."""
+
+from typing import Any, NamedTuple
+
+from real_tasks import HELD_OUT, TUNING
+
+
+class Trial(NamedTuple):
+    kind: str  # "default", "bonus" for PPO with the bonus and nothing else, or "search" for no learning
+    env: str
+    steps: int
+    settings: dict[str, Any]
+    seeds: int = 2
+
+
+class Rule(NamedTuple):
+    """Replacing `old` by `new` in a file of the package switches it off."""
+
+    what: str
+    file: str
+    old: str
+    new: str
+    trials: list[Trial]
+
+
+def grids(names: str, steps: int = 1_000_000, seeds: int = 2) -> list[Trial]:
+    return [
+        Trial("default", f"MiniGrid-{name}", steps, {"until_success": 0.9}, seeds) for name in names.split()
+    ]
+
+
+def traps(names: str, seeds: int = 2) -> list[Trial]:
+    return [
+        Trial("default", f"Trap{name}-v0", 100_000, {"until_success": 0.9}, seeds) for name in names.split()
+    ]
+
+
+def bonus_traps(names: str) -> list[Trial]:
+    settings = {"until_success": 0.9, "bonus": "frontier"}
+    return [Trial("bonus", f"Trap{name}-v0", 200_000, settings) for name in names.split()]
+
+
+def third_party(words: str, seeds: int = 2, **settings: Any) -> list[Trial]:
+    kind = "bonus" if "bonus" in settings else "default"
+    tasks = [next(task for task in TUNING + HELD_OUT if word in task.env) for word in words.split()]
+    return [
+        Trial(
+            kind,
+            task.env,
+            task.budget * (4 if settings else 1),
+            {f"until_{task.metric}": task.target} | settings,
+            seeds,
+        )
+        for task in tasks
+    ]
