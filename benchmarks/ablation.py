@@ -1,8 +1,8 @@
 """Switch off each rule of the default in turn: `python benchmarks/ablation.py [RULE ...] [--seeds N]`.
 
 A rule is switched off by an edit to a copy of the source, so the product has no switch for it. Rows go to
-results/ablation.csv as they finish, and rows that are already there are not run again. The rule "none" is
-the source as it stands.
+results/ablation.csv as they finish, or for search to results/ablation_search.csv, and rows that are already
+there are not run again. The rule "none" is the source as it stands.
 """
 
 import argparse
@@ -38,6 +38,7 @@ def process_without(rule: Rule | None) -> Iterator[ProcessPoolExecutor]:
         copy = Path(shutil.copytree(SOURCE, Path(folder, "offtrail")))
         if rule is not None:
             (copy / rule.file).write_text(edited(rule))
+        if rule is not None and "kernels.compiling" in edited(rule):
             for cached in (copy / rule.file).parent.glob("__pycache__/*.nb?"):
                 cached.unlink()  # Numba does not notice an edit to a function that another file calls
         spawn = multiprocessing.get_context("spawn")
@@ -49,17 +50,21 @@ def import_from(folder: str) -> None:
     sys.path.insert(0, folder)
 
 
-def search(trial: Trial, seed: int) -> tuple[int, bool, float]:
+def search(trial: Trial, seed: int) -> tuple[int, bool, float, int]:
     from offtrail.envs import find_task
-    from offtrail.search import Search
+    from offtrail.search import Search, SearchSettings
+
+    settings = dict(trial.settings)
+    target = settings.pop("until_return", None)
+    task = find_task(trial.env, settings.pop("options", None))
 
     def is_done() -> bool:
-        record = running.record
-        return running.solved or bool(record and record.score >= trial.settings.get("until_return", 1e300))
+        return running.solved if target is None else bool(running.record and running.record.score >= target)
 
-    with closing(Search(find_task(trial.env), seed, budget=trial.steps)) as running:
+    with closing(Search(task, seed, SearchSettings(**settings), budget=trial.steps)) as running:
         running.advance(trial.steps, is_done)
-        return running.steps, is_done(), running.record.score if running.record else 0.0
+        score, length = running.record[:2] if running.record else (0.0, 0)
+        return running.steps, is_done() or running.solved, score, length
 
 
 def train(trial: Trial, seed: int) -> tuple[int, bool, float]:
@@ -74,9 +79,10 @@ def train(trial: Trial, seed: int) -> tuple[int, bool, float]:
 
 def measure(trial: Trial, seed: int) -> dict[str, object]:
     began = time.process_time()
-    steps, reached, score = (search if trial.kind == "search" else train)(trial, seed)
+    steps, reached, score, *length = (search if trial.is_search else train)(trial, seed)
     seconds = round(time.process_time() - began, 1)
-    return {"steps": steps, "reached": reached, "score": f"{score:.4g}", "cpu_seconds": seconds}
+    row = {"steps": steps, "reached": reached, "score": f"{score:.4g}", "cpu_seconds": seconds}
+    return row | ({"length": length[0]} if length else {})
 
 
 def fill(name: str, rule: Rule | None, trials: list[Trial], seeds: int | None) -> None:
@@ -88,7 +94,7 @@ def fill(name: str, rule: Rule | None, trials: list[Trial], seeds: int | None) -
     ]
     with process_without(rule) as pool:
         tables.fill(
-            "ablation",
+            "ablation_search" if trials[0].is_search else "ablation",
             cases,
             lambda rule, kind, env, seed: pool.submit(measure, by_name[kind, env], seed).result(),
         )

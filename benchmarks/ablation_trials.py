@@ -6,11 +6,15 @@ from real_tasks import HELD_OUT, TUNING
 
 
 class Trial(NamedTuple):
-    kind: str  # "default", "bonus" for PPO with the bonus and nothing else, or "search" for no learning
+    kind: str  # "default", "bonus" for PPO with the bonus and nothing else, or "search..." for no learning
     env: str
     steps: int
     settings: dict[str, Any]
     seeds: int = 2
+
+    @property
+    def is_search(self) -> bool:
+        return self.kind.startswith("search")
 
 
 class Rule(NamedTuple):
