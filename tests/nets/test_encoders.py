@@ -12,7 +12,7 @@ from toy_envs import picture
 
 from offtrail import InputError
 from offtrail.core.observations import ObservationCodec
-from offtrail.kernels import adam, linear
+from offtrail.kernels import linear
 from offtrail.kernels.patch_embedding import embed_patches, plain_embed_patches
 from offtrail.kernels.pixels import byte_moments, plain_standardise, standardise
 from offtrail.nets import convolutions
@@ -148,12 +148,10 @@ def test_compiled_passes_over_pictures(channels):
         np.testing.assert_allclose(version(torch.from_numpy(pictures), *moments), expected, atol=1e-4)
 
 
-def test_private_calls_that_have_gone_are_done_without(monkeypatch):
-    monkeypatch.delattr(torch, "_foreach_norm")
+def test_a_private_call_that_has_gone_is_done_without(monkeypatch):
     monkeypatch.setattr(linear, "cpu_capabilities", lambda: {"cpu_name": "AMD", "avx512_f": True})
     assert linear.prefers_onednn.__wrapped__() == torch.backends.mkldnn.is_available()
     monkeypatch.setattr(torch.ops, "mkldnn", None)
-    assert not adam._direct_works.__wrapped__()
     assert not linear.prefers_onednn.__wrapped__()
 
 

@@ -13,7 +13,7 @@ from toy_envs import picture
 from offtrail import InputError
 from offtrail.core.actions import ActionCodec
 from offtrail.core.observations import ObservationCodec
-from offtrail.kernels import adam, layers, linear
+from offtrail.kernels import layers, linear
 from offtrail.kernels.grid_linear import plain_grid_linear
 from offtrail.nets import muon
 from offtrail.nets.cores import Core, GRUCell
@@ -92,7 +92,7 @@ def test_the_compiled_products_equal_those_of_numpy(sizes, halved):
 
 
 @pytest.mark.parametrize("scale", [0.1, 1, 30])
-def test_the_compiled_gru_equals_that_of_pytorch(scale):
+def test_the_gru_equals_that_of_pytorch(scale):
     ours, theirs = GRUCell(5, 19), nn.GRUCell(5, 19).double()
     theirs.load_state_dict(ours.state_dict())
     x, h = (scale * torch.randn(33, 5)).requires_grad_(), torch.randn(33, 19, requires_grad=True)
@@ -106,11 +106,8 @@ def test_the_compiled_gru_equals_that_of_pytorch(scale):
     assert ours(x * torch.nan, h).isnan().all()
 
 
-@pytest.mark.parametrize("direct", [True, False])
 @pytest.mark.parametrize("limit", [None, 0.1, 1e3])
-def test_adam_equals_that_of_pytorch(limit, direct, monkeypatch):
-    assert adam._direct_works()
-    monkeypatch.setattr(adam, "_direct_works", lambda: direct)
+def test_adam_equals_that_of_pytorch(limit):
     ours = nn.Sequential(nn.Conv2d(2, 3, 2), nn.Flatten(), nn.Linear(12, 1))
     theirs = copy.deepcopy(ours)
     ours.to(memory_format=torch.channels_last)

@@ -12,7 +12,7 @@ from torch import nn
 
 from offtrail.kernels.dispatch import cpu_capabilities, has_bfloat16, runs_compiled
 
-LARGE = 2**21  # multiplications from which oneDNN's set-up is repaid; twice as many with gradients
+LARGE = 2**20  # multiplications from which oneDNN's set-up is repaid; four times as many with gradients
 HALVED = 2**23  # ... and converting to bfloat16
 
 
@@ -31,12 +31,12 @@ def linear(
         (outputs, inputs), count = weight.shape, x.shape[0]
         # oneDNN compiles and keeps code for each shape, so batches of odd sizes, which vary, go without it.
         training = torch.is_grad_enabled()
-        if count * inputs * outputs >= LARGE * (1 + training) and count % 32 == inputs % 32 == 0:
+        if count * inputs * outputs >= LARGE * (4 if training else 1) and count % 32 == inputs % 32 == 0:
             return _Product.apply(x, weight, bias) if training else _onednn(x, weight, bias)
     return nn.functional.linear(x, weight, bias)
 
 
-def weight_gradient(grad: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
+def _weight_gradient(grad: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
     """grad^T x. oneDNN copies a transposed left factor, so that is the narrower of the two."""
     return linear(grad.T, x.T) if grad.shape[1] <= x.shape[1] else linear(x.T, grad.T).T.contiguous()
 
@@ -68,6 +68,6 @@ class _Product(torch.autograd.Function):
         (x, weight), needed = ctx.saved_tensors, ctx.needs_input_grad
         return (
             linear(grad, weight.T) if needed[0] else None,
-            weight_gradient(grad, x) if needed[1] else None,
+            _weight_gradient(grad, x) if needed[1] else None,
             grad.sum(0) if needed[2] else None,
         )

@@ -3,14 +3,18 @@
 import torch
 from torch import nn
 
-from offtrail.kernels.gru import gru_step
+from offtrail.kernels.linear import linear
 
 
 class GRUCell(nn.GRUCell):
-    """`nn.GRUCell`, faster on the CPU. Its hidden state must be given."""
+    """`nn.GRUCell`, with its products taken by `linear`. Its hidden state must be given."""
 
     def forward(self, x: torch.Tensor, h: torch.Tensor) -> torch.Tensor:  # type: ignore[override]
-        return gru_step(self, x, h)
+        reset_x, keep_x, new_x = linear(x, self.weight_ih, self.bias_ih).chunk(3, 1)
+        reset_h, keep_h, new_h = linear(h, self.weight_hh, self.bias_hh).chunk(3, 1)
+        new = torch.addcmul(new_x, (reset_x + reset_h).sigmoid_(), new_h)
+        half = (new + new).sigmoid_()  # tanh(x) = 2 sigmoid(2 x) - 1, which is quicker on some processors
+        return torch.lerp((half + half).sub_(1), h.to(half.dtype), (keep_x + keep_h).sigmoid_())
 
 
 class Core(nn.Module):

@@ -10,12 +10,19 @@ from torch import nn
 from offtrail.kernels.linear import linear
 
 
+class Linear(nn.Linear):
+    """`nn.Linear` for batches [n, size], on the fastest product."""
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return linear(x, self.weight, self.bias) if x.ndim == 2 else super().forward(x)
+
+
 def mlp(*sizes: int, layer_norm: bool = False) -> nn.Sequential:
     """Linear layers of these sizes, the input's first, with ReLUs between them, each after any LayerNorm."""
     layers: list[nn.Module] = []
     for before, after in pairwise(sizes):
         layers += [*([nn.LayerNorm(before)] * layer_norm), nn.ReLU()] if layers else []
-        layers.append(nn.Linear(before, after))
+        layers.append(Linear(before, after))
     return nn.Sequential(*layers)
 
 

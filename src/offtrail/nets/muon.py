@@ -21,13 +21,12 @@ def descend(weight: torch.Tensor, grad: torch.Tensor, momentum: torch.Tensor, lr
 def orthogonalised(matrix: torch.Tensor) -> torch.Tensor:
     """About U V^T for the matrix U S V^T, by three Newton-Schulz steps."""
     tall = matrix.shape[0] > matrix.shape[1]
-    x = matrix / (matrix.norm() + 1e-12)
-    x = x.bfloat16() if has_bfloat16(x.device) else x  # the iteration is rough anyway
+    x = matrix.bfloat16() if has_bfloat16(matrix.device) else matrix  # the iteration is rough anyway
     for step, (a, b, c) in enumerate(QUINTICS):
         gram = x.T @ x if tall else x @ x.T
         if not step:  # the 4-norm of the singular values bounds the largest more closely than their 2-norm
-            bound = gram.norm() + 1e-12
-            gram, x = gram.div_(bound), x.mul_(bound.rsqrt())
+            bound = torch.linalg.vector_norm(gram, dtype=torch.float64).clamp_(min=1e-30)
+            gram, x = gram.div_(bound), x * bound.rsqrt()
         factor = torch.addmm(gram, gram, gram, beta=b, alpha=c)
         x = torch.addmm(x, x, factor, beta=a) if tall else torch.addmm(x, factor, x, beta=a)
     return x.to(matrix.dtype)

@@ -5,9 +5,11 @@ from typing import Any, Literal, Self
 
 import torch
 from torch import nn
+from torch.optim.adam import adam
 
-from offtrail.kernels.adam import adam_step, excess
 from offtrail.nets import muon
+
+_ADAM: dict[str, Any] = {"beta1": 0.9, "beta2": 0.999, "weight_decay": 0, "amsgrad": False, "maximize": False}
 
 
 class Optimiser:
@@ -58,13 +60,17 @@ class Optimiser:
         parameters: list[Any] = [self._parameters[i] for i in used]
         grads = [parameter.grad for parameter in parameters]
         means, squares, steps = ([tensors[i] for i in used] for tensors in self._state.values())
+        excess = None  # what the gradients are divided by
+        if self.max_grad_norm is not None and grads:
+            flat = torch.cat([grad.ravel() for grad in grads])
+            excess = (flat @ flat).sqrt_().div_(self.max_grad_norm).clamp_(min=1).float()
         if self.kind == "adam":
-            adam_step(parameters, grads, (means, squares, steps), self.lr, self.eps, self.max_grad_norm)
+            options = {"lr": self.lr, "eps": self.eps, "grad_scale": excess} | _ADAM
+            adam(parameters, grads, means, squares, [], steps, fused=True, **options)
         else:
-            limit = self.max_grad_norm
-            scale = 1.0 if limit is None else excess(nn.utils.get_total_norm(grads), limit)
             for parameter, grad, square in zip(parameters, grads, squares, strict=True):
-                square.mul_(0.99).addcmul_(grad.div_(scale), grad, value=0.01)
+                grad = grad if excess is None else grad / excess
+                square.mul_(0.99).addcmul_(grad, grad, value=0.01)
                 parameter.addcdiv_(grad, square.add(self.eps).sqrt_(), value=-self.lr)
         for parameter in parameters:
             parameter.grad = None
