@@ -88,7 +88,6 @@ def test_coverage_and_the_first_reward_are_up_to_date_and_saved(tensors, update_
     def make():
         envs = gym.vector.SyncVectorEnv([lambda: Chain(9), lambda: Chain(4)])
         if tensors:
-            pytest.importorskip("array_api_compat")
             envs = gym.wrappers.vector.NumpyToTorch(envs)
         envs = IntrinsicReward(envs, Count(envs), update_every=update_every)
         envs.reset()

@@ -125,7 +125,6 @@ def test_a_reset_of_some_envs_by_index_leaves_the_others_episodes_open(chosen):
 
 
 def test_gymnasiums_own_conversion_inside():
-    pytest.importorskip("array_api_compat")
     envs = started(gym.wrappers.vector.NumpyToTorch(counting_envs(AutoresetMode.NEXT_STEP)), Spy(COUNTING))
     assert [rewards[0].item() for _, rewards, *_ in play(envs, 5)] == [102, 104, 106, 0, 102]
 

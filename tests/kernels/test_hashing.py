@@ -27,17 +27,15 @@ def test_both_versions_give_the_same_keys(width):
 
 @settings(deadline=None, max_examples=40, derandomize=True)
 @given(KEYS)
-def test_both_versions_find_the_distinct_keys_in_order(keys):
+def test_the_distinct_keys_come_in_order(keys):
     order = list(dict.fromkeys(keys))
     expected = [keys.index(key) for key in order], [order.index(key) for key in keys]
     assert tuple(part.tolist() for part in hashing.distinct(np.array(keys, np.int64))) == expected
-    first, inverse = hashing_torch.distinct(torch.tensor(keys, dtype=torch.int64))
-    assert (first.tolist(), inverse.tolist()) == (expected[0] + [0] * (len(keys) - len(order)), expected[1])
 
 
 def test_the_plain_version_reads_no_value():
     keys = hashing_torch.hash_rows(torch.empty((5, 3, 11), dtype=torch.uint8, device="meta"))
-    assert [part.shape for part in hashing_torch.distinct(keys)] == [(15,), (5, 3)]
+    assert keys.shape == (5, 3)
 
 
 @settings(deadline=None, max_examples=40, derandomize=True)

@@ -15,6 +15,7 @@ from offtrail import InputError
 from offtrail.agents.dqn import DQN
 from offtrail.agents.off_policy import Replayed
 from offtrail.agents.settings import DQNSettings
+from offtrail.core.migration import nets
 from offtrail.core.observations import ObservationCodec
 from offtrail.core.spaces import Spaces
 from offtrail.experiments.folder import RunFolder
@@ -142,7 +143,8 @@ def test_weights_that_were_stored_without_a_mean_stay_uncentred():
     agent, rows, _ = fitted_dqn(2)
     state = agent.state_dict()
     for name in ("network", "target"):
-        del state[name]["0.centring.mean"]
+        del state[name]["0.centring.mean"], state[name]["0.centring.share"]
+    nets.from_format_2({"loop": {"agent": state, "buffer": {}}})
     agent.load_state_dict(state)
     features, parts = agent.network[0], agent.inputs(rows)
     assert torch.equal(features(parts), features.encoder(parts).relu())

@@ -253,6 +253,22 @@ def test_a_state_brings_the_way_that_it_read_its_observations(name):
     assert torch.equal(new.compute(samples), old.compute(samples))
 
 
+@pytest.mark.parametrize("hash_bits", [0, 64])
+def test_counts_of_wide_rows_go_on_under_the_keys_that_were_stored(hash_bits):
+    spaces = Spaces(Box(0, 255, (3, 40, 40), np.uint8), Discrete(2))
+    (old, new), samples = (
+        (build("count", spaces, hash_bits=hash_bits, **RAW) for _ in range(2)),
+        walk(spaces, 4),
+    )
+    old._stream.widest = np.inf
+    first, state = old.compute(samples), old.state_dict()
+    del state["base"]["stream"]["widest"]
+    state["format"], state["base"]["stream"]["in_blocks"] = 2, False
+    new.load_state_dict(state)
+    assert torch.equal(second := new.compute(samples), old.compute(samples))
+    assert (second < first).all()
+
+
 @pytest.mark.parametrize("name", STORED["rewards"])
 def test_a_state_of_format_1_loses_nothing_and_goes_on_with_tensors(name):
     stored, options = STORED["rewards"][name], {} if name == "count" else {"latent_dim": 2}

@@ -157,7 +157,6 @@ def test_more_envs_take_no_more_operations(name):
             )
         return counted.count
 
-    operations(256)  # the first optimiser of a process also tries the fused kernel
     assert operations(16_384) <= operations(256) + 10
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from offtrail.core.numeric import Array, arange, cast, is_tensor
+from offtrail.core.numeric import Array, arange, cast, is_tensor, namespace
 
 
 def episode_sums(values: Array, start: Array, ends: Array) -> tuple[Array, Array]:
@@ -16,11 +16,7 @@ def episode_sums(values: Array, start: Array, ends: Array) -> tuple[Array, Array
         values = cast(values, "float64")
         sums = start + values.cumsum(0)
         ended = ends[:-1] * (arange(len(values) - 1, values)[:, None] + 1)  # 1 + the time of each end
-        if is_tensor(values):
-            last = ended.cummax(0).values
-            earlier = sums.gather(0, (last - 1).clamp(min=0))
-        else:
-            last = np.maximum.accumulate(ended)
-            earlier = np.take_along_axis(sums, last - 1, 0)
+        last = ended.cummax(0).values if is_tensor(ended) else np.maximum.accumulate(ended)
+        earlier = namespace(sums).take_along_axis(sums, last - 1, axis=0)
         sums[1:] -= earlier * (last > 0)
     return sums, sums[-1] * ~ends[-1]

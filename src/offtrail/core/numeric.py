@@ -1,33 +1,26 @@
 """Arithmetic that is written once for NumPy arrays and for tensors, and reads no value from a device.
 
-Operators, `.sum`, `.cumsum` and `.clip` are the same in both. `namespace` gives the module for the
-functions that they share, and the rest is here. A scalar is a number on the host, or a tensor of no axes.
+`namespace` gives the array API standard's functions for either. The rest is what the standard lacks: moving
+between the two, and scalars, which are Python numbers on the host and tensors of no axes on a device.
 """
 
 import math
-import sys
 from typing import Any
 
 import numpy as np
+from array_api_compat import array_namespace, is_torch_array
 
 from offtrail.core.state import Stateful, snapshot
 
 Array = Any  # a NumPy array or a tensor
 Scalar = Any  # a number or a tensor of no axes
 _NUMBERS = (float, int, np.generic)
-_ON_HOST = (np.ndarray, *_NUMBERS)
-
-
-def is_tensor(value: Any) -> bool:
-    """Without importing PyTorch: if it is not loaded, nothing is a tensor."""
-    if isinstance(value, _ON_HOST) or "torch" not in sys.modules:
-        return False
-    return isinstance(value, sys.modules["torch"].Tensor)
+is_tensor: Any = is_torch_array  # it does not import PyTorch
 
 
 def namespace(values: Any) -> Any:
-    """`torch` for a tensor, else `numpy`."""
-    return sys.modules["torch"] if is_tensor(values) else np
+    """The standard's functions for `values`. NumPy's own are standard, and quicker than their wrappers."""
+    return array_namespace(values) if is_tensor(values) else np
 
 
 def device_of(value: Any) -> Any:
@@ -40,7 +33,9 @@ def placed(values: Any, device: Any) -> Array:
     if device is None:
         return values.numpy(force=True) if is_tensor(values) else values
     if not is_tensor(values):
-        values = sys.modules["torch"].from_numpy(np.require(values, requirements=["C", "W"]))
+        import torch
+
+        values = torch.from_numpy(np.require(values, requirements=["C", "W"]))
     if device.type == "cuda" and values.is_cpu and values.is_pinned():
         values = values.clone()  # the GPU would read pinned memory later, when its owner may have reused it
     return values.to(device, non_blocking=device.type != "cpu")
@@ -53,9 +48,10 @@ def like(values: Any, other: Array) -> Array:
 
 def cast(values: Array, dtype: str) -> Array:
     """The values as "float64", "int64" and so on; a copy only if they are something else."""
-    if isinstance(values, _ON_HOST):
-        return values.astype(dtype, copy=False)  # type: ignore[union-attr]
-    return values.to(getattr(sys.modules["torch"], dtype))
+    if not is_tensor(values):
+        return values.astype(dtype, copy=False)  # a fifth of the time of `np.astype` on a few entries
+    xp = namespace(values)
+    return xp.astype(values, getattr(xp, dtype), copy=False)
 
 
 def zeros(shape: int | tuple[int, ...], other: Array, dtype: str = "float64") -> Array:
@@ -73,16 +69,14 @@ def where(condition: Any, a: Any, b: Any) -> Any:
     """`a` where the condition holds, else `b`. Use it in place of an `if` on a value."""
     if isinstance(condition, bool | np.bool_):
         return a if condition else b
-    if isinstance(condition, np.ndarray):
-        return np.where(condition, a, b)
-    torch = sys.modules["torch"]
-    if isinstance(a, float) and not is_tensor(b):  # two numbers would give PyTorch's default precision
-        a = torch.full((), a, dtype=torch.float64, device=condition.device)
-    return torch.where(condition, a, b)
+    xp = namespace(condition)
+    if xp is not np and isinstance(a, float) and not is_tensor(b):  # two numbers would give float32
+        a = xp.full((), a, dtype=xp.float64, device=condition.device)
+    return xp.where(condition, a, b)
 
 
 def maximum(a: Any, b: Any) -> Any:
-    """The larger of two arrays or scalars, entry by entry."""
+    """The larger of two arrays or scalars. The standard's would upload a number, and wait for that."""
     if isinstance(a, _NUMBERS) and isinstance(b, _NUMBERS):
         return max(a, b)  # type: ignore[type-var]
     if is_tensor(a) or is_tensor(b):
@@ -102,7 +96,7 @@ def exp(values: Any) -> Any:
 def total(values: Array) -> Scalar:
     """The sum of all entries: a Python number on the host, else float64, also for a count."""
     if is_tensor(values):
-        return values.sum(dtype=sys.modules["torch"].float64)
+        return values.sum(dtype=namespace(values).float64)
     return int(np.count_nonzero(values)) if values.dtype == bool else values.sum().item()
 
 
@@ -132,7 +126,7 @@ class Portable(Stateful):
 
     def follow(self, data: Array) -> None:
         """Move the saved attributes to where `data` is."""
-        if (device := None if isinstance(data, _ON_HOST) else device_of(data)) != self._device:
+        if (device := device_of(data)) != self._device:
             self.move(device)
 
     def move(self, device: Any) -> None:

@@ -7,8 +7,8 @@ its table empties it first.
 import numpy as np
 import torch
 
-from offtrail.kernels.compiling import compiled, kernel
-from offtrail.kernels.hash_table import add, find
+from offtrail.kernels.compiling import kernel
+from offtrail.kernels.hash_table import add
 
 Tables = tuple[torch.Tensor, torch.Tensor, torch.Tensor]  # keys and counts [table, room], sizes [table]
 
@@ -97,14 +97,3 @@ def count(
         counts[table, entry] += 1
         sizes[table], visits[i] = size, counts[table, entry]
     return len(envs)
-
-
-@compiled
-def look_up(slots: np.ndarray, keys: np.ndarray, counts: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-    """The count of each of `wanted` in one table, or 0."""
-    visits = np.zeros(len(wanted), np.int64)
-    for i in range(len(wanted)):
-        entry = find(slots, keys, wanted[i])
-        if entry >= 0:
-            visits[i] = counts[entry]
-    return visits

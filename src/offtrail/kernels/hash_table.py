@@ -87,7 +87,7 @@ class KeyTable(Stateful):
 
     def find(self, keys: np.ndarray) -> np.ndarray:
         """The entry of each of `keys` [n], or -1."""
-        return _find_all(self._slots, self._keys, np.array(keys, np.int64))
+        return find_all(self._slots, self._keys, np.array(keys, np.int64))
 
     def replace(self, keys: np.ndarray, spare: int = 0) -> None:
         """Hold only these distinct keys, numbered in their order. This is how entries are removed."""
@@ -113,7 +113,8 @@ def _add_all(slots: np.ndarray, keys: np.ndarray, size: int, wanted: np.ndarray)
 
 
 @compiled
-def _find_all(slots: np.ndarray, keys: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+def find_all(slots: np.ndarray, keys: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """The entry of each of `wanted`, or -1."""
     entries = np.empty(len(wanted), np.int64)
     for i in range(len(wanted)):
         entries[i] = find(slots, keys, wanted[i])

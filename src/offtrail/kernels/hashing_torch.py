@@ -26,20 +26,6 @@ def hash_words(words: torch.Tensor) -> torch.Tensor:
     return keys
 
 
-def distinct(keys: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    """`first` and `inverse` as `hashing.distinct` gives them, but `first` is padded with 0 to one per key."""
-    origin = first_occurrence(keys.flatten())
-    is_first = origin == torch.arange(len(origin), device=keys.device)
-    inverse = (is_first.cumsum(0) - 1)[origin]
-    return torch.zeros_like(origin).scatter(0, inverse, origin), inverse.view(keys.shape)
-
-
-def first_occurrence(keys: torch.Tensor) -> torch.Tensor:
-    """For each of `keys` [..., n], the first position along the last axis that holds the same key."""
-    ordered, order = keys.sort(stable=True)
-    return order.gather(-1, torch.searchsorted(ordered.contiguous(), keys.contiguous()))
-
-
 def _shift_right(bits: torch.Tensor, places: int) -> torch.Tensor:
     """A shift that fills with zeros, as on unsigned numbers."""
     return (bits >> places) & (2 ** (64 - places) - 1)

@@ -10,14 +10,14 @@ from offtrail.kernels import hashing, hashing_torch
 BLOCK, WIDEST = 64, 256  # bytes
 
 
-def row_keys(rows: Array, in_blocks: bool = True) -> Array:
+def row_keys(rows: Array, *, widest: float = WIDEST) -> Array:
     """An int64 key for each row of uint8 [n, width], the same for an array and for a tensor.
 
-    The hash reads a row word by word. So a wide row is cut into blocks, which are hashed side by side,
-    and its key is that of their keys. States stored in format 1 hold keys that were made without blocks.
+    The hash reads a row word by word. So a row of more than `widest` bytes is cut into blocks, which are
+    hashed side by side, and its key is that of their keys.
     """
     hash_rows: Any = hashing.hash_rows if isinstance(rows, np.ndarray) else hashing_torch.hash_rows
-    while in_blocks and rows.shape[1] > WIDEST:
+    while rows.shape[1] > widest:
         blocks = -(-rows.shape[1] // BLOCK)
         rows = padded(rows, blocks * BLOCK, 1) if rows.shape[1] % BLOCK else rows
         rows = hash_rows(rows.reshape(len(rows), blocks, BLOCK)).view(rows.dtype)

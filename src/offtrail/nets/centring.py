@@ -1,7 +1,5 @@
 """Taking the constant part out of an encoder's output."""
 
-from typing import Any
-
 import torch
 from torch import nn
 
@@ -14,25 +12,23 @@ class Centring(nn.Module):
     Most of a grid is the same in every observation. Adam moves all the weights of that part in step, and
     within ten updates they would hold each ReLU after them always on or always off.
 
-    The running mean is a parameter, so that a target network follows it with the weights. Weights that were
-    stored without one stay uncentred.
+    The running mean is a parameter, so that a target network follows it with the weights.
+
+    Attributes:
+        share: How much of the mean is subtracted. It is saved with the weights, which depend on it.
     """
+
+    share: torch.Tensor
 
     def __init__(self, features: int) -> None:
         super().__init__()
-        self.mean: nn.Parameter | None = nn.Parameter(torch.zeros(features), requires_grad=False)
+        self.mean = nn.Parameter(torch.zeros(features), requires_grad=False)
+        self.register_buffer("share", torch.ones(()))
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        if self.mean is None:
-            return x
         if x.requires_grad:
-            mean = x.mean(0)
+            mean = x.mean(0) * self.share
             self.mean.data.lerp_(mean.detach(), RATE)
             if len(x) > 1:
                 return x - mean
         return x - self.mean
-
-    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *args: Any) -> None:
-        if f"{prefix}mean" not in state:
-            self.mean = None
-        super()._load_from_state_dict(state, prefix, *args)

@@ -14,7 +14,7 @@ import torch
 from offtrail.core.numeric import Array, Scalar, arange, device_of, namespace, placed, total
 from offtrail.core.transitions import Step
 from offtrail.kernels.hashing import distinct, hash_rows
-from offtrail.kernels.row_keys import row_keys
+from offtrail.kernels.row_keys import WIDEST, row_keys
 from offtrail.nets.devices import to_tensor
 from offtrail.rewards.faults import Fault
 
@@ -27,8 +27,9 @@ _NO_STARTS, _NO_EPISODES = np.zeros(0, bool), np.zeros(0, np.int64)
 class StateTable:
     """Packed observations, with their keys and the outputs of frozen networks on them."""
 
-    def __init__(self, rows: Array, in_blocks: bool, keys: Array | None = None) -> None:
-        self.rows, self.in_blocks, self._keys = rows, in_blocks, keys
+    def __init__(self, rows: Array, keys: Array | None = None) -> None:
+        self.rows, self._keys = rows, keys
+        self.widest: float = WIDEST
         self.on_host = isinstance(rows, np.ndarray)
         self.tiny = rows.nbytes <= TINY
         self.outputs: dict[object, tuple[torch.Tensor, np.ndarray]] = {}
@@ -37,8 +38,13 @@ class StateTable:
     @property
     def keys(self) -> Array:
         if self._keys is None:
-            self._keys = row_keys(self.rows, self.in_blocks)
+            self._keys = row_keys(self.rows, widest=self.widest)
         return self._keys
+
+    def key_as(self, widest: float) -> None:
+        """Make keys with another setting of `row_keys`."""
+        if widest != self.widest:
+            self.widest, self._keys = widest, None
 
 
 @dataclass(slots=True)
@@ -52,25 +58,21 @@ class States:
     tensors: Any = None
 
     @classmethod
-    def of(cls, *blocks: Array, in_blocks: bool = True) -> list["States"]:
+    def of(cls, *blocks: Array) -> list["States"]:
         """Equally long blocks of packed rows as lists over one table, which holds its own copy of them."""
         count = len(blocks[0])
         if not isinstance(blocks[0], np.ndarray):
-            table = StateTable(torch.cat(blocks), in_blocks)
+            table = StateTable(torch.cat(blocks))
             inverse = arange(len(table.rows), table.rows)
         elif blocks[0].nbytes <= 16 * TINY:
             rows = np.concatenate(blocks)
-            first, inverse = distinct(keys := row_keys(rows, in_blocks))
+            first, inverse = distinct(keys := row_keys(rows))
             table = (
-                StateTable(rows, in_blocks, keys)
-                if len(first) == len(rows)
-                else StateTable(rows[first], in_blocks, keys[first])
+                StateTable(rows, keys) if len(first) == len(rows) else StateTable(rows[first], keys[first])
             )
         else:  # only the distinct rows are copied
-            first, inverse = distinct(
-                keys := np.concatenate([row_keys(block, in_blocks) for block in blocks])
-            )
-            table = StateTable(np.empty((len(first), blocks[0].shape[1]), np.uint8), in_blocks, keys[first])
+            first, inverse = distinct(keys := np.concatenate([row_keys(block) for block in blocks]))
+            table = StateTable(np.empty((len(first), blocks[0].shape[1]), np.uint8), keys[first])
             for i, block in enumerate(blocks):
                 own = slice(*first.searchsorted([i * count, (i + 1) * count]))
                 block.take(first[own] - i * count, 0, table.rows[own], "clip")
@@ -170,7 +172,7 @@ class Batch:
     views: dict[Any, "Batch"] = field(default_factory=dict)  # the same samples, as other rewards read them
 
     @classmethod
-    def of(cls, packed: Step, in_blocks: bool = True) -> "Batch":
+    def of(cls, packed: Step) -> "Batch":
         """The batch of packed samples [time, env, ...], which are all arrays or all tensors."""
         steps, envs = packed.valid.shape
         columns = packed.observations, packed.next_observations, packed.actions
@@ -186,7 +188,7 @@ class Batch:
         else:
             places, valid = arange(len(rewards), rewards), packed.valid.reshape(-1)
             step, env = places // envs, places % envs
-        reached, left = States.of(after, before, in_blocks=in_blocks)
+        reached, left = States.of(after, before)
         faults: list[Fault] | None = None if valid is None else []
         return cls(left, reached, actions, rewards, step, env, packed, valid, len(step), faults=faults)
 

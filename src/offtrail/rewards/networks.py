@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import nn
 
-from offtrail.core.actions import ActionCodec, one_hot
-from offtrail.core.numeric import Array, arange, is_tensor
+from offtrail.core.actions import ActionCodec
+from offtrail.core.numeric import Array, arange, cast, namespace
 from offtrail.nets.dense import mlp
 from offtrail.nets.devices import to_tensor
 from offtrail.nets.encoders import Encoder
@@ -142,10 +142,10 @@ class Distillation(nn.Module):
 
 def action_features(codec: ActionCodec, actions: Array, device: torch.device) -> torch.Tensor:
     """Packed actions as a network's input: a Box's entries, or one-hot choices."""
-    if codec.continuous or not is_tensor(actions):
-        return to_tensor(actions if codec.continuous else one_hot(actions, codec.sizes), device)
-    codes = [actions[:, i, None] == arange(size, actions) for i, size in enumerate(codec.sizes)]
-    return torch.cat(codes, 1).float()
+    if not codec.continuous:
+        codes = [actions[:, i, None] == arange(size, actions) for i, size in enumerate(codec.sizes)]
+        actions = cast(namespace(actions).concatenate(codes, 1), "float32")
+    return to_tensor(actions, device)
 
 
 class ForwardModel(nn.Module):

@@ -8,7 +8,7 @@ import logging
 import operator
 import os
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import gymnasium as gym
@@ -45,14 +45,7 @@ def load(reward: Any, state: Any) -> None:
     attributes, backup = dict(vars(reward)), decode(save(reward))
     state = decode(on_host(state)) if isinstance(state, Mapping) else {}
     try:
-        if state.get("format") == 1:
-            state = rewards.from_format_1(state, reward.spaces)
-        elif state.get("format") == STATE_FORMAT and (
-            missing := backup["state"].keys() - state["state"].keys()
-        ):
-            _check_header(reward, state)
-            raise KeyError(min(missing))
-        _load(reward, state)
+        _load(reward, rewards.upgrade(state, reward.spaces, backup), backup["state"].keys())
     except (AttributeError, KeyError, RuntimeError, TypeError, ValueError) as error:
         vars(reward).clear()
         vars(reward).update(attributes)
@@ -111,7 +104,7 @@ def _header(reward: Any) -> dict[str, Any]:
 
 def _check_header(reward: Any, state: Mapping[str, Any]) -> None:
     for key, expected in _header(reward).items():
-        if (found := state.get(key, expected if key == "choices" else None)) != expected:
+        if (found := state.get(key)) != expected:
             raise InputError(
                 f"This is not the state of a {reward.name} reward on these spaces: its {key} should be "
                 f"{expected!r}, but is {found!r}."
@@ -127,11 +120,13 @@ def _essential(readings: list[dict[str, Any]]) -> list[dict[str, Any]]:
     return [reading | {"normalise": None} for reading in readings]
 
 
-def _load(reward: Any, state: Mapping[str, Any]) -> None:
+def _load(reward: Any, state: Mapping[str, Any], required: Iterable[str] = ()) -> None:
     ours = (state.get("format"), state.get("method")) == (STATE_FORMAT, reward.name)
     if ours and _essential(state["readings"]) != _essential(_readings(reward)):
         reward._read_as(state["readings"])
     _check_header(reward, state)
+    if missing := set(required) - state["state"].keys():
+        raise KeyError(min(missing))
     for key, name in reward._stored.items():
         setattr(reward, name, restore(getattr(reward, name), state["base"][key]))
     for name, saved in state["state"].items():

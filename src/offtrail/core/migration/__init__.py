@@ -20,5 +20,6 @@ def upgrade_checkpoint(state: dict[str, Any]) -> dict[str, Any]:
     if state["format"] == 2:
         loops.from_format_2(state)
         search.from_format_2(state)
+        nets.from_format_2(state)
         state["format"] = 3
     return state

@@ -1,5 +1,6 @@
-"""Format 1 of the networks: how they read observations. Their weights and optimisers are unchanged."""
+"""Formats 1 and 2 of the networks: how they read observations, and what they did to grids."""
 
+import re
 from typing import Any
 
 import gymnasium as gym
@@ -8,6 +9,17 @@ import numpy as np
 from offtrail.core.parts import Part, Path, Reading, bounds, picture_shape
 from offtrail.core.readings import leaves
 from offtrail.core.spaces import rebuild
+
+
+def from_format_2(checkpoint: dict[str, Any]) -> None:
+    """DQN and SAC did not centre the features of grids, and their weights go on without."""
+    loop = checkpoint.get("loop", {})
+    for weights in loop["agent"].values() if "buffer" in loop else ():
+        for key in list(weights) if isinstance(weights, dict) else ():
+            if found := re.fullmatch(r"((?:0|features)\.)encoder\.branches\.\d+\.table", key):
+                bias = weights[key.removesuffix("table") + "bias"]
+                weights[f"{found[1]}centring.mean"] = bias.new_zeros(bias.shape)
+                weights[f"{found[1]}centring.share"] = bias.new_zeros(())
 
 
 def from_format_1(checkpoint: dict[str, Any]) -> None:

@@ -1,5 +1,6 @@
-"""Format 1 of a reward's state, which held every attribute under its own name, and arrays as tensors."""
+"""Older states of rewards. The terms of a mix have headers of their own, and are upgraded as they load."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,19 @@ from offtrail.core.transitions import Step
 _BASE = ("rng", "_normaliser", "_weight", "_started", "inputs", "optimiser", "terms")
 
 
-def from_format_1(old: dict[str, Any], spaces: Spaces) -> dict[str, Any]:
-    """The state in format 2, for a reward on `spaces`. The terms of a mix have headers of their own."""
+def upgrade(state: dict[str, Any], spaces: Spaces, present: dict[str, Any]) -> dict[str, Any]:
+    """`state` in the present format, for a reward on `spaces` whose own state is `present`."""
+    if state.get("format") == 1:
+        state = _from_format_1(state, spaces)
+        state["state"] = present["state"] | state["state"]  # it left out what it could not save
+    if state.get("format") == 2 and "in_blocks" in (stream := state["base"]["stream"]):
+        stream["widest"] = 256 if stream.pop("in_blocks") else math.inf  # keys cannot be made anew
+        state.setdefault("choices", present["choices"])
+    return state
+
+
+def _from_format_1(old: dict[str, Any], spaces: Spaces) -> dict[str, Any]:
+    """It held every attribute under its own name, arrays as tensors, and keys of whole rows."""
     state = dict(old["state"])
     episodes, watched = state.pop("_episodes"), state.pop("_record")
     record = {

@@ -9,7 +9,7 @@ from offtrail.core.memory import check_room
 from offtrail.core.numeric import Array, Portable, padded, zeros
 from offtrail.core.state import state_keys
 from offtrail.kernels import counting
-from offtrail.kernels.hash_table import make_slots
+from offtrail.kernels.hash_table import find_all, make_slots
 from offtrail.rewards.batch import Batch
 from offtrail.rewards.memories.sizes import Size, episode_capacity
 
@@ -46,7 +46,8 @@ class Counts(Portable):
         self.follow(keys)
         if isinstance(keys, torch.Tensor):
             return counting.plain_look_up((self.keys, self.counts, self.sizes), keys)
-        return counting.look_up(self._hashed()[0], self.keys[0], self.counts[0], keys)
+        entries = find_all(self._hashed()[0], self.keys[0], keys)
+        return self.counts[0, entries] * (entries >= 0)
 
     def move(self, device: Any) -> None:
         super().move(device)

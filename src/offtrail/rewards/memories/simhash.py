@@ -46,7 +46,8 @@ class SimHash(Portable):
         rows = table.rows
         self.follow(rows)
         step = max(1, (2**28 if is_tensor(rows) else 2**21) // self.codec.width)
-        keys = [row_keys(self._codes(rows[i : i + step]), table.in_blocks) for i in range(0, len(rows), step)]
+        pieces = (rows[i : i + step] for i in range(0, len(rows), step))
+        keys = [row_keys(self._codes(piece), widest=table.widest) for piece in pieces]
         return keys[0] if len(keys) == 1 else namespace(rows).concatenate(keys)
 
     def _codes(self, rows: Array) -> Array:

@@ -1,5 +1,7 @@
 """Nested tilings of vector observations, in units of the agent's own steps."""
 
+import math
+
 import numpy as np
 
 from offtrail.core.actions import ActionCodec
@@ -49,7 +51,8 @@ class Tiles(Portable):
             -MOST_CELLS, MOST_CELLS
         )
         cells = cast(xp.floor(steps / self.sizes + self.offsets), "int32")
-        return row_keys(cells.reshape(-1, cells.shape[2]).view(xp.uint8), False).reshape(len(cells), -1)
+        rows = cells.reshape(-1, cells.shape[2]).view(xp.uint8)
+        return row_keys(rows, widest=math.inf).reshape(len(cells), -1)
 
     def refit(self) -> None:
         """Set the widths and the entries in use from all that has been observed."""

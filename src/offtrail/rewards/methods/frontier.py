@@ -66,7 +66,7 @@ class Frontier(NovelD):
 
     def _catch_up(self) -> None:
         if held := self.backlog.release():
-            batch = Batch.of(Step(*held[:-1]), self._stream.in_blocks)
+            batch = Batch.of(Step(*held[:-1]))
             batch.starts = batch.gather(held[-1])
             with torch.no_grad():
                 self._watch(batch)

@@ -12,6 +12,7 @@ from offtrail.core.numeric import Array, cast, device_of, placed
 from offtrail.core.spaces import Spaces
 from offtrail.core.state import Stateful, state_keys
 from offtrail.core.transitions import Step
+from offtrail.kernels.row_keys import WIDEST
 from offtrail.rewards.batch import Batch
 from offtrail.rewards.faults import Deferred, Fault, wait
 from offtrail.rewards.reading.episodes import Episodes
@@ -30,17 +31,17 @@ class Stream(Stateful):
         source, reader: The readers of the env's spaces, and of what `observe` makes of them.
         inner: The streams of the terms, if the reward is a mix. One wait checks them all.
         observed: Whether samples have been through `observe`, as those inside a handwritten method have.
-        in_blocks: How keys are made; see `row_keys`.
+        widest: The setting of `row_keys` under which its memories hold their keys.
         marked: How many batches it has numbered.
     """
 
-    saved = state_keys("episodes", "record", "in_blocks")
+    saved = state_keys("episodes", "record", "widest")
 
     def __init__(self, spaces: Spaces, observe: Any) -> None:
         self.device: torch.device | None = None
         self.inner: list[Stream] = []
         self.deferred = Deferred()
-        self.observed, self.in_blocks, self.marked, self._observe = False, True, 0, observe
+        self.observed, self.widest, self.marked, self._observe = False, WIDEST, 0, observe
         self._start(spaces)
 
     def on(self, spaces: Spaces) -> "Stream":
@@ -122,8 +123,8 @@ class Stream(Stateful):
         if not isinstance(samples, Batch):
             reader = self.reader if self.observed else self.source
             return self._batch(*reader.read(samples, self.device), self.observed)
-        form = self._observer, self.in_blocks, self.device
-        if form == (samples.observer, samples.observations.table.in_blocks, device_of(samples.step)):
+        form = self._observer, self.widest, self.device
+        if form == (samples.observer, samples.observations.table.widest, device_of(samples.step)):
             return samples
         if (view := samples.views.get(form)) is None:
             view = samples.views[form] = self._batch(samples.source or samples.packed, [])
@@ -144,7 +145,8 @@ class Stream(Stateful):
         if self._observer is not None and not observed:
             source, (packed, more) = packed, self._observer(packed)
             faults = faults + more
-        batch = Batch.of(packed, self.in_blocks)
+        batch = Batch.of(packed)
+        batch.observations.table.key_as(self.widest)
         batch.source, batch.observer = source, self._observer
         for stream in self._all()[1:] if self.inner else ():  # so that every term's faults are found now
             if stream._observer is not None:
