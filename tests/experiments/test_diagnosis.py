@@ -39,6 +39,8 @@ def said(coverage=STALLS, successes=FLAT, returns=None, settings=None, **facts):
         vars(collector).update(row, recent=[{"score": mean + sign * spread} for sign in (-1, 1) * 50])
         progress.update()
         progress.note_cells(row["coverage"] or 0)
+    summary |= dict.fromkeys(["steps_to_success", "success_interval", "return_interval"])
+    summary |= {"evaluation_episodes": 0, "observations": []}
     summary |= {"noisy_entries": [], "rewarded_share": 0.0} | progress.summary() | facts
     return " ".join(
         diagnose(resolve({"env": "CartPole-v1", "bonus": "rnd"} | (settings or {})), summary, rows)
@@ -62,6 +64,7 @@ def said(coverage=STALLS, successes=FLAT, returns=None, settings=None, **facts):
         ({"target": {"mean_return": 0}, "returns": RISES - 9}, ["still improving"]),
         ({"success_rate": 0.1, "evaluation_episodes": 10}, ["10% of the fresh episodes succeeded"]),
         ({"successes": FLAT + 0.02, "returns": FLAT - 200}, ["2% of", "--sil"]),
+        ({"coverage": np.minimum(STEPS, 9000)}, ["still growing at step 9,000", "Train for longer"]),
         (ACROBOT, ["is -112, and the target is -100", "Train for longer"]),
     ],
 )

@@ -16,10 +16,10 @@ from runs import tiny_run, weights
 import offtrail
 from offtrail.core import files
 from offtrail.core.errors import InputError, Notice
+from offtrail.core.signals import Interrupted, stop_requests
 from offtrail.envs.simulators import SimulatorVectorEnv
 from offtrail.experiments.checkpoint import read_checkpoint
 from offtrail.experiments.folder import RunFolder
-from offtrail.experiments.stopping import Interrupted, stop_requests
 
 pytestmark = pytest.mark.filterwarnings("error::offtrail.core.errors.Notice")
 EVALUATED = {"eval_episodes": 2}

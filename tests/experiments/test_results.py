@@ -13,11 +13,11 @@ from scipy import stats
 from toy_envs import Corridor, Counting
 
 import offtrail
+from offtrail.core.signals import Interrupted
 from offtrail.experiments import progress
 from offtrail.experiments.evaluation.episodes import mean_interval, rate_interval
 from offtrail.experiments.evaluation.targets import Check, Target, log_likelihood_ratio
 from offtrail.experiments.folder import RunFolder
-from offtrail.experiments.stopping import Interrupted
 
 PLAIN = {"bonus": "none", "log": {"eval_episodes": 10}}
 

@@ -153,7 +153,7 @@ def test_a_foreign_folder_imports_nothing_without_trust(tmp_path, capsys):
 def test_a_killed_search_resumes_to_the_same_result(tmp_path):
     pytest.importorskip("minigrid")
     env, killed, whole = "MiniGrid-KeyCorridorS6R3-v0", tmp_path / "killed", tmp_path / "whole"
-    process = spawn("search", env, "--steps", "50M", "--out", killed, "--set", "log.checkpoint_seconds=0.02")
+    process = spawn("search", env, "--steps", "10M", "--out", killed, "--set", "log.checkpoint_seconds=0.02")
     steps = 0
     while steps < 20_000 and process.poll() is None:
         time.sleep(0.02)

@@ -9,8 +9,8 @@ from runs import tiny_run
 
 import offtrail
 from offtrail.core.errors import RunError
+from offtrail.core.signals import Interrupted
 from offtrail.envs.simulators import SimulatorVectorEnv
-from offtrail.experiments.stopping import Interrupted
 
 pytest.importorskip("ale_py")
 

@@ -15,9 +15,9 @@ import pytest
 from runs import TINY, tiny_run, weights
 
 from offtrail import InputError, RunError
+from offtrail.core.signals import Interrupted
 from offtrail.experiments import sweeps
 from offtrail.experiments.folder import RunFolder
-from offtrail.experiments.stopping import Interrupted
 from offtrail.experiments.sweeps import cluster
 
 pytest.importorskip("distributed")

@@ -18,10 +18,10 @@ from runs import TINY, tiny_run, weights
 from offtrail import InputError, RunError, reports
 from offtrail.cli.sweep import sweep as command
 from offtrail.core import cores as machine
+from offtrail.core.signals import Interrupted
 from offtrail.core.tables import merge
 from offtrail.experiments import sweeps
 from offtrail.experiments.folder import RunFolder
-from offtrail.experiments.stopping import Interrupted
 from offtrail.experiments.sweeps import local
 
 ENV = "MiniGrid-Empty-5x5-v0"

@@ -2,13 +2,14 @@
 
 import sys
 import warnings
-from typing import Any, NoReturn
+from typing import Annotated, Any, NoReturn
 
 import typer
 
+import offtrail
 from offtrail.cli import check, evaluate, export, listing, report, resume, search, sweep, train
 from offtrail.core.errors import InputError, Notice, RunError
-from offtrail.experiments.stopping import Interrupted
+from offtrail.core.signals import Interrupted
 
 app = typer.Typer(
     help="Exploration for reinforcement learning. Try: offtrail train MiniGrid-DoorKey-8x8-v0",
@@ -29,21 +30,11 @@ app.command("list")(listing.show)
 app.command("check")(check.check)
 
 
-def _version(wanted: bool) -> None:
-    if wanted:
-        import offtrail
-
+@app.callback(invoke_without_command=True)
+def _options(version: Annotated[bool, typer.Option("--version", help="Show the version.")] = False) -> None:
+    if version:
         print(f"offtrail {offtrail.__version__}")
         raise typer.Exit
-
-
-@app.callback()
-def _options(
-    version: bool = typer.Option(
-        False, "--version", callback=_version, is_eager=True, help="Show the version."
-    ),
-) -> None:
-    pass
 
 
 def main() -> None:

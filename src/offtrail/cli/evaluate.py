@@ -8,7 +8,7 @@ from typing import Annotated
 
 from typer import Option
 
-from offtrail.cli.resume import Folder, Trust
+from offtrail.cli.options import Folder, Trust
 from offtrail.cli.startup import load_trainer
 
 

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Option
 
-from offtrail.cli.resume import Folder, Trust
+from offtrail.cli.options import Folder, Trust
 
 
 def export(

@@ -4,20 +4,21 @@ from collections.abc import Mapping
 from typing import Any
 
 from offtrail.experiments.config import Config
+from offtrail.experiments.config.sources import command
 from offtrail.experiments.folder import Run, RunFolder
-from offtrail.experiments.progress import describe, format_return
-from offtrail.experiments.training import command
+from offtrail.experiments.progress import describe, describe_search, format_return
 
 
 def print_result(run: Run) -> None:
-    config = Config.from_table(RunFolder(run.path).read_config())
+    config = Config.from_table(table := RunFolder(run.path).read_config())
+    resume, evaluate = (command(verb, run.path, table) for verb in ("resume", "eval"))
     print(f"Finished {run.steps:,} steps in {run.cpu_seconds:,.0f} CPU seconds.")
     print(f"Used {', '.join(_methods_used(config, run.summary))}.")
     if (search := run.summary.get("search") or {}).get("reason"):
         print(_rescue(search))
     if refusal := run.summary.get("search_refusal"):
         print(f"Search was not possible. {refusal}")
-    if target := run.summary.get("target"):
+    if target := run.target:
         ((metric, value),) = target.items()
         rate = metric == "success_rate"
         name, goal = ("Success", f"{value:.0%}") if rate else ("The mean return", format_return(value))
@@ -27,16 +28,16 @@ def print_result(run: Run) -> None:
             print(f"{name} reached {goal} at step {run.steps_to_success:,}.")
         elif config.run.stops_early:
             print(f"{name} was not confirmed to reach {goal} within the budget.")
-            print(f"To train on: {command('resume', run.path, config)} --steps {2 * run.steps}")
+            print(f"To train on: {resume} --steps {2 * run.steps}")
     if (step := run.summary.get("policy_step", run.steps)) < run.steps:
         print(f"The policy is that of step {step:,}, which played better than the last.")
     episodes = f"{run.evaluation_episodes} fresh" if run.evaluation_episodes else "the last training"
     print(f"On {episodes} episodes: {describe(run.summary)}")
-    print_cut_episodes(run.summary, f"{command('eval', run.path, config)} --max-length N")
-    for sentence in run.summary.get("diagnosis", ()):
-        print(sentence.replace("offtrail resume FOLDER", command("resume", run.path, config)))
+    print_cut_episodes(run.summary, f"{evaluate} --max-length N")
+    for sentence in run.diagnosis:
+        print(sentence.replace("offtrail resume FOLDER", resume))
     video = " --video agent.gif" if run.summary.get("renders") else ""
-    print(f"Next: {command('eval', run.path, config)}{video}")
+    print(f"Next: {evaluate}{video}")
 
 
 def _rescue(search: Mapping[str, Any]) -> str:
@@ -65,13 +66,11 @@ def _methods_used(config: Config, summary: Mapping[str, Any]) -> list[str]:
 
 
 def print_cut_episodes(result: Mapping[str, Any], remedy: str) -> None:
-    if cut := result.get("cut_episodes"):
+    if cut := result["cut_episodes"]:
         print(f"{cut} of them did not end, and were cut and counted as they stood. For longer ones: {remedy}")
 
 
 def print_search(run: Run) -> None:
-    from offtrail.experiments.search.running import describe_search
-
     endings = {"dry": "Found nothing more", "target": "Reached the target", "budget": "Finished"}
     print(f"{endings[run.stopped_by]} after {run.steps:,} steps and {run.cpu_seconds:,.0f} CPU seconds.")
     outcome = {True: "  success", False: "  no success", None: ""}[run.success]

@@ -1,14 +1,11 @@
 """`offtrail resume`."""
 
-from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Option
 
+from offtrail.cli.options import Folder, Trust
 from offtrail.cli.startup import load_trainer
-
-Folder = Annotated[Path, Argument(metavar="DIR", help="A run folder.")]
-Trust = Annotated[bool, Option("--trust", help="Import the modules that a run's config names.")]
 
 
 def resume(

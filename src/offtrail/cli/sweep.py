@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from offtrail.cli.resume import Trust
+from offtrail.cli.options import Trust
 from offtrail.core.errors import shell_quote
 
 

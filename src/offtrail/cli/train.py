@@ -1,12 +1,11 @@
 """`offtrail train`."""
 
 import time
-from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Option
 
-from offtrail.cli.resume import Trust
+from offtrail.cli import options
 from offtrail.cli.startup import load_trainer
 from offtrail.core.errors import InputError
 
@@ -15,9 +14,7 @@ NEEDS["hindsight"] = "--her"
 
 
 def train(
-    env: Annotated[
-        str | None, Argument(help="A Gymnasium id, module:Id for your own, or a maze file.")
-    ] = None,
+    env: options.Env = None,
     bonus: Annotated[
         str | None, Option(metavar="NAME", help="A method, none, a mix such as e3b+ride, or module:Class.")
     ] = None,
@@ -41,7 +38,7 @@ def train(
     steps: Annotated[
         str | None, Option(metavar="N", help="Env steps over all envs, such as 2M or 2e6.")
     ] = None,
-    seed: Annotated[int | None, Option(metavar="N", help="0 by default.")] = None,
+    seed: options.Seed = None,
     until_success: Annotated[
         float | None, Option(metavar="RATE", help="Stop when fresh episodes succeed at this rate.")
     ] = None,
@@ -50,16 +47,13 @@ def train(
     ] = None,
     init: Annotated[str | None, Option(metavar="RUN", help="Start from the weights of this run.")] = None,
     preset: Annotated[str | None, Option(metavar="NAME", help="See `offtrail list presets`.")] = None,
-    config: Annotated[Path | None, Option(metavar="FILE", help="A TOML file of settings.")] = None,
-    overrides: Annotated[
-        list[str] | None,
-        Option("--set", metavar="SECTION.KEY=VALUE", help="One setting; see `offtrail list settings`."),
-    ] = None,
-    more: Annotated[list[str] | None, Argument(hidden=True)] = None,
-    threads: Annotated[int | None, Option(metavar="N", help="Cores to use; 1 by default.")] = None,
+    config: options.ConfigFile = None,
+    overrides: options.Overrides = None,
+    more: options.MoreOverrides = None,
+    threads: options.Threads = None,
     device: Annotated[str | None, Option(metavar="D", help="cpu (the default), cuda or auto.")] = None,
-    out: Annotated[Path | None, Option(metavar="DIR", help="By default, a new folder under runs/.")] = None,
-    trust: Trust = False,
+    out: options.Out = None,
+    trust: options.Trust = False,
 ) -> None:
     """Train an agent and write a run folder."""
     began = time.monotonic()

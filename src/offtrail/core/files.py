@@ -1,7 +1,6 @@
 """Writing files so that a crash or a full disk loses nothing, and no link leads a write elsewhere."""
 
 import os
-import shutil
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -42,12 +41,21 @@ def write_text(path: Path, text: str) -> None:
     replace(path, lambda file: file.write(text.encode()))
 
 
+def write_output(path: Path, data: bytes) -> None:
+    """`replace` for a file that the user named, whose folders may not exist yet."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}.") from error
+    replace(path, lambda file: file.write(data))
+
+
 @contextmanager
 def appending(path: Path) -> Iterator[IO[bytes]]:
     """The file, open for reading and appending. One with other hard links is first replaced by a copy."""
     refuse_link(path)
     if path.exists() and path.stat().st_nlink > 1:
-        replace(path, lambda copy: _copy(path, copy))
+        replace(path, lambda copy: copy.write(path.read_bytes()))
     with path.open("a+b") as file:
         yield file
 
@@ -79,8 +87,3 @@ def _rename(source: Path, target: Path) -> None:
                     f"Cannot replace {target}: {error.strerror}. Close any program that has it open."
                 ) from error
         time.sleep(0.05)
-
-
-def _copy(path: Path, target: IO[bytes]) -> None:
-    with path.open("rb") as source:
-        shutil.copyfileobj(source, target)

@@ -1,6 +1,6 @@
 """Any observation as one row of bytes, so that storing, indexing and hashing are written once."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -11,7 +11,7 @@ from offtrail.core.errors import InputError
 from offtrail.core.numeric import Array, namespace
 from offtrail.core.parts import Part, Path, Reading
 from offtrail.core.readings import parts_of, values_of
-from offtrail.core.spaces import Spaces
+from offtrail.core.spaces import Spaces, map_space
 
 
 class ObservationCodec:
@@ -72,9 +72,8 @@ class ObservationCodec:
         """Part i of the rows, an array or a tensor, in its standard form."""
         part, alone = self.parts[i], len(self.parts) == 1
         if isinstance(rows, np.ndarray):
-            values: Array = np.ascontiguousarray(rows if alone else rows[..., self.slices[i]]).view(
-                part.dtype
-            )
+            rows = rows if alone else rows[..., self.slices[i]]
+            values: Array = np.ascontiguousarray(rows).view(part.dtype)
         else:
             torch = namespace(rows)
             if not alone:  # a fresh copy is aligned for its dtype
@@ -92,7 +91,8 @@ class ObservationCodec:
 
     def unpack(self, rows: np.ndarray) -> Any:
         """The rows as observations of the space again, without any text that it had."""
-        return _assemble(self.space, {part.path: self.leaf(rows, i) for i, part in enumerate(self.parts)}, ())
+        leaves = {part.path: self.leaf(rows, i) for i, part in enumerate(self.parts)}
+        return map_space(lambda path, _: leaves.get(path), self.space)
 
     def matches(self, other: "ObservationCodec") -> bool:
         """Whether both give rows of one form, as a picture does in either channel order."""
@@ -105,22 +105,8 @@ def _form(part: Part) -> tuple[Any, ...]:
 
 def _leaf(observations: Any, path: Path, label: str) -> Any:
     for key in path:
-        if isinstance(observations, Mapping) or hasattr(observations, "keys"):
-            found = key in observations.keys()  # noqa: SIM118 (a TensorDict has no `in`)
-        else:
-            found = (
-                isinstance(observations, tuple | list) and isinstance(key, int) and key < len(observations)
-            )
-        if not found:
+        places = range(len(observations)) if isinstance(observations, tuple | list) else ()
+        if key not in (observations.keys() if hasattr(observations, "keys") else places):
             raise InputError(f"{label} is missing: give a dict or tuple of arrays, shaped like the space.")
         observations = observations[key]
     return observations
-
-
-def _assemble(space: gym.Space[Any], leaves: dict[Path, np.ndarray], path: Path) -> Any:
-    if isinstance(space, gym.spaces.Dict):
-        children = {key: _assemble(child, leaves, (*path, key)) for key, child in space.items()}
-        return {key: child for key, child in children.items() if child is not None}
-    if isinstance(space, gym.spaces.Tuple):
-        return tuple(_assemble(child, leaves, (*path, i)) for i, child in enumerate(space))
-    return leaves.get(path)

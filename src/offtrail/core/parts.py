@@ -53,7 +53,7 @@ class Part:
 
     @classmethod
     def from_reading(cls, path: Path, space: gym.Space[Any], reading: Mapping[str, Any]) -> "Part":
-        options = {name: reading[name] for name in _OPTIONS if name in reading}
+        options = {name: reading[name] for name in _OPTIONS}
         return cls(path, space, reading["kind"], np.dtype(reading["dtype"]).type, **options)
 
     @cached_property
@@ -142,7 +142,7 @@ class Part:
             return array
         scaled = finite_floats(array, lead, name) * np.float32(self.levels)
         rounded = np.clip(np.rint(scaled), 0, 255)
-        if self.integer:  # only runs stored in format 1 round the pictures of a float space
+        if self.integer:
             fault = "a fraction or a value outside its space (declare a float Box for such values)"
             check_all(rounded == scaled, lead, name, fault)
         return rounded

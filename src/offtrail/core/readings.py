@@ -1,7 +1,7 @@
 """Choosing how each leaf of an observation space is read: as a vector, categories, a grid or a picture."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -9,12 +9,11 @@ import numpy as np
 
 from offtrail.core.errors import InputError
 from offtrail.core.parts import Part, Path, Reading, bounds, label_of, picture_shape
+from offtrail.core.spaces import ARRAY_SPACES, map_space
 
 SMALLEST_PICTURE_SIDE = 8
 SMALLEST_MAP_SIDE = 5  # a narrower array that is not square is a stack of vectors
-LARGEST_GRID_SIDE = (
-    25  # MiniGrid and NetHack declare symbols as 0..255, so only size tells them from pictures
-)
+LARGEST_GRID_SIDE = 25  # MiniGrid and NetHack declare symbols as 0..255, so only size tells them from pixels
 LARGEST_TABLE = 64 * 64  # the most cells of a plane that is a table of floats or a map of many symbols
 FEW_SYMBOLS = 64
 MOST_SYMBOLS = 2**15 - 1
@@ -56,22 +55,17 @@ def values_of(part: Part) -> Reading:
     return {"values": f"{least:g} to {most:g}"}
 
 
-def leaves(space: gym.Space[Any], path: Path = ()) -> Iterator[tuple[Path, gym.Space[Any]]]:
+def leaves(space: gym.Space[Any]) -> list[tuple[Path, Any]]:
     """The leaves that hold numbers, with their paths. Text, such as MiniGrid's mission, is left out."""
-    match space:
-        case gym.spaces.Dict():
-            for key, child in space.items():
-                yield from leaves(child, (*path, key))
-        case gym.spaces.Tuple():
-            for i, child in enumerate(space):
-                yield from leaves(child, (*path, i))
-        case gym.spaces.Box() | gym.spaces.Discrete() | gym.spaces.MultiDiscrete() | gym.spaces.MultiBinary():
-            yield path, space
-        case _ if space.dtype is None or space.dtype.kind != "U":
+    found: dict[Path, Any] = {}
+    map_space(found.setdefault, space)
+    for leaf in found.values():
+        if not isinstance(leaf, ARRAY_SPACES) and (leaf.dtype is None or leaf.dtype.kind != "U"):
             raise InputError(
-                f"Observations of type {type(space).__name__} are not supported. Wrap the env so that it "
+                f"Observations of type {type(leaf).__name__} are not supported. Wrap the env so that it "
                 "gives Box, Discrete, MultiDiscrete or MultiBinary observations, or a Dict or Tuple of those."
             )
+    return [(path, leaf) for path, leaf in found.items() if isinstance(leaf, ARRAY_SPACES)]
 
 
 def _unstaged(path: Sequence[Any]) -> Path:

@@ -31,21 +31,14 @@ def setting(
 
     `check(value, name)` gives the setting or raises. It takes the place of the check of its type.
     """
-    metadata = {
-        "help": help,
-        "least": least,
-        "most": most,
-        "positive": positive,
-        "below": below,
-        "check": check,
-    }
-    if isinstance(default, dict):
-        return dataclasses.field(default_factory=default.copy, metadata=metadata)
-    return dataclasses.field(default=default, metadata=metadata)
+    limits = {"least": least, "most": most, "positive": positive, "below": below}
+    return _field(default, limits | {"help": help, "check": check})
 
 
 def build(cls: type[T], values: Mapping[str, Any], section: str = "") -> T:
     """The settings `cls` from a table that a user wrote, with every name, type and range checked."""
+    if not isinstance(values, Mapping):
+        raise InputError(f"{section} is a table of settings: write {section}.KEY=VALUE, not {values!r}.")
     prefix = f"{section}." if section else ""
     fields = {field.name: field for field in dataclasses.fields(cls)}  # type: ignore[arg-type]
     hints = typing.get_type_hints(cls)
@@ -74,17 +67,14 @@ def class_settings(cls: type) -> type:
                 found[name] = hint, value.default, value.metadata
             elif name in found:
                 found[name] = found[name][0], getattr(base, name), found[name][2]
-    fields = [
-        (name, hint, dataclasses.field(default=default, metadata=metadata))
-        if default.__hash__
-        else (
-            name,
-            hint,
-            dataclasses.field(default_factory=functools.partial(copy, default), metadata=metadata),
-        )
-        for name, (hint, default, metadata) in found.items()
-    ]
+    fields = [(name, hint, _field(default, metadata)) for name, (hint, default, metadata) in found.items()]
     return _CLASS_SETTINGS.setdefault(cls, dataclasses.make_dataclass("Settings", fields))
+
+
+def _field(default: Any, metadata: Mapping[str, Any]) -> Any:
+    if default.__hash__:
+        return dataclasses.field(default=default, metadata=metadata)
+    return dataclasses.field(default_factory=functools.partial(copy, default), metadata=metadata)
 
 
 def convert(value: Any, hint: Any, name: str) -> Any:

@@ -11,6 +11,28 @@ _forking = threading.local()
 _before_catching: list[Any] = []  # SIGTERM's handler before each open `catching`
 
 
+class Interrupted(BaseException):
+    """The run was asked to stop, and is saved. Like `KeyboardInterrupt`, it passes `except Exception`."""
+
+    def __init__(self, message: str, signal_number: int) -> None:
+        super().__init__(message)
+        self.signal_number = signal_number
+
+
+@contextmanager
+def stop_requests() -> Iterator[list[int]]:
+    """A list that gains the number of each signal. A second Ctrl-C stops at once."""
+    received: list[int] = []
+
+    def note(number: int, frame: Any) -> None:
+        if number == signal.SIGINT and signal.SIGINT in received:
+            raise KeyboardInterrupt
+        received.append(number)
+
+    with catching(note):
+        yield received
+
+
 @contextmanager
 def catching(handler: Callable[[int, Any], None]) -> Iterator[None]:
     """Handle both signals in a block of the main thread. An env can still end its children by SIGTERM.

@@ -1,6 +1,6 @@
 """The observation and action space of one env, read from whatever the user has."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,6 +8,8 @@ import gymnasium as gym
 import numpy as np
 
 from offtrail.core.errors import InputError
+
+ARRAY_SPACES = (gym.spaces.Box, gym.spaces.Discrete, gym.spaces.MultiDiscrete, gym.spaces.MultiBinary)
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,16 @@ def _attribute(source: Any, name: str) -> Any:
     while not hasattr(source, name) and isinstance(source, gym.Wrapper):
         source = source.env
     return getattr(source, name, None)
+
+
+def map_space(function: Callable[[Any, Any], Any], space: gym.Space[Any], path: tuple[Any, ...] = ()) -> Any:
+    """`function(path, leaf)` for each leaf of a space, nested alike. A dict leaves out each None."""
+    if isinstance(space, gym.spaces.Dict):
+        children = {key: map_space(function, child, (*path, key)) for key, child in space.items()}
+        return {key: child for key, child in children.items() if child is not None}
+    if isinstance(space, gym.spaces.Tuple):
+        return tuple(map_space(function, child, (*path, i)) for i, child in enumerate(space))
+    return function(path, space)
 
 
 def describe(space: gym.Space[Any]) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from offtrail.core.errors import InputError, RunError
 from offtrail.core.parts import Reading
 from offtrail.core.seeds import derive_seed
 from offtrail.core.spaces import Spaces
+from offtrail.core.state import snapshot
 from offtrail.core.transitions import Step
 from offtrail.envs.autoreset import StepMaker, autoreset_mode
 from offtrail.envs.episodes import EpisodeTally, Outcome
@@ -133,13 +134,9 @@ class Collector:
         mask = np.ones(self.num_envs, bool) if mask is None else mask
         try:
             self.maker.reset(observations, mask)
-            if (masks := self._read_masks(info or {}, mask & counted)) is not None:
-                self.masks = np.where(mask[:, None], masks, True if self.masks is None else self.masks)
-                self.maker.action_codec.check_masks(self.masks)
+            self._begin(mask, self._read_masks(info or {}, mask & counted), counted)
         except InputError as error:
             raise RunError(f"The env went wrong in a reset after step {self.steps:,}: {error}") from error
-        self.tally.clear(mask)
-        self._counted[mask] = counted
 
     def go_on_from(self, env: int, row: np.ndarray, mask: np.ndarray | None) -> None:
         """Start an episode that is not counted, in an env that the caller has put into a copied state.
@@ -148,15 +145,19 @@ class Collector:
         """
         alone = np.arange(self.num_envs) == env
         self.maker.start(row, alone)
-        if mask is not None or self.masks is not None:
-            others = True if self.masks is None else self.masks
-            self.masks = np.where(alone[:, None], True if mask is None else mask, others)
-        self.tally.clear(alone)
-        self._counted[env] = False
+        self._begin(alone, mask, counted=False)
 
     def leave_out(self, mask: np.ndarray) -> None:
         """The open episodes of these envs will not be counted."""
         self._counted &= ~mask
+
+    def _begin(self, envs: np.ndarray, masks: np.ndarray | None, counted: bool) -> None:
+        if masks is not None or self.masks is not None:
+            new, old = (True if each is None else each for each in (masks, self.masks))
+            self.masks = np.where(envs[:, None], new, old)
+            self.maker.action_codec.check_masks(self.masks)
+        self.tally.clear(envs)
+        self._counted[envs] = counted
 
     def _read_masks(self, info: Mapping[str, Any], acting: np.ndarray) -> np.ndarray | None:
         """The masks of the current observations. Once there have been any, a missing one allows all.
@@ -187,10 +188,7 @@ class Collector:
         state |= {"masked": self.masks is not None, "masks_optional": self._masks_optional}
         if (envs := getattr(self.envs, "state_dict", lambda: None)()) is not None:
             state |= {"envs": envs, "maker": self.maker.state_dict(), "tally": self.tally.state_dict()}
-            if self.masks is not None:
-                state["masks"] = self.masks.copy()
-            if not self._counted.all():
-                state["counted"] = self._counted.copy()
+            state |= snapshot({"masks": self.masks, "counted": self._counted})
         return state
 
     def load_state_dict(self, state: dict[str, Any]) -> bool:
@@ -201,12 +199,12 @@ class Collector:
         if going_on:
             self.maker.load_state_dict(state["maker"])
             self.tally.load_state_dict(state["tally"])
-            self.masks = np.array(state["masks"]) if "masks" in state else None
-            self._counted[:] = state.get("counted", True)
+            self.masks = snapshot(state["masks"])
+            self._counted[:] = state["counted"]
         elif self.steps:
             self.restart(seeds=None if self._seed is None else derive_seed(self._seed, self.steps))
-        if state.get("masked") and self.masks is None:  # the env has given none since this start
+        if state["masked"] and self.masks is None:  # the env has given none since this start
             self.masks = np.ones((self.num_envs, self.maker.action_codec.features), bool)
             self._masks_optional = True
-        self._masks_optional |= state.get("masks_optional", False)
+        self._masks_optional |= state["masks_optional"]
         return going_on or not self.steps

@@ -8,6 +8,7 @@ import numpy as np
 from offtrail.core.state import Stateful, state_keys
 from offtrail.core.transitions import Step
 from offtrail.envs import success
+from offtrail.envs.infos import own_info
 from offtrail.envs.task import Episode, Task
 
 Outcome = dict[str, Any]  # "env", "score", "length", "success", "rewarded" (any positive reward) and "extras"
@@ -55,19 +56,12 @@ class EpisodeTally(Stateful):
 
     def outcome(self, i: int, step: Step, info: Mapping[str, Any]) -> Outcome:
         """The outcome of env i's episode, were it to end with `step`."""
-        own = {
-            key: values[i]
-            for key, values in info.items()
-            if isinstance(values, np.ndarray)
-            and values.ndim
-            and (f"_{key}" not in info or info[f"_{key}"][i])
-        }
         episode = Episode(
             score=float(self.scores[i]),
             length=int(self._lengths[i]),
             terminated=bool(step.terminateds[i]),
             last_reward=float(step.rewards[i]),
-            info=own,
+            info=own_info(info, i),
         )
         extras = self._task.extras(episode)
         return {
@@ -79,23 +73,15 @@ class EpisodeTally(Stateful):
             "extras": {name: float(value) for name, value in extras.items()},
         }
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        super().load_state_dict({"reached": np.zeros_like(self._reached)} | state)
-
 
 def summarise(outcomes: Sequence[Outcome]) -> dict[str, Any]:
     """Mean return, length and extras, and the success rate; None for what is not known."""
-    if not outcomes:
-        return {"mean_return": None, "success_rate": None, "mean_length": None}
     judged = any(outcome["success"] is not None for outcome in outcomes)
-    return {
-        "mean_return": float(np.mean([outcome["score"] for outcome in outcomes])),
-        "success_rate": float(np.mean([bool(outcome["success"]) for outcome in outcomes]))
-        if judged
-        else None,
-        "mean_length": float(np.mean([outcome["length"] for outcome in outcomes])),
-        **{
-            f"task/{name}": float(np.mean([o["extras"][name] for o in outcomes if name in o["extras"]]))
-            for name in outcomes[-1]["extras"]
-        },
+    columns = {
+        "mean_return": [outcome["score"] for outcome in outcomes],
+        "success_rate": [bool(outcome["success"]) for outcome in outcomes if judged],
+        "mean_length": [outcome["length"] for outcome in outcomes],
     }
+    for name in outcomes[-1]["extras"] if outcomes else ():
+        columns[f"task/{name}"] = [o["extras"][name] for o in outcomes if name in o["extras"]]
+    return {key: float(np.mean(values)) if values else None for key, values in columns.items()}

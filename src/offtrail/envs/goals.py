@@ -11,6 +11,7 @@ from gymnasium.vector import VectorEnv
 from offtrail.core.errors import RunError
 from offtrail.core.observations import ObservationCodec
 from offtrail.core.parts import Path
+from offtrail.envs.infos import own_info
 
 NO_GOALS = (
     "--her needs an env with goals: a Dict observation whose achieved_goal and desired_goal are arrays of "
@@ -151,17 +152,7 @@ class GoalRewards:
 def own_infos(info: Mapping[str, Any], ends: np.ndarray) -> np.ndarray:
     """Each env's info for the state that a vector step reached, as an array of dicts."""
     final = info.get("final_info", info)
-    return np.array([_own(final if ended else info, i) for i, ended in enumerate(ends)])
-
-
-def _own(info: Mapping[str, Any], i: int) -> dict[str, Any]:
-    return {
-        key: _own(values, i) if isinstance(values, Mapping) else values[i]
-        for key, values in info.items()
-        if isinstance(values, Mapping | np.ndarray)
-        and not (str(key).startswith("_") and key[1:] in info)
-        and (f"_{key}" not in info or info[f"_{key}"][i])
-    }
+    return np.array([own_info(final if ended else info, i) for i, ended in enumerate(ends)])
 
 
 class _InfoRead(BaseException):

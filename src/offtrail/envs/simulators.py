@@ -1,8 +1,6 @@
 """A vector env of single Gymnasium envs: in this process, or shared out over worker processes."""
 
 import contextlib
-import os
-import tempfile
 import traceback
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -16,7 +14,7 @@ from gymnasium.vector.utils import batch_space, iterate
 
 from offtrail.core.errors import InputError, RunError
 from offtrail.envs import drawing
-from offtrail.envs.groups import EnvGroup, MakeOne, ObservationBuffer
+from offtrail.envs.groups import EnvGroup, MakeOne, batch_observations
 from offtrail.envs.infos import batch_infos
 from offtrail.envs.saving import Reporter, load_env, save_env
 from offtrail.envs.workers import Worker
@@ -30,9 +28,8 @@ class SimulatorVectorEnv(VectorEnv):
     What it returns shares no memory with the envs. If they have an `action_masks()` method, its result is
     in `info["action_mask"]`. If they have `state_dict` and `load_state_dict`, so has this.
 
-    With `threads` above 1 they step in that many processes, with the same results, and write their
-    observations into shared memory. `make_one` is sent there by cloudpickle. A process that fails or
-    dies raises a `RunError`.
+    With `threads` above 1 they step in that many processes, with the same results. `make_one` is sent there
+    by cloudpickle. A process that fails or dies raises a `RunError`.
 
     Args:
         apart: Makes an env in another process. If the envs fail to open or to reset for the first time,
@@ -53,11 +50,10 @@ class SimulatorVectorEnv(VectorEnv):
     ) -> None:
         self.num_envs, self.env_fns = num_envs, [make_one] * num_envs  # as in Gymnasium's vector envs
         self.workers: list[Worker] = []
-        self._file: str | None = None
-        self._unshaped: Sequence[Any] = [None] * num_envs
+        self._observations: Sequence[Any] = [None] * num_envs
         self._reporter = Reporter()
         self._apart = apart if num_envs <= max(threads, MOST_APART) else None
-        processes = num_envs if isolated else 0 if min(threads, num_envs) == 1 else min(threads, num_envs)
+        processes = num_envs if isolated else 0 if 1 in (threads, num_envs) else min(threads, num_envs)
         self._or_apart(partial(self._open, make_one, processes), again=False)
 
     @property
@@ -84,22 +80,19 @@ class SimulatorVectorEnv(VectorEnv):
         ]
         results = self._or_apart(partial(self._everywhere, "reset", requests), again=True)
         self._apart = None
-        kept = [(None, unshaped) for unshaped in self._unshaped]
-        infos, self._unshaped = zip(
-            *(new or old for new, old in zip(results, kept, strict=True)), strict=True
-        )
-        return self._buffer.read(self._unshaped), batch_infos(infos)
+        results = [new or (old, None) for new, old in zip(results, self._observations, strict=True)]
+        self._observations, infos = zip(*results, strict=True)
+        return batch_observations(self.single_observation_space, self._observations), batch_infos(infos)
 
     def step(self, actions: Any) -> tuple[Any, ...]:  # type: ignore[override]
         if self.action_space.shape is None:  # a Dict or a Tuple
             actions = list(iterate(self.action_space, actions))
         else:
             actions = checked_actions(self, actions)
-        rewards, terminateds, truncateds, infos, self._unshaped = zip(
-            *self._everywhere("step", actions), strict=True
-        )
+        results = self._everywhere("step", actions)
+        self._observations, rewards, terminateds, truncateds, infos = zip(*results, strict=True)
         return (
-            self._buffer.read(self._unshaped),
+            batch_observations(self.single_observation_space, self._observations),
             _column(rewards, np.float64, "reward"),
             _column(terminateds, bool, "terminated"),
             _column(truncateds, bool, "truncated"),
@@ -142,15 +135,15 @@ class SimulatorVectorEnv(VectorEnv):
             states = [None] if self.closed else self._ask("each", [None] * self.num_envs, save_env)
         except RunError:  # the rest of the run is still worth saving
             return None
-        return {"envs": states, "in_mid_step": self._interrupted} if self._reporter.saved(states) else None
+        state = {"envs": states} | ({"in_mid_step": True} if self._interrupted else {})
+        return state if self._reporter.saved(states) else None
 
     def load_state_dict(self, state: dict[str, Any]) -> bool:
         """Returns whether the episodes go on. If not, call `reset` next."""
-        return self._reporter.loaded(self.each(load_env, state["envs"])) and not state.get("in_mid_step")
+        return self._reporter.loaded(self.each(load_env, state["envs"])) and "in_mid_step" not in state
 
     def close_extras(self, **_: Any) -> None:
         with contextlib.ExitStack() as stack:
-            stack.callback(self._remove_file)
             for worker in self.workers:
                 worker.dismiss()
                 stack.callback(worker.close)
@@ -178,8 +171,6 @@ class SimulatorVectorEnv(VectorEnv):
                 self._start_workers(make_one, processes)
             else:
                 self._group = EnvGroup(make_one, 0, self.num_envs)
-                self._group.attach(self.num_envs, None)
-                self._buffer = self._group.buffer
                 self.single_observation_space, self.single_action_space = self._group.spaces()
             self.observation_space = batch_space(self.single_observation_space, self.num_envs)
             self.action_space = batch_space(self.single_action_space, self.num_envs)
@@ -198,18 +189,6 @@ class SimulatorVectorEnv(VectorEnv):
         if any(other != spaces[0] for other in spaces):
             raise InputError(f"The envs must have equal spaces, but have {spaces}.")
         self.single_observation_space, self.single_action_space = spaces[0]
-        handle, self._file = tempfile.mkstemp(prefix="offtrail-")
-        os.close(handle)
-        self._buffer = ObservationBuffer(self.single_observation_space, self.num_envs, self._file)
-        self._ask_workers("attach", [(self.num_envs, self._file)] * count)
-        self._remove_file()
-
-    def _remove_file(self) -> None:
-        """The memory outlives its file. Windows removes the file only once the workers have let it go."""
-        if self._file is not None:
-            with contextlib.suppress(OSError):
-                os.unlink(self._file)
-                self._file = None
 
     def _check_usable(self) -> None:
         if self._interrupted or self.closed:

@@ -19,10 +19,10 @@ from offtrail.core.imports import FROM_PYTHON
 from offtrail.core.seeds import derive_seed
 from offtrail.core.spaces import Spaces
 from offtrail.envs.collector import Collector
-from offtrail.envs.registry import find_task
 from offtrail.envs.task import Task
 from offtrail.experiments import guidance
 from offtrail.experiments.config import Config
+from offtrail.experiments.config.sources import task_of
 from offtrail.experiments.strategies import build_strategies
 from offtrail.loops.base import Loop
 from offtrail.loops.goal_loop import GoalLoop
@@ -39,14 +39,7 @@ LOOPS: dict[type, type[Loop]] = {
 
 
 def build_task(config: Config, env: Callable[..., Any] | Task | None = None) -> Task:
-    if env is None and config.run.env.startswith(FROM_PYTHON):
-        raise InputError(
-            f"This run's env was a {config.run.env}. Pass it again in Python, as in "
-            "offtrail.resume(folder, env=make_env) or offtrail.evaluate(folder, env=make_env)."
-        )
-    task = find_task(env or config.run.env, config.task.options)
-    task.success_return = config.task.success_return
-    task.success_at = config.task.success_at
+    task = task_of(config, env)
     return task.with_cells() if config.uses("search") else task
 
 

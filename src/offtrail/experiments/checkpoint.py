@@ -15,14 +15,16 @@ import numpy as np
 import torch
 
 from offtrail.core import values
-from offtrail.core.errors import InputError
+from offtrail.core.actions import ActionCodec
+from offtrail.core.errors import InputError, shell_quote
 from offtrail.core.files import replace
-from offtrail.core.migration import FORMAT, upgrade_checkpoint
+from offtrail.core.migration import FORMAT, PICKLED_TYPES, upgrade_checkpoint
 from offtrail.core.observations import ObservationCodec
-from offtrail.core.readings import parts_of
+from offtrail.core.parts import label_of
+from offtrail.core.readings import leaves, parts_of
 from offtrail.core.spaces import Spaces, describe, rebuild
 from offtrail.core.state import decode, encode
-from offtrail.experiments.folder import check_format
+from offtrail.experiments.folder import RunFolder, check_format
 
 _ASIDE = "archive/values"  # PyTorch wants every record in the folder of its own
 
@@ -53,11 +55,23 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
     return state
 
 
+def last_state(folder: RunFolder, verb: str) -> dict[str, Any] | None:
+    """The state to go on from, or None if the run that `verb` began died before its first checkpoint."""
+    if folder.checkpoint.exists():
+        return read_checkpoint(folder.checkpoint)
+    if folder.is_finished() or (folder.metrics.exists() and folder.metrics.stat().st_size):
+        raise InputError(
+            f"{folder.path} has results but no checkpoint.pt, so it cannot go on. To {verb} again in a "
+            f"new folder: offtrail {verb} --config {shell_quote(folder.config)}"
+        )
+    return None
+
+
 def _read(path: Path) -> Any:
     """Both parts come from one version of the file, though a run in progress may replace it meanwhile."""
     while True:
         with path.open("rb") as file, zipfile.ZipFile(file) as archive:
-            with torch.serialization.safe_globals([bytes]):  # format 2 may hold empty bytes as they are
+            with torch.serialization.safe_globals(PICKLED_TYPES):
                 state = torch.load(path, map_location="cpu", weights_only=True, mmap=os.name != "nt")
             if os.path.samestat(os.fstat(file.fileno()), path.stat()):
                 return decode(
@@ -79,7 +93,15 @@ def restoring(path: Path, config: str = "the config.toml beside it") -> Iterator
 
 def saved_policy(state: Mapping[str, Any]) -> Mapping[str, Any]:
     """The weights that a checkpoint acts with: its agent's, unless the run ended with earlier ones."""
-    return state.get("policy") or state["loop"]["agent"]
+    return state["policy"] or state["loop"]["agent"]
+
+
+def describe_spaces(observations: ObservationCodec, actions: ActionCodec) -> dict[str, Any]:
+    """The entries of a checkpoint that `saved_spaces` reads."""
+    return {
+        "spaces": [describe(observations.space), describe(actions.space)],
+        "readings": observations.readings,
+    }
 
 
 def saved_spaces(state: Mapping[str, Any]) -> Spaces:
@@ -100,7 +122,7 @@ def check_spaces_fit(state: Mapping[str, Any], spaces: Spaces, poter: bool, path
             raise InputError(f"The run in {path.parent} had no PotER, so its agent does not read the stage.")
         saved = Spaces(parts["observation"], saved.action_space, readings=saved.readings)  # type: ignore[call-overload]
     for name in ("observation", "action"):
-        theirs, ours = (_leaves(getattr(each, f"{name}_space"), name) for each in (saved, spaces))
+        theirs, ours = (dict(_forms(getattr(each, f"{name}_space"), name)) for each in (saved, spaces))
         for key in theirs | ours:
             if theirs.get(key) != ours.get(key):
                 raise InputError(
@@ -117,13 +139,8 @@ def check_spaces_fit(state: Mapping[str, Any], spaces: Spaces, poter: bool, path
         )
 
 
-def _leaves(space: gym.Space[Any], name: str) -> dict[str, str]:
-    """The form of each part of a space, by its place."""
-    if isinstance(space, gym.spaces.Dict | gym.spaces.Tuple):
-        children = space.items() if isinstance(space, gym.spaces.Dict) else enumerate(space)
-        return {k: v for key, child in children for k, v in _leaves(child, f"{name}[{key!r}]").items()}
-    if isinstance(space, gym.spaces.Box):
-        return {
-            name: f"a Box of {'floats' if np.dtype(space.dtype).kind == 'f' else 'integers'} {space.shape}"
-        }
-    return {} if (data := describe(space))["type"] == "Text" else {name: str(rebuild(data))}
+def _forms(space: gym.Space[Any], name: str) -> Iterator[tuple[str, str]]:
+    """The place and the form of each part of a space."""
+    for path, leaf in leaves(space):
+        box = f"a Box of {'floats' if leaf.dtype.kind == 'f' else 'integers'} {leaf.shape}"
+        yield name + label_of(path), box if isinstance(leaf, gym.spaces.Box) else str(rebuild(describe(leaf)))

@@ -1,6 +1,7 @@
 """What the numbers of an unsolved run show, and what to try next, in plain sentences.
 
 A finding states what was measured and guesses no cause. Advice names only what this run can take.
+Whether the return or the coverage is stuck is judged by the run's tracker of progress and `is_stuck`.
 """
 
 from collections.abc import Mapping, Sequence
@@ -9,15 +10,15 @@ from typing import Any
 import numpy as np
 
 from offtrail.core.imports import FROM_PYTHON
+from offtrail.core.progress import is_stuck
 from offtrail.core.tables import flatten
 from offtrail.envs.goals import GoalPlaces
 from offtrail.experiments.config import Config
 from offtrail.experiments.progress import format_return
 from offtrail.loops.progress import RARE
 
-FEWEST_ROWS = 4
+FEWEST_ROWS = 4  # that show a trend
 FEWEST_EPISODES = 20  # behind a row that counts as a peak
-LATE = 0.75  # progress after this share of a run counts as still going on
 HINDSIGHT = "The observation has goals. If the env has compute_reward too, try --her, and name no agent."
 
 Row = Mapping[str, Any]
@@ -32,96 +33,82 @@ def diagnose(config: Config, summary: Row, rows: Sequence[Row]) -> list[str]:
         return []
     if not config.task.reward_weight:
         return _exploration(config, summary, rows)[:-1]
-    if summary["mean_return"] is None:  # no episode has ended
-        return [] if summary["steps_to_first_reward"] else _unrewarded(config, summary, rows)
-    target = summary.get("target") or {}
-    if "success_rate" in target:
-        return _short_of_success(config, summary, rows, target["success_rate"])
-    returns = np.append(_curve(rows, "mean_return")[1], summary["mean_return"])
-    if not _was_rewarded(summary) and (not np.ptp(returns) or not returns[-1]):
-        return _unrewarded(config, summary, rows)
-    if target:
-        return _short_of_return(config, summary, rows, target["mean_return"])
-    if _was_rewarded(summary) and (share := summary["rewarded_share"]) < RARE:
-        finding = f"{_percent(share)} of {_episodes(summary)} earned a positive reward."
-        return [*_first_reward(summary), finding, _to_learn_rare_rewards(config, summary)]
-    return []  # nothing says that a better return is possible
+    first, share, mean = (summary[key] for key in ("steps_to_first_reward", "rewarded_share", "mean_return"))
+    target, improving = summary["target"] or {}, _is_rising(summary, "last_record_step")
+    episodes = "the fresh episodes" if summary["evaluation_episodes"] else "the last training episodes"
+    earned = f"{_percent(share)} of {episodes} earned a positive reward"
+    if mean is None:  # no episode has ended
+        unrewarded, target, rare = not first, {}, False
+    elif "success_rate" in target:
+        rate, ever = summary["success_rate"] or 0.0, _curve(rows, "success_rate")[1].any()
+        if fall := _fall(config, rate, rows):
+            return fall
+        finding = (
+            f"{_percent(rate)} of {episodes} succeeded, and the target is {_percent(target['success_rate'])}."
+        )
+        unrewarded, rare = not (rate or ever or improving or first or share or mean), rate < RARE
+        if not (rate or ever or improving or unrewarded):
+            finding = f"{earned}, but none succeeded." if share >= 0.5 else finding
+            return [finding, *_exploration(config, summary, rows)]
+    else:
+        varied = mean and np.ptp([*_curve(rows, "mean_return")[1], mean])
+        unrewarded, rare = not (first or share or varied), bool(first or share) and share < RARE
+        finding = f"The mean return of {episodes} is {_beside(mean, target)}." if target else f"{earned}."
+
+    if unrewarded:
+        finding = f"The task gave no positive reward in {summary['steps']:,} steps."
+        return [finding, *_exploration(config, summary, rows)]
+    if target and improving:
+        rise = f"Training's return was still improving at step {summary['last_record_step']:,}."
+        return [finding, rise, _longer(config)]
+    if rare:
+        found = [f"The first positive reward came at step {first:,}."] if first else []
+        return [*found, finding, _to_learn_rare_rewards(config, summary)]
+    return [finding, _longer(config)] if target else []
 
 
-def _short_of_success(config: Config, summary: Row, rows: Sequence[Row], goal: float) -> list[str]:
-    rate, successes = summary["success_rate"] or 0.0, _curve(rows, "success_rate")[1]
-    finding = f"{_percent(rate)} of {_episodes(summary)} succeeded, and the target is {_percent(goal)}."
-    if successes[-1:].any() and _is_late(summary, "last_record_step"):
-        return [finding, "Training was still improving at the end.", _longer(config)]
+def _fall(config: Config, rate: float, rows: Sequence[Row]) -> list[str]:
+    """What to say if the success rate reached a half, and then halved in training and in evaluation."""
     settled = [row for row in rows[len(rows) // 4 :] if row["episodes"] >= FEWEST_EPISODES]
-    peak = _curve(settled, "success_rate")[1].max(initial=0)
-    if peak >= 0.5 and peak >= 2 * max(successes[-1], rate):
-        fall = f"Training reached {_percent(peak)} success, then fell to {_percent(successes[-1])}."
-        return [fall, f"Try a lower {config.run.agent}.{'q_lr' if config.run.agent == 'sac' else 'lr'}."]
-    if rate >= RARE:
-        return [finding, _longer(config)]
-    if rate or successes.any():
-        return [*_first_reward(summary), finding, _to_learn_rare_rewards(config, summary)]
-    if _is_late(summary, "last_record_step"):
-        return [finding, "Training's return was still improving at the end.", _longer(config)]
-    if not _was_rewarded(summary) and not summary["mean_return"]:
-        return _unrewarded(config, summary, rows)
-    if (share := summary["rewarded_share"]) >= 0.5:
-        finding = f"{_percent(share)} of {_episodes(summary)} earned a positive reward, but none succeeded."
-    return [finding, *_exploration(config, summary, rows)]
+    rates = _curve(settled, "success_rate")[1]
+    if not len(rates) or rates.max() < max(0.5, 2 * rates[-1], 2 * rate):
+        return []
+    fall = f"Training reached {_percent(rates.max())} success, then fell to {_percent(rates[-1])}."
+    return [fall, f"Try a lower {config.run.agent}.{'q_lr' if config.run.agent == 'sac' else 'lr'}."]
 
 
-def _short_of_return(config: Config, summary: Row, rows: Sequence[Row], goal: float) -> list[str]:
-    mean, wanted = summary["mean_return"], format_return(goal)
-    shown = format_return(mean) if format_return(mean) != wanted else f"just under {wanted}"
-    finding = f"The mean return of {_episodes(summary)} is {shown}, and the target is {wanted}."
-    if _is_late(summary, "last_record_step"):
-        return [finding, "Training's return was still improving at the end.", _longer(config)]
-    if _was_rewarded(summary) and summary["rewarded_share"] < RARE:
-        return [*_first_reward(summary), finding, _to_learn_rare_rewards(config, summary)]
-    return [finding, _longer(config)]
-
-
-def _unrewarded(config: Config, summary: Row, rows: Sequence[Row]) -> list[str]:
-    finding = f"The task gave no positive reward in {summary['steps']:,} steps."
-    return [finding, *_exploration(config, summary, rows)]
+def _beside(mean: float, target: Row) -> str:
+    shown, wanted = format_return(mean), format_return(target["mean_return"])
+    return f"{'just under ' * (shown == wanted)}{shown}, and the target is {wanted}"
 
 
 def _may_be_solved(summary: Row) -> bool:
     """Whether a check met the target, or the final evaluation does not rule it out."""
-    for metric, goal in (summary.get("target") or {}).items():
-        interval = summary.get("success_interval" if metric == "success_rate" else "return_interval")
-        if (highest := interval[1] if interval else summary.get(metric)) is not None and highest >= goal:
+    for metric, goal in (summary["target"] or {}).items():
+        interval = summary["success_interval" if metric == "success_rate" else "return_interval"]
+        if (highest := interval[1] if interval else summary[metric]) is not None and highest >= goal:
             return True
-    return summary.get("steps_to_success") is not None
-
-
-def _was_rewarded(summary: Row) -> bool:
-    return bool(summary["steps_to_first_reward"] or summary["rewarded_share"])
-
-
-def _first_reward(summary: Row) -> list[str]:
-    first = summary["steps_to_first_reward"]
-    return [f"The first positive reward came at step {first:,}."] if first else []
+    return summary["steps_to_success"] is not None
 
 
 def _exploration(config: Config, summary: Row, rows: Sequence[Row]) -> list[str]:
     """What the coverage shows, and last what would help the run to find more."""
-    steps, cells = _curve(rows, "coverage")
+    (steps, cells), total, last = (
+        _curve(rows, "coverage"),
+        summary["coverage"],
+        summary["last_new_cells_step"],
+    )
     if len(steps) < FEWEST_ROWS:
-        return [
-            f"It reached {summary['coverage']:,} cells, but is too short to show a trend.",
-            _longer(config),
-        ]
-    ending = f"and ended at {summary['coverage']:,} cells."
-    if _is_late(summary, "last_new_cells_step"):
-        finding = f"Coverage was still growing in the last quarter, {ending}"
-        advice = _to_explore(config, summary) if config.run.bonus == "none" else _longer(config)
-    else:
-        stalled = summary["last_new_cells_step"]
-        how = "stopped" if cells[steps.searchsorted(stalled)] == cells[-1] else "nearly stopped"
-        finding = f"Coverage {how} growing at step {stalled:,}, {ending}"
-        advice = _to_explore(config, summary)
+        return [f"It reached {total:,} cells, but is too short to show a trend.", _longer(config)]
+    growing = _is_rising(summary, "last_new_cells_step")
+    how = (
+        "was still"
+        if growing
+        else "stopped"
+        if cells[steps.searchsorted(last)] == total
+        else "nearly stopped"
+    )
+    finding = f"Coverage {how} growing at step {last:,}, and ended at {total:,} cells."
     sees_noise = config.run.bonus not in ("none", "frontier") and not config.reward.get("observe")
     if (noise := summary["noisy_entries"]) and sees_noise and not config.run.bonus.startswith(FROM_PYTHON):
         listed = ", ".join(noise[:4]) + (f" and {len(noise) - 4} more" if len(noise) > 4 else "")
@@ -130,7 +117,10 @@ def _exploration(config: Config, summary: Row, rows: Sequence[Row]) -> list[str]
             f"In the first steps, each value of {listed} said little about the next.",
             "If that is noise, try --bonus frontier, which leaves noisy entries out.",
         ]
-    return [finding, advice]
+    return [
+        finding,
+        _longer(config) if growing and config.run.bonus != "none" else _to_explore(config, summary),
+    ]
 
 
 def _to_explore(config: Config, summary: Row) -> str:
@@ -165,7 +155,7 @@ def _to_learn_rare_rewards(config: Config, summary: Row) -> str:
 
 
 def _lacks_hindsight(config: Config, summary: Row) -> bool:
-    paths = {tuple(reading["path"]) for reading in summary.get("observations", ())}
+    paths = {tuple(reading["path"]) for reading in summary["observations"]}
     return not (config.run.her or config.run.poter) and {place.path for place in GoalPlaces()} <= paths
 
 
@@ -173,10 +163,6 @@ def _longer(config: Config) -> str:
     if any(str(value).startswith(FROM_PYTHON) for value in flatten(config.to_table()).values()):
         return "Train for longer, with `offtrail.resume` and the Python objects that this run was given."
     return "Train for longer, with `offtrail resume FOLDER --steps N`."
-
-
-def _episodes(summary: Row) -> str:
-    return "the fresh episodes" if summary.get("evaluation_episodes") else "the last training episodes"
 
 
 def _percent(share: float) -> str:
@@ -189,6 +175,5 @@ def _curve(rows: Sequence[Row], key: str) -> tuple[np.ndarray, np.ndarray]:
     return steps, values
 
 
-def _is_late(summary: Row, progress: str) -> bool:
-    """Whether a step that the run's tracker of progress noted lies in its last quarter."""
-    return bool(summary[progress] > LATE * summary["steps"])
+def _is_rising(summary: Row, progress: str) -> bool:
+    return not is_stuck(summary["steps"], summary[progress], after=0)

@@ -15,6 +15,7 @@ from offtrail.core.errors import InputError, shell_quote
 from offtrail.core.files import refuse_link, write_text
 from offtrail.core.imports import FROM_PYTHON
 from offtrail.core.migration import FORMAT
+from offtrail.core.migration.runs import upgrade_summary
 from offtrail.core.migration.search import upgrade_config
 from offtrail.core.tables import Table, read_table, read_text
 
@@ -74,7 +75,7 @@ class RunFolder:
         except (OSError, ValueError) as error:
             raise InputError(f"Cannot read {self.summary}: {error}") from error
         check_format(summary, self.summary)
-        return summary
+        return upgrade_summary(summary)
 
     def read_metrics(self) -> list[dict[str, Any]]:
         """The rows, without a last line that a crash left unfinished."""

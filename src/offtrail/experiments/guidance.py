@@ -55,33 +55,26 @@ def saved_goals(config: Config, checkpoint: Mapping[str, Any]) -> Goals | None:
 
 
 class StageKeeper:
-    """Counts the goals that one env's episode has reached, for a policy that acts outside the wrapper."""
+    """Counts the goals that episodes have reached, for a policy that acts outside the wrapper.
+
+    Attributes:
+        codec: Reads the env's own observations.
+        goals: The keys of the cells to reach, in order.
+    """
 
     def __init__(self, config: Config, space: Any, goals: Goals) -> None:
         self.codec = ObservationCodec(space["observation"], readings=goals["readings"])
-        self._cells = make_cells(goals["kind"], self.codec, config.sections["curriculum"], config.run.env)
-        self._cells.load_state_dict(goals["cells"])
-        self._goals = goals["goals"].tolist()
-        self.reset()
+        self.cells = make_cells(goals["kind"], self.codec, config.sections["curriculum"], config.run.env)
+        self.cells.load_state_dict(goals["cells"])
+        self.goals = np.asarray(goals["goals"])
 
-    def reset(self) -> None:
-        self._stage, self._started = 0, False
-
-    def staged(self, observation: Any, info: Mapping[str, Any] | None) -> dict[str, Any]:
-        if self._started and self._stage < len(self._goals):
-            rows = self.codec.pack(observation, (), "observation")[None]
-            batched = {name: np.asarray(value)[None] for name, value in (info or {}).items() if _plain(value)}
-            self._stage += int(self._cells.keys(rows, arrays_of(batched))[0] == self._goals[self._stage])
-        self._started = True
-        return {"observation": observation, "stage": self._stage}
-
-
-def _plain(value: Any) -> bool:
-    return (
-        np.isscalar(value)
-        or isinstance(value, np.ndarray)
-        or (isinstance(value, tuple | list) and all(map(np.isscalar, value)))
-    )
+    def advance(self, stages: np.ndarray, rows: np.ndarray, info: Mapping[str, Any]) -> np.ndarray:
+        """The stages [env] at these packed observations, from those before: -1 if an episode starts."""
+        reached = stages < 0
+        if (due := ~reached & (stages < len(self.goals))).any():
+            own = {key: values[due] for key, values in arrays_of(info).items()}
+            reached[due] = self.cells.keys(rows[due], own) == self.goals[stages[due]]
+        return stages + reached
 
 
 def live_goals(loop: "Loop") -> Goals | None:

@@ -1,6 +1,5 @@
 """A trained agent, loaded from its run folder."""
 
-import copy
 from collections.abc import Mapping
 from functools import reduce
 from operator import getitem
@@ -34,7 +33,7 @@ class Policy:
     """
 
     _hidden: np.ndarray
-    _keepers: list[StageKeeper]
+    _reached: np.ndarray
 
     def __init__(
         self,
@@ -44,10 +43,9 @@ class Policy:
         masked: bool = False,
         masks_optional: bool = False,
     ) -> None:
-        self.agent, self._stages = agent, stages
-        self._masked, self._masks_optional = masked, masks_optional
-        self._codec = stages.codec if stages else agent.observation_codec
-        self._masks = MaskReader(self._codec, agent.action_codec)
+        self.agent, self.stages, self.masked, self._masks_optional = agent, stages, masked, masks_optional
+        self.codec = stages.codec if stages else agent.observation_codec
+        self._masks = MaskReader(self.codec, agent.action_codec)
         self._rng = np.random.default_rng(seed)
         self.reset()
 
@@ -62,9 +60,7 @@ class Policy:
             mask = as_array(mask, "mask").astype(bool)
             if mask.shape != (len(self._hidden),):
                 raise InputError(f"mask must have the shape ({len(self._hidden)},), but has {mask.shape}.")
-            self._hidden[mask] = 0
-            for i in np.flatnonzero(mask) if self._stages else ():
-                self._keepers[i].reset()
+            self._hidden[mask], self._reached[mask] = 0, -1
 
     def act(
         self,
@@ -87,19 +83,23 @@ class Policy:
         Raises:
             InputError: If the policy was trained with masks, and gets none.
         """
-        if isinstance(observation, Mapping) and "image" in observation and not self._codec.parts[0].path:
+        if isinstance(observation, Mapping) and "image" in observation and not self.codec.parts[0].path:
             observation = observation["image"]
-        lead = _batch_shape(self._codec, observation)
-        rows = self._codec.pack(observation, lead, "observation").reshape(-1, self._codec.width).copy()
+        lead = _batch_shape(self.codec, observation)
+        rows = self.codec.pack(observation, lead, "observation").reshape(-1, self.codec.width).copy()
         masks = self._read_masks(rows, info, action_masks, bool(lead))
         if len(rows) != len(self._hidden):
-            if self._hidden.size or self._keepers:
+            if self._hidden.size or (self.stages and len(self._reached)):
                 raise InputError(
                     f"The policy remembers {len(self._hidden)} envs. Call reset() to change that."
                 )
             self._start(len(rows))
-        if self._stages is not None:
-            rows = self._with_stages(rows, info or {}, bool(lead))
+        if self.stages is not None:
+            self._reached = self.stages.advance(
+                self._reached, rows, (info or {}) if lead else _of_one(info or {})
+            )
+            staged = {"observation": self.codec.unpack(rows), "stage": self._reached}
+            rows = self.agent.observation_codec.pack(staged, (len(rows),))
         actions, self._hidden = self.agent.exploit(rows, self._hidden, self._rng, masks, deterministic)
         actions = self.agent.action_codec.unpack(actions)
         if lead:
@@ -123,7 +123,7 @@ class Policy:
         else:
             masks = self._masks.read(rows, {KEY: [info[KEY]]} if KEY in info else {})
         if masks is None:
-            if self._masked and (info is None or not self._masks_optional):
+            if self.masked and (info is None or not self._masks_optional):
                 raise InputError(
                     "This policy was trained with action masks, and would take illegal actions without "
                     'one. Pass action_masks=env.action_masks(), or the info that holds "action_mask". '
@@ -137,15 +137,17 @@ class Policy:
 
     def _start(self, count: int) -> None:
         self._hidden = self.agent.first_states(count)
-        self._keepers = [copy.copy(self._stages) for _ in range(count)] if self._stages else []
+        self._reached = np.full(count, -1)
 
-    def _with_stages(self, rows: np.ndarray, info: Mapping[str, Any], batched: bool) -> np.ndarray:
-        """The rows as the agent of a PotER run reads them, with each env's stage."""
-        staged = []
-        for i, (keeper, row) in enumerate(zip(self._keepers, rows, strict=True)):
-            own = {k: v[i] for k, v in info.items() if isinstance(v, np.ndarray)} if batched else info
-            staged.append(self.agent.observation_codec.pack(keeper.staged(self._codec.unpack(row), own), ()))
-        return np.array(staged)
+
+def _of_one(info: Mapping[str, Any]) -> dict[str, np.ndarray]:
+    """The numbers and arrays of a single env's info, as those of a batch of one."""
+    plain = (
+        key
+        for key, value in info.items()
+        if not isinstance(value, tuple | list) or all(map(np.isscalar, value))
+    )
+    return {key: np.asarray(info[key])[None] for key in plain}
 
 
 def _batch_shape(codec: ObservationCodec, observation: Any) -> tuple[int, ...]:
@@ -187,7 +189,7 @@ def load(
 def saved_masking(state: Mapping[str, Any]) -> tuple[bool, bool]:
     """Whether a checkpoint's env gave action masks, and whether it gave them at some steps only."""
     collector = state["loop"]["collector"]
-    return collector.get("masked", False), collector.get("masks_optional", False)
+    return collector["masked"], collector["masks_optional"]
 
 
 def load_agent(folder: RunFolder, config: Config, state: Mapping[str, Any], device: str) -> Agent:

@@ -22,15 +22,15 @@ class ProgressBar:
         self._evaluating = False
         self._bar: Any = None
 
-    def show(self, row: Mapping[str, Any], text: str | None = None) -> None:
-        """Show a row of metrics: its steps, and `text` or else its return and success rate."""
-        steps, seconds = row["steps"], time.monotonic() - self._began
+    def show(self, steps: int, text: str) -> None:
+        """Show the steps so far, with the speed, `text`, and the time that is left."""
+        seconds = time.monotonic() - self._began
         speed = max(steps - self._since[0], 1) / max(seconds - self._since[1], 1e-9)
         left = str(timedelta(seconds=min(round(max(0, self._total - steps) / speed), 10**12)))
         if not self._since[1]:  # the first stretch includes compiling, so it says little about the rest
             self._since, left = (steps, seconds), "?"
         self._steps, self._evaluating = steps, False
-        self._draw(f"{steps:,} steps  {speed:,.0f}/s  {text or describe(row)}  {left} {self._left}")
+        self._draw(f"{steps:,} steps  {speed:,.0f}/s  {text}  {left} {self._left}")
 
     def show_evaluation(self, played: int, episodes: int) -> None:
         """Show how far an evaluation has got, once it has lasted long enough to be noticed."""
@@ -73,6 +73,12 @@ def describe(result: Mapping[str, Any]) -> str:
         value = "-" if result[key] is None else show(result[key])
         words.append(f"{name} {value}" + (f" [{', '.join(map(show, interval))}]" if interval else ""))
     return "  ".join(words)
+
+
+def describe_search(row: Mapping[str, Any]) -> str:
+    length = row["best_length"]
+    best = "-" if length is None else f"{format_return(row['best_return'])} in {length:,} steps"
+    return f"{row['coverage']:,} cells  best return {best}"
 
 
 def format_return(score: float) -> str:

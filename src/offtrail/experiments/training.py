@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from offtrail.core.errors import InputError, shell_quote
+from offtrail.core.errors import InputError
 from offtrail.core.imports import object_label, restricted_imports
 from offtrail.core.observations import ObservationCodec
 from offtrail.core.seeds import derive_seed
@@ -22,6 +22,7 @@ from offtrail.experiments.accounts import clocks
 from offtrail.experiments.building import build_loop, build_task
 from offtrail.experiments.checkpoint import (
     check_spaces_fit,
+    last_state,
     read_checkpoint,
     restoring,
     saved_policy,
@@ -32,9 +33,9 @@ from offtrail.experiments.config.finetuning import find_source
 from offtrail.experiments.config.resolve import resolve
 from offtrail.experiments.config.schema import overlay
 from offtrail.experiments.config.sources import import_rule, named_modules, read_settings, saved_config
-from offtrail.experiments.folder import Run, RunFolder, new_folder, refuse_existing
-from offtrail.experiments.runner import Callback, Runner
+from offtrail.experiments.folder import Run, RunFolder, refuse_existing
 from offtrail.experiments.search import resume_search
+from offtrail.experiments.trainer import Callback, Trainer
 from offtrail.kernels.compiling import announcing_compilation
 from offtrail.loops.base import Loop
 from offtrail.loops.strategies.paths.finder import PathFinder
@@ -104,11 +105,7 @@ def start(
         task.closing(_make_envs(config, task)) as envs,
         closing(_first_loop(config, task, envs, bonus)) as loop,
     ):
-        folder = RunFolder(_new_folder(config) if out is None else out)
-        with folder.writing():
-            refuse_existing(folder)
-            folder.write_config(config.to_table())
-            return _run(Runner(folder, config, task, loop, began), folder, config, progress, callback)
+        return Trainer(config, task, loop, began, callback).start(out, _label(config), progress)
 
 
 def resume(
@@ -156,14 +153,14 @@ def resume(
         task, same_env = build_task(config, env), config.run.env == earlier.run.env
         envs = stack.enter_context(task.closing(_make_envs(config, task)))
         stack.enter_context(found.writing())
-        if (state := _last_state(found)) is None:
+        if (state := last_state(found, "train")) is None:
             loop = _first_loop(config, task, envs, bonus)
         else:
-            config = config if steps is None else _extended(config, earlier, state, found)
             with restoring(found.checkpoint):
                 done = state["loop"]["collector"]["steps"]
+                config = config if steps is None else _extended(config, earlier, done, state["record"])
             loop = _loop_for(state, found.checkpoint, config, task, envs, bonus, done)
-        runner = Runner(found, config, task, stack.enter_context(closing(loop)), began)
+        runner = Trainer(config, task, stack.enter_context(closing(loop)), began, callback)
         if state is not None:
             with restoring(found.checkpoint):
                 if not same_env and not config.run.poter:
@@ -176,35 +173,7 @@ def resume(
             return Run(found.path, found.read_summary())
         if not same_env:
             runner.steps_to_success = runner.seconds_to_success = None
-        found.write_config(config.to_table(), _describe_changes(earlier, config, runner.steps))
-        return _run(runner, found, config, progress, callback)
-
-
-def command(verb: str, path: Path, config: Config) -> str:
-    """The command line that does `verb` with a run."""
-    table = config.to_table()
-    if verb != "resume":
-        table = {
-            key: value for key, value in table.items() if key not in ("bonus", "reward", "search", "log")
-        }
-    return f"offtrail {verb} {shell_quote(path)}{' --trust' if named_modules(table) else ''}"
-
-
-def _run(runner: Runner, folder: RunFolder, config: Config, progress: bool, callback: Callback | None) -> Run:
-    if progress:
-        run = config.run
-        her = ", with hindsight relabelling," * run.her
-        search = {False: "", True: " and search", "auto": ", and search if it gets stuck,"}[config.searches]
-        print(
-            f"Training {run.agent} with bonus {run.bonus}{search}{her} on {run.env} in {folder.path}",
-            flush=True,
-        )
-    try:
-        runner.run(progress, callback)
-    except BaseException as error:
-        error.add_note(f"To go on from the last checkpoint: {command('resume', folder.path, config)}")
-        raise
-    return Run(folder.path, folder.read_summary())
+        return runner.run(found, progress, _describe_changes(earlier, config, runner.steps))
 
 
 def _env_seed(config: Config, steps: int = 0) -> int:
@@ -251,25 +220,11 @@ def _loop_for(
     return build_loop(config, task, envs, _env_seed(config, steps), bonus, state["readings"])
 
 
-def _last_state(folder: RunFolder) -> dict[str, Any] | None:
-    """The checkpoint, or None if the run died before its first one and has nothing to lose."""
-    if folder.checkpoint.exists():
-        return read_checkpoint(folder.checkpoint)
-    if folder.is_finished() or (folder.metrics.exists() and folder.metrics.stat().st_size):
-        raise InputError(
-            f"{folder.path} has results but no checkpoint.pt, so it cannot go on. To train it again in a "
-            f"new folder: offtrail train --config {shell_quote(folder.config)}"
-        )
-    return None
-
-
-def _extended(config: Config, earlier: Config, state: Mapping[str, Any], folder: RunFolder) -> Config:
+def _extended(config: Config, earlier: Config, done: int, record: Mapping[str, Any]) -> Config:
     """The config under a new total of steps. A target that has been reached no longer stops the run."""
-    with restoring(folder.checkpoint):
-        done, solved = state["loop"]["collector"]["steps"], state["record"]["steps_to_success"] is not None
     if config.run.steps < min(done, earlier.run.steps):
         raise InputError(f"The run already has {done:,} steps. Give a larger total.")
-    if not solved:
+    if record["steps_to_success"] is None:
         return config
     return dataclasses.replace(
         config, run=dataclasses.replace(config.run, until_success=None, until_return=None)
@@ -291,8 +246,8 @@ def _name_bonus(bonus: Any) -> str:
     return "none" if bonus is None else object_label(bonus)
 
 
-def _new_folder(config: Config) -> Path:
+def _label(config: Config) -> str:
     run = config.run
     words = [Path(run.env).name, run.agent, run.bonus, *("poter",) * run.poter, *("sil",) * run.sil]
     words += ["her"] * run.her + ["search"] * (config.searches is True) + ["demo"] * bool(run.demo)
-    return new_folder("-".join(words), run.seed)
+    return "-".join(words)

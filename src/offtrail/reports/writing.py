@@ -15,7 +15,7 @@ import jinja2
 import matplotlib
 
 from offtrail.core.errors import InputError, RunError, choose
-from offtrail.core.files import replace, subfolder
+from offtrail.core.files import subfolder, write_output
 from offtrail.reports import figures, panels, tables
 from offtrail.reports.comparison import compare
 from offtrail.reports.formatting import printable
@@ -134,8 +134,6 @@ def _write(result: Report, page: bytes, contents: Mapping[str, bytes]) -> None:
     for stale in subfolder(result.files).iterdir():
         if OUR_FILES.fullmatch(stale.name) and stale.name not in contents:
             stale.unlink()
-    for path, data in [
-        *((result.files / name, data) for name, data in contents.items()),
-        (result.page, page),
-    ]:
-        replace(path, lambda file, data=data: file.write(data))  # type: ignore[misc]
+    for name, data in contents.items():
+        write_output(result.files / name, data)
+    write_output(result.page, page)

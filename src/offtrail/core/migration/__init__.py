@@ -6,6 +6,7 @@ from offtrail.core.migration import loops, nets, poter, runs, search
 
 FORMAT = 3  # of run folders
 STATE_FORMAT = 2  # of the states of rewards and of PotER's wrapper
+PICKLED_TYPES: list[Any] = [bytes]  # beyond what `torch.load` allows. Format 2 may hold empty bytes
 
 
 def upgrade_checkpoint(state: dict[str, Any]) -> dict[str, Any]:
@@ -18,6 +19,7 @@ def upgrade_checkpoint(state: dict[str, Any]) -> dict[str, Any]:
             part.from_format_1(state)
         state["format"] = 2
     if state["format"] == 2:
+        runs.from_format_2(state)
         loops.from_format_2(state)
         search.from_format_2(state)
         nets.from_format_2(state)

@@ -13,7 +13,7 @@ from offtrail.core.arrays import check_all
 from offtrail.core.errors import RunError
 from offtrail.core.observations import ObservationCodec
 from offtrail.core.parts import Reading
-from offtrail.envs.groups import ObservationBuffer
+from offtrail.envs.groups import batch_observations
 from offtrail.envs.infos import batch_infos, objects
 from offtrail.envs.masks import MaskReader
 from offtrail.envs.restoring import generators, single
@@ -115,7 +115,6 @@ class SimulatorRestorer(Restorer):
         super().__init__(envs, readings)
         self.copies, self.parallel = not envs.apply(0, single.copying_fault, False), bool(envs.workers)
         self._mask_reader = MaskReader(self.observation_codec, self.action_codec)
-        self._buffers: dict[int, ObservationBuffer] = {}
 
     def replay(self, which: np.ndarray, seed: int, paths: Sequence[np.ndarray]) -> Reached:
         requests = [(seed, self._unpack(path)) for path in paths]
@@ -187,10 +186,7 @@ class SimulatorRestorer(Restorer):
 
     def _reached(self, which: np.ndarray, observations: Sequence[Any], *columns: Any) -> Reached:
         count, info = len(which), batch_infos(columns[3])
-        if count not in self._buffers:
-            self._buffers[count] = ObservationBuffer(self.envs.single_observation_space, count)
-        buffer = self._buffers[count]
-        batch = buffer.read([buffer.write(i, observation) for i, observation in enumerate(observations)])
+        batch = batch_observations(self.envs.single_observation_space, observations)
         rows = self.observation_codec.pack(batch, (count,))
         reached = Reached(rows, np.array(columns[0]), np.array(columns[1]), np.array(columns[2]), info)
         if not np.isfinite(sum(columns[0])):

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from offtrail.core.errors import InputError
-from offtrail.envs.groups import ObservationBuffer
+from offtrail.envs.groups import batch_observations
 from offtrail.envs.infos import batch_infos
 from offtrail.envs.restoring import generators, single
 from offtrail.envs.simulators import SimulatorVectorEnv
@@ -49,8 +49,7 @@ class Starts:
             self.place(env, self._envs.first_state(seed))
             return *self._envs.observe(), alone  # type: ignore[return-value]
         observation, info = self._envs.apply(env, _begin, seed)
-        buffer = ObservationBuffer(self._envs.single_observation_space, count)
-        observations = buffer.read([buffer.write(i, observation) for i in range(count)])
+        observations = batch_observations(self._envs.single_observation_space, [observation] * count)
         return observations, batch_infos([info if own else None for own in alone]), alone
 
     def refresh(self, env: int) -> None:

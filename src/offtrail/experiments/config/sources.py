@@ -10,22 +10,17 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
-from offtrail.core.errors import InputError, Notice
+from offtrail.core.errors import InputError, Notice, shell_quote
 from offtrail.core.imports import FROM_PYTHON, restricted_imports
 from offtrail.core.tables import Table, flatten, merge, read_table
-from offtrail.envs.registry import env_name
+from offtrail.envs.registry import env_name, find_task
+from offtrail.envs.task import Task
 from offtrail.experiments.config.schema import Config
 from offtrail.experiments.folder import RunFolder, read_changes
 
 _TARGETS = {"until_success", "until_return"}
-_NO_CODE = (
-    "device",
-    "init",
-    "demo",
-    "wandb",
-    "options",
-    "description",
-)  # settings in which a colon names no module
+# In these settings a colon names no module.
+_NO_CODE = ("device", "init", "demo", "wandb", "options", "description")
 
 
 def read_settings(path: str | Path | None, overrides: Mapping[str, Any]) -> Table:
@@ -82,6 +77,25 @@ def saved_config(
     options = {key: value for key, value in config.task.options.items() if _accepts(env, key)}
     task = dataclasses.replace(config.task, options=options)
     return Config(dataclasses.replace(config.run, env=name), config.reward, config.sections | {"task": task})
+
+
+def task_of(config: Any, env: Any = None) -> Task:
+    """The task of a run's or a search's config. `env` takes the place of its name."""
+    if env is None and config.run.env.startswith(FROM_PYTHON):
+        raise InputError(
+            f"This run's env was a {config.run.env}. Pass it again in Python, as in "
+            "offtrail.resume(folder, env=make_env) or offtrail.evaluate(folder, env=make_env)."
+        )
+    task = find_task(env or config.run.env, config.task.options)
+    task.success_return, task.success_at = config.task.success_return, config.task.success_at
+    return task
+
+
+def command(verb: str, path: Path, table: Mapping[str, Any]) -> str:
+    """The command line that does `verb` with the run that has these settings."""
+    unused = () if verb == "resume" else ("bonus", "reward", "search", "log")
+    modules = named_modules({key: value for key, value in table.items() if key not in unused})
+    return f"offtrail {verb} {shell_quote(path)}{' --trust' if modules else ''}"
 
 
 def is_from_run(path: str | Path | None) -> bool:

@@ -68,9 +68,6 @@ class Evaluator(Stateful):
         self._next_check = max(paid_at, steps + max(steps // 50, min(20 * screened, steps // 5)))
         return bool(passed)
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        super().load_state_dict({"spent": 0, "dearest": 0} | state)
-
     def trial(self, agent: Agent, episodes: int, seed: int) -> list[Outcome]:
         """Episodes that compare policies: under one seed, each meets the same starts.
 

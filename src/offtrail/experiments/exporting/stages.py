@@ -6,7 +6,7 @@ from torch import nn
 
 from offtrail.cells.base import Cells, CoordinateCells
 from offtrail.core.errors import InputError
-from offtrail.core.observations import ObservationCodec
+from offtrail.experiments.guidance import StageKeeper
 from offtrail.kernels.hashing_torch import hash_words
 
 Tensor = torch.Tensor
@@ -17,8 +17,9 @@ class StageGraph(nn.Module):
 
     STATE_SIZE = 2
 
-    def __init__(self, codec: ObservationCodec, cells: Cells, goals: np.ndarray) -> None:
+    def __init__(self, keeper: StageKeeper) -> None:
         super().__init__()
+        codec, cells, goals = keeper.codec, keeper.cells, keeper.goals
         self._codec, self._cells, self._count = codec, cells, len(goals)
         self._goals = np.append(goals, 0).astype(np.int64)
         whole = type(cells) is Cells and all(part.kind in ("categories", "grid") for part in codec.parts)

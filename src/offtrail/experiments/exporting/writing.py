@@ -17,18 +17,12 @@ from torch import nn
 
 from offtrail.core.arrays import leaves_of, map_leaves
 from offtrail.core.errors import InputError, require
-from offtrail.core.files import replace
-from offtrail.core.imports import restricted_imports
+from offtrail.core.files import write_output
 from offtrail.core.observations import ObservationCodec
 from offtrail.core.threads import computing
-from offtrail.experiments.checkpoint import read_checkpoint
-from offtrail.experiments.config.sources import saved_config
 from offtrail.experiments.exporting.graph import PolicyGraph
 from offtrail.experiments.exporting.stages import StageGraph
-from offtrail.experiments.folder import RunFolder
-from offtrail.experiments.guidance import saved_goals
-from offtrail.experiments.policy import load_agent, saved_masking
-from offtrail.poter.choice import make_cells
+from offtrail.experiments.policy import load
 
 EXAMPLE_BATCH = 3  # torch.export would take a batch of 1 for a constant
 
@@ -66,44 +60,24 @@ def export(
         trust: Whether to import the run's own encoder.
         functions: Functions that the run was given as settings, as for `offtrail.load`.
     """
-    found = RunFolder(folder)
-    path = found.path / "policy.pt2" if out is None else Path(out).expanduser()
+    path = Path(folder).expanduser() / "policy.pt2" if out is None else Path(out).expanduser()
     if (suffix := path.suffix.lower()) not in (".pt2", ".onnx"):
         raise InputError(f"Give a file name that ends in .pt2 (for torch.export) or .onnx, not {str(out)!r}.")
     if suffix == ".onnx":
         require("onnxscript", "onnx")
     with computing(1):
-        with restricted_imports(not trust):
-            graph, codec = _load_graph(found, sample, functions)
-        module = _Signature(graph, codec).eval().requires_grad_(False)
+        policy = load(folder, 0, device="cpu", trust=trust, **functions)
+        stages = None if policy.stages is None else StageGraph(policy.stages)
+        graph = PolicyGraph(policy.agent, stages, policy.masked, sample)
+        module = _Signature(graph, policy.codec).eval().requires_grad_(False)
         inputs, arguments = module.examples()
         with torch.no_grad():
             results = module(*arguments)
-        outputs = dict(
-            zip(("action", "next_state"), results if graph.state_size else [results], strict=False)
+        outputs = (
+            {"action": results[0], "next_state": results[1]} if graph.state_size else {"action": results}
         )
-        contents = _serialise(module, arguments, suffix, list(inputs), list(outputs))
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror}.") from error
-    replace(path, lambda file: file.write(contents))
+        write_output(path, _serialise(module, arguments, suffix, list(inputs), list(outputs)))
     return Exported(path, _describe(inputs), _describe(outputs), graph.state_size)
-
-
-def _load_graph(
-    folder: RunFolder, sample: bool, functions: Mapping[str, Any]
-) -> tuple[PolicyGraph, ObservationCodec]:
-    """The policy, and the codec of the env's own observations."""
-    config = saved_config(folder, functions=functions, learning=False)
-    state = read_checkpoint(folder.checkpoint)
-    agent, stages = load_agent(folder, config, state, "cpu"), None
-    codec = agent.observation_codec
-    if (goals := saved_goals(config, state)) is not None:
-        codec = ObservationCodec(codec.space["observation"], readings=goals["readings"])  # type: ignore[index]
-        cells = make_cells(goals["kind"], codec, config.sections["curriculum"], config.run.env)
-        stages = StageGraph(codec, cells, goals["goals"])
-    return PolicyGraph(agent, stages, saved_masking(state)[0], sample), codec
 
 
 class _Signature(nn.Module):

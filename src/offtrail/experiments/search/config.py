@@ -22,6 +22,10 @@ class TopSettings:
     until_return: float | None = setting(None, "Stop at a path with this return", least=None)
     until_dry: bool = setting(False, "Stop when nothing has been found for long")
 
+    @property
+    def stops_early(self) -> bool:
+        return self.until_dry or self.until_return is not None
+
 
 @dataclass(frozen=True)
 class SearchedTask:
@@ -55,12 +59,8 @@ class SearchConfig:
             for name, section in _SECTIONS.items():
                 if key in section.__annotations__:
                     raise InputError(f"The setting {key!r} belongs in a section: {name}.{key}.")
-        sections = {name: table.get(name, {}) for name in _SECTIONS}
-        for name, values in sections.items():
-            if not isinstance(values, Mapping):
-                raise InputError(f"{name} is a table of settings: write {name}.KEY=VALUE, not {values!r}.")
         built: dict[str, Any] = {
-            name: build(_SECTIONS[name], values, name) for name, values in sections.items()
+            name: build(kind, table.get(name, {}), name) for name, kind in _SECTIONS.items()
         }
         return cls(build(TopSettings, top), **built)
 

@@ -3,8 +3,8 @@
 import math
 import warnings
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path as File
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -50,7 +50,7 @@ def write_gif(folder: File, task: Task, path: Path, places: np.ndarray, trail: n
         with task.closing(task.make(1, path.seed)) as envs:
             codec = ObservationCodec(envs.single_observation_space)
             on_map = len(places) > 0 and codec.kind != "picture"
-            draw = _map_frames(places, trail) if on_map else _observation_frames(codec)
+            draw = _map_frames(places, trail) if on_map else lambda _, seen: _picture_of(codec, seen)
             recorder = _record(envs, path, draw)
     recorder.write(folder / "best.gif")
 
@@ -71,12 +71,10 @@ def _own_frames(task: Task, path: Path) -> Recorder | None:
 
 def _record(envs: VectorEnv, path: Path, draw: Callable[[int, Any], np.ndarray] | None = None) -> Recorder:
     """Replay the path, and record the env's frames or what `draw(step, observations)` gives."""
-    t, observations = 0, None
-    screen: Any = draw and SimpleNamespace(metadata={}, render=lambda: [draw(t, observations)])
-    recorder = Recorder(screen or envs)
-    for t, (observations, _) in enumerate(_replay(envs, path)):  # noqa: B007 (`render` reads them)
+    recorder = Recorder(envs)
+    for t, (observations, _) in enumerate(_replay(envs, path)):
         if t < len(path) or not path.ended:  # after its last step, the env has been reset
-            recorder.capture()
+            recorder.capture(draw and partial(draw, t, observations))
     return recorder
 
 
@@ -85,22 +83,18 @@ def _enlarged(picture: np.ndarray) -> np.ndarray:
     return picture.astype(np.uint8).repeat(scale, 0).repeat(scale, 1)
 
 
-def _observation_frames(codec: ObservationCodec) -> Callable[[int, Any], np.ndarray]:
+def _picture_of(codec: ObservationCodec, observations: Any) -> np.ndarray:
     """The first picture of an observation, or else all its numbers as a square of greys."""
-
-    def draw(_: int, observations: Any) -> np.ndarray:
-        arrays = [array[0].astype(float) for array in codec.split(codec.pack(observations, (1,)))]
-        if codec.kind == "picture":
-            planes = arrays[[part.kind for part in codec.parts].index("picture")]
-            planes = planes[-1:] if len(planes) % 3 else planes[-3:]
-        else:
-            numbers = np.concatenate([array.ravel() for array in arrays])
-            side = math.isqrt(len(numbers) - 1) + 1
-            planes = np.pad(numbers, (0, side**2 - len(numbers))).reshape(1, side, side)
-        planes = 255 * (planes - planes.min()) / (np.ptp(planes) or 1)
-        return _enlarged(np.broadcast_to(planes, (3, *planes.shape[1:])).transpose(1, 2, 0))
-
-    return draw
+    arrays = [array[0].astype(float) for array in codec.split(codec.pack(observations, (1,)))]
+    if codec.kind == "picture":
+        planes = arrays[[part.kind for part in codec.parts].index("picture")]
+        planes = planes[-1:] if len(planes) % 3 else planes[-3:]
+    else:
+        numbers = np.concatenate([array.ravel() for array in arrays])
+        side = math.isqrt(len(numbers) - 1) + 1
+        planes = np.pad(numbers, (0, side**2 - len(numbers))).reshape(1, side, side)
+    planes = 255 * (planes - planes.min()) / (np.ptp(planes) or 1)
+    return _enlarged(np.broadcast_to(planes, (3, *planes.shape[1:])).transpose(1, 2, 0))
 
 
 def _map_frames(places: np.ndarray, trail: np.ndarray) -> Callable[[int, Any], np.ndarray]:

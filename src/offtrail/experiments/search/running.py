@@ -1,38 +1,34 @@
-"""Starting a search, going on with one, and saving it as it runs."""
+"""Starting a search, going on with one, and its runner."""
 
 import os
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, suppress
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from offtrail.core.errors import InputError, RunError, shell_quote
+from offtrail.core.errors import InputError, RunError
 from offtrail.core.files import write_text
 from offtrail.core.imports import FROM_PYTHON, restricted_imports
-from offtrail.core.spaces import describe
 from offtrail.core.tables import merge
-from offtrail.envs.registry import env_name, find_task
+from offtrail.envs.registry import env_name
 from offtrail.envs.restoring import EnvCrash
 from offtrail.envs.task import Task
-from offtrail.experiments.accounts import clocks, versions
-from offtrail.experiments.checkpoint import read_checkpoint, restoring, write_checkpoint
-from offtrail.experiments.config.sources import import_rule, named_modules, read_settings
-from offtrail.experiments.folder import Run, RunFolder, new_folder, refuse_existing
-from offtrail.experiments.logs import Logs
-from offtrail.experiments.progress import ProgressBar, format_return
+from offtrail.experiments.accounts import clocks
+from offtrail.experiments.checkpoint import describe_spaces, last_state, restoring
+from offtrail.experiments.config.sources import import_rule, named_modules, read_settings, task_of
+from offtrail.experiments.folder import Run, RunFolder, refuse_existing
+from offtrail.experiments.progress import describe_search
+from offtrail.experiments.runner import Runner
 from offtrail.experiments.search import results
 from offtrail.experiments.search.config import KIND, SearchConfig
-from offtrail.experiments.stopping import Interrupted, stop_requests
 from offtrail.kernels.compiling import announcing_compilation
 from offtrail.search.paths import Path as SearchPath
 from offtrail.search.records import best_json, crash_json
 from offtrail.search.searching import Search
 
-FIRST_CHECKPOINT_SECONDS = 1.0
 MOST_ROWS = 1000
 
 
@@ -72,21 +68,14 @@ def search(
     if out is not None:
         refuse_existing(RunFolder(out))
     with import_rule(config, in_file, settings, trust):
-        task = _task(SearchConfig.from_table(table), env)
+        task = task_of(SearchConfig.from_table(table), env)
         if maze := task.defaults.get("task", {}).get("options", {}).get("saved"):  # a maze file's text
             table = merge(table, {"task": {"options": {"saved": maze}}})
         checked = SearchConfig.from_table(table)
         with announcing_compilation(progress), closing(_search(checked, task)) as searcher:
-            crash = None
-            try:
-                searcher.begin()
-            except EnvCrash as error:  # a find, which gets its folder
-                crash = error
-            label = f"{Path(checked.run.env).name}-search"
-            folder = RunFolder(new_folder(label, checked.run.seed) if out is None else out)
-            with folder.writing():
-                refuse_existing(folder)
-                return SearchRunner(folder, checked, task, searcher, began).run(progress, crash)
+            runner = SearchRunner(checked, task, searcher, began)
+            runner.begin()
+            return runner.start(out, f"{Path(checked.run.env).name}-search", progress)
 
 
 def resume_search(
@@ -109,134 +98,129 @@ def resume_search(
     if steps is None and found.is_finished():
         return Run(found.path, found.read_summary())
     with restricted_imports(not trust, named_modules({"env": env})):
-        task = _task(config, env)
+        task = task_of(config, env)
         with closing(_search(config, task)) as searcher, found.writing():
-            runner = SearchRunner(found, config, task, searcher, began)
-            if found.checkpoint.exists() or found.summary.exists():
+            runner = SearchRunner(config, task, searcher, began)
+            if (state := last_state(found, "search")) is None:
+                runner.begin()
+            else:
                 with restoring(found.checkpoint):
-                    runner.load_state_dict(read_checkpoint(found.checkpoint))
+                    runner.load_state_dict(state)
+            del state  # a mapped file stays on the disk for as long as this refers to it
             if steps is not None and config.run.steps < searcher.steps:
                 raise InputError(f"The search already has {searcher.steps:,} steps. Give a larger total.")
-            return runner.run(progress)
-
-
-def _task(config: SearchConfig, env: Any) -> Task:
-    if env is None and config.run.env.startswith(FROM_PYTHON):
-        raise InputError(
-            f"This search's env was a {config.run.env}. Pass it again: offtrail.resume(folder, env=make_env)."
-        )
-    task = find_task(env or config.run.env, config.task.options)
-    task.success_return, task.success_at = config.task.success_return, config.task.success_at
-    return task
+            return runner.run(found, progress)
 
 
 def _search(config: SearchConfig, task: Task) -> Search:
     return Search(task, config.run.seed, config.search, threads=config.run.threads, budget=config.run.steps)
 
 
-class SearchRunner:
-    """Advances a search to its end, with rows of metrics, checkpoints and a summary."""
+class SearchRunner(Runner):
+    """Advances a search, and writes its best path, its pictures and the way to any crash."""
 
-    def __init__(
-        self, folder: RunFolder, config: SearchConfig, task: Task, search: Search, began: np.ndarray
-    ) -> None:
-        self._folder, self._config, self._task, self._search = folder, config, task, search
-        self._began, self._rows = began, 0
-        self._requests: list[int] = []
+    def __init__(self, config: SearchConfig, task: Task, search: Search, began: np.ndarray) -> None:
+        super().__init__(config, began)
+        self._task, self._search = task, search
+        self._every = max(self._every, config.run.steps // MOST_ROWS)
+        self._crash: EnvCrash | None = None
+
+    @property
+    def steps(self) -> int:
+        return self._search.steps
 
     @property
     def stopped_by(self) -> str | None:
         run, search = self._config.run, self._search
         if run.until_return is not None and search.record and search.record.score >= run.until_return:
             return "target"
-        return "dry" if run.until_dry and search.dry else "budget" if search.steps >= run.steps else None
+        return "dry" if run.until_dry and search.dry else super().stopped_by
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self._search.load_state_dict(state["search"])
-        self._rows, self._began = state["rows"], self._began - state["seconds"]
-
-    def run(self, progress: bool, crash: EnvCrash | None = None) -> Run:
-        """Search to the end, unless the env has had a `crash` already."""
-        folder, table = self._folder, self._config.to_table()
-        folder.write_config(table)
-        resume = f"offtrail resume {shell_quote(folder.path)}{' --trust' if named_modules(table) else ''}"
+    def begin(self) -> None:
+        """Try the env before anything is written. A crash is a find, so it waits for its folder."""
         try:
-            if crash := crash or self._search_on(progress):
-                raise self._report(crash)
-            self._finish()
-        except BaseException as error:
-            if isinstance(error, Exception) and self._search.started:
-                with suppress(RunError):
-                    self._summarise("failed", str(error))
-            if crash:
-                error.add_note(f"Once the env is mended, the search can go on: {resume}")
-            elif not isinstance(error, InputError):  # which would only come again
-                error.add_note(f"To go on from the last checkpoint: {resume}")
-            raise
-        return Run(folder.path, folder.read_summary())
+            self._search.begin()
+        except EnvCrash as crash:
+            self._crash = crash
 
-    def _search_on(self, progress: bool) -> EnvCrash | None:
-        folder, run = self._folder, self._config.run
-        logs = Logs(folder, self._config, self._rows, self._search.steps)  # type: ignore[arg-type]
-        early = run.until_dry or run.until_return is not None
-        bar = ProgressBar(self._search.steps, run.steps, may_stop_early=early, enabled=progress)
-        if progress:
-            how = "copying its state" if self._search.restoring == "copy" else "replay"
-            print(f"Searching {run.env} in {folder.path}, returning by {how}", flush=True)
-        with stop_requests() as self._requests, closing(logs), closing(bar):
-            try:
-                self._advance(logs, bar)
-            except EnvCrash as crash:
-                if self._search.started:
-                    self._save(logs, "running")
-                return crash
-        return None
+    def run(self, folder: RunFolder, progress: bool, changes: Sequence[str] = ()) -> Run:
+        run = super().run(folder, progress, changes)
+        self._draw()  # last, since a simulator's renderer can end the process
+        return run
 
-    def _advance(self, logs: Logs, bar: ProgressBar) -> None:
-        search, total, longest = self._search, self._config.run.steps, self._config.log.checkpoint_seconds
-        every = max(self._config.log.every, total // MOST_ROWS)
-        search.advance(0)  # it begins here if it had no checkpoint
-        self._save(logs, "running")
-        interval = min(FIRST_CHECKPOINT_SECONDS, longest)
-        due, logged = time.monotonic() + interval, -1
-        while not self.stopped_by:
-            search.advance(1)
-            search.advance(
-                min(-search.steps % every, total - search.steps),
-                partial(self._should_pause, due),
-            )
-            row = self._figures()
-            bar.show(row, describe_search(row))
-            if search.steps // every > logged or self.stopped_by:
-                logs.write(row)
-                logged = search.steps // every
-            if self._requests:
-                self._save(logs, "interrupted")
-                raise Interrupted(f"Stopped and saved at step {search.steps:,}.", self._requests[0])
-            if (now := time.monotonic()) >= due:
-                self._save(logs, "running")
-                interval, cost = min(2 * interval, longest), time.monotonic() - now
-                due = now + max(interval, 20 * cost)  # saving takes a twentieth of the time at most
-        self._save(logs, "running")
+    def state_dict(self) -> dict[str, Any]:
+        spaces = describe_spaces(self._search.restorer.observation_codec, self._search.restorer.action_codec)
+        return super().state_dict() | spaces | {"search": self._search.state_dict()}
 
-    def _should_pause(self, due: float) -> bool:
-        return bool(self._requests or self.stopped_by) or time.monotonic() >= due
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        self._search.load_state_dict(state["search"])
 
-    def _finish(self) -> None:
+    def _title(self) -> str:
+        how = "copying its state" if self._search.restoring == "copy" else "replay"
+        return f"Searching {self._config.run.env} in {self._folder.path}, returning by {how}"
+
+    def _work(self) -> dict[str, Any]:
+        try:
+            if self._crash is None:
+                return super()._work()
+        except EnvCrash as crash:
+            self._crash = crash
+        raise self._report(self._crash)
+
+    def _advance(self) -> None:
+        """Search up to the next row, unless a stop or a checkpoint is due before."""
+        stop = min((self.steps // self._every + 1) * self._every, self._config.run.steps)
+        self._search.advance(1)
+        self._search.advance(stop - self.steps, self._should_pause)
+        self._progress.show(self.steps, describe_search(self._figures()))
+
+    def _should_pause(self) -> bool:
+        return bool(self._requests or self.stopped_by) or time.monotonic() >= self._due
+
+    def _finish(self) -> dict[str, Any]:
+        self._save()
         self._search.close()  # the env may allow no second one
         results.confirm(self._task, self._best(), self._search.restoring == "copy")
-        self._summarise("finished")  # first, since a simulator's renderer can end the process
-        self._draw()
+        return {}
+
+    def _files(self) -> dict[str, Any]:
+        text = best_json(self._task, self._search.restorer.action_codec, self._best())
+        return {"best.json": lambda file: file.write(text.encode())}
+
+    def _figures(self) -> dict[str, Any]:
+        best = self._search.record
+        path = {"best_return": best.score if best else 0.0, "best_length": best.length if best else None}
+        return super()._figures() | {"coverage": self._search.archive.cells} | path
+
+    def _summary(self) -> dict[str, Any]:
+        search, path = self._search, self._best()
+        return (
+            super()._summary()
+            | {"kind": KIND, "best_return": path.score, "best_length": len(path), "success": path.success}
+            | {"steps_to_first_reward": search.steps_to_first_reward, "entries": len(search.archive)}
+            | {"restoring": search.restoring, "copying_fault": search.copying_fault or None}
+            | {"cell": search.cells.name, "privileged": search.cells.privileged}
+        )
+
+    def _summarise(self, status: str, facts: Mapping[str, Any] | None = None) -> None:
+        if self._search.started:
+            super()._summarise(status, facts)
 
     def _report(self, crash: EnvCrash) -> RunError:
-        """Write `crash.json` and draw what was found before. Returns the error to raise."""
+        """Save, write `crash.json`, and draw what was found before. Returns the error to raise."""
+        if self._search.started:
+            self._save()
         self._search.close()
         file = self._folder.path / "crash.json"
         write_text(file, crash_json(self._task, self._search.restorer.action_codec, crash))
         if self._search.started and crash.traceback:  # else the env might end this process too
             with suppress(Exception):
                 self._draw()
-        return RunError(f"The env crashed. {crash}\n{file} has the seed and actions that led there.")
+        return RunError(
+            f"The env crashed. {crash}\n{file} has the seed and actions that led there. "
+            "Once the env is mended, the search can go on."
+        )
 
     def _draw(self) -> None:
         places, trail = self._search.map()
@@ -246,43 +230,3 @@ class SearchRunner:
 
     def _best(self) -> SearchPath:
         return self._search.best or self._search.deepest()
-
-    def _figures(self) -> dict[str, Any]:
-        search, (cpu, wall) = self._search, (clocks() - self._began).round(3).tolist()
-        best = search.record
-        return {
-            "steps": search.steps,
-            "coverage": search.archive.cells,
-            "best_return": 0.0 if best is None else best.score,
-            "best_length": None if best is None else best.length,
-            "cpu_seconds": cpu,
-            "wall_seconds": wall,
-        }
-
-    def _save(self, logs: Logs, status: str) -> None:
-        search, restorer = self._search, self._search.restorer
-        codecs = restorer.observation_codec, restorer.action_codec
-        logs.sync()
-        state = {"search": search.state_dict(), "rows": logs.rows, "seconds": clocks() - self._began}
-        state |= {"spaces": [describe(codec.space) for codec in codecs], "readings": codecs[0].readings}
-        write_checkpoint(self._folder.checkpoint, state)
-        write_text(self._folder.path / "best.json", best_json(self._task, codecs[1], self._best()))
-        self._summarise(status)
-
-    def _summarise(self, status: str, error: str | None = None) -> None:
-        search, path = self._search, self._best()
-        self._folder.write_summary(
-            {"kind": KIND, "status": status, "error": error}
-            | {"stopped_by": self.stopped_by if status == "finished" else None}
-            | self._figures()
-            | {"best_return": path.score, "best_length": len(path), "success": path.success}
-            | {"steps_to_first_reward": search.steps_to_first_reward, "entries": len(search.archive)}
-            | {"restoring": search.restoring, "copying_fault": search.copying_fault or None}
-            | {"cell": search.cells.name, "privileged": search.cells.privileged, "versions": versions()}
-        )
-
-
-def describe_search(row: Mapping[str, Any]) -> str:
-    length = row["best_length"]
-    best = "-" if length is None else f"{format_return(row['best_return'])} in {length:,} steps"
-    return f"{row['coverage']:,} cells  best return {best}"

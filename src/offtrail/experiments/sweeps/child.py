@@ -14,11 +14,11 @@ import traceback
 from pathlib import Path
 from typing import IO
 
-from offtrail.core.errors import InputError, RunError
+from offtrail.core.errors import InputError, RunError, describe_error
 from offtrail.core.imports import restricted_imports
+from offtrail.core.signals import Interrupted
 from offtrail.core.tables import Table
 from offtrail.experiments.folder import RunFolder
-from offtrail.experiments.stopping import Interrupted
 
 
 def main() -> None:
@@ -32,11 +32,12 @@ def main() -> None:
     threading.Thread(target=_stop_when_closed, args=(orders,), daemon=True).start()
     try:
         _train(Path(folder), tomllib.loads(text), began)
-    except (InputError, RunError, Interrupted) as error:
-        sys.exit(" ".join(str(error).split()))
+    except Interrupted as stop:
+        sys.exit(str(stop))
     except Exception as error:
-        traceback.print_exc()
-        sys.exit(" ".join(f"{type(error).__name__}: {error}".split()))
+        if not isinstance(error, InputError | RunError):
+            traceback.print_exc()
+        sys.exit(" ".join(describe_error(error).split()))
 
 
 def _stop_when_closed(orders: IO[bytes]) -> None:

@@ -10,14 +10,13 @@ from pathlib import Path
 from typing import Any, Literal
 
 from offtrail.core.errors import InputError
+from offtrail.core.migration.runs import without_added
 from offtrail.core.tables import Table, flatten
 from offtrail.experiments.folder import RunFolder
 
 PLAN_FILE = "sweep.txt"  # the names of a sweep's runs, so that a report can tell which are missing
 OUTPUT_FILE = "output.log"
 BOOKKEEPING = ("log.checkpoint_seconds", "log.tensorboard", "log.wandb")  # these change no result
-# A config may lack these, and then means these values.
-UNSAID = {"her": False, "task.success_at": "auto", "ppo.keep_best": False, "a2c.keep_best": False}
 
 
 @dataclass(frozen=True)
@@ -60,10 +59,7 @@ class Job:
 
 def defining(table: Mapping[str, Any]) -> dict[str, Any]:
     """The settings that decide a run's result, with dotted names."""
-    settings = flatten(table).items()
-    return {
-        key: value for key, value in settings if key not in BOOKKEEPING and (key, value) not in UNSAID.items()
-    }
+    return without_added({key: value for key, value in flatten(table).items() if key not in BOOKKEEPING})
 
 
 def fingerprint(table: Mapping[str, Any]) -> str:

@@ -6,8 +6,8 @@ from pathlib import Path
 from offtrail.core.cores import cores
 from offtrail.core.errors import InputError, RunError
 from offtrail.core.files import write_text
+from offtrail.core.signals import Interrupted, stop_requests
 from offtrail.experiments.folder import RunFolder
-from offtrail.experiments.stopping import Interrupted, stop_requests
 from offtrail.experiments.sweeps.jobs import PLAN_FILE, Job
 
 FOREIGN = "Its folder holds a run with other settings, or a damaged config.toml. Move that folder away."
