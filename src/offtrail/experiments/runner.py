@@ -34,6 +34,7 @@ class Runner(Stateful):
     """
 
     saved = state_keys(rows="_rows", logged_steps="_logged_steps")
+    _slow_save = 0.0  # the seconds from which saves are spaced to take a twentieth of the time at most
 
     def __init__(self, config: Any, began: np.ndarray) -> None:
         self._config, self._began, self._every = config, began, config.log.every
@@ -152,9 +153,8 @@ class Runner(Stateful):
             if (now := time.monotonic()) >= self._due and self.steps > start:
                 with suppress(FileHeld):  # the next save makes up for it
                     self._save()
-                # A large state is slow to write, and may take a twentieth of the time at most.
                 cost = time.monotonic() - now
-                self._due = now + max(min(now - began, longest), 20 * cost if cost > 1 else 0)
+                self._due = now + max(min(now - began, longest), 20 * cost if cost > self._slow_save else 0)
             self._advance()
 
     def _stop_if_asked(self) -> None:

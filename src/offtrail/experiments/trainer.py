@@ -35,6 +35,7 @@ class Trainer(Runner):
     saved = Runner.saved | state_keys(
         "steps_to_success", "seconds_to_success", evaluator="_evaluator", best="_best"
     )
+    _slow_save = 1.0  # so that checkpoint_seconds=0 saves every rollout
 
     def __init__(
         self, config: Config, task: Task, loop: Loop, began: np.ndarray, callback: Callback | None
