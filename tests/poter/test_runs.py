@@ -33,7 +33,7 @@ def make_loop(env="Maze-A-v0", **settings):
 def test_forced_actions_are_left_out_and_nothing_after_them_reaches_earlier_steps():
     loop = make_loop(agent="a2c", task={"num_envs": 1}, a2c={"rollout": 3, "reward_scale": 1.0, "gamma": 0.5})
     guide, rollouts = loop.collector.envs, []
-    guide.freeze({"cells": {}, "goals": guide.cells.keys(np.array([[1]], np.int32).view(np.uint8), {})})
+    guide.curriculum.freeze(guide.cells.keys(np.array([[1]], np.int32).view(np.uint8), {}))
     guide.curriculum.state.status["phase"] = 0  # exploring, beyond the tile to the right of the start
     loop.agent.network.distribution.sample = lambda logits, rng: np.full((1, 1), 3)
     loop.agent.update = lambda rollout, num_envs: rollouts.append(rollout) or {}

@@ -82,10 +82,12 @@ def test_a_cell_function_must_give_whole_numbers():
     ("env", "settings", "message"),
     [
         ("MiniGrid-LavaCrossingS9N1-v0", {}, r"task\.options\.layout_seed=0"),
+        ("MiniGrid-Playground-v0", {}, r"task\.options\.layout_seed=0"),
+        ("Maze-A-v0", {"cell": "pixels"}, "holds a picture"),
         ("CartPole-v1", {}, r"curriculum\.coordinates=\[0,1\]"),
         ("CartPole-v1", {"coordinates": [0, 1]}, r"curriculum\.bounds"),
         ("CartPole-v1", {"coordinates": [4]}, "from 0 to 3"),
-        ("Maze-A-v0", {"cell": "ram"}, "RAM cells exist for"),
+        ("Maze-A-v0", {"cell": "ram"}, "Unknown curriculum.cell 'ram'"),
         ("Maze-A-v0", {"cell": "pixel"}, "Did you mean 'pixels'"),
         ("Maze-A-v0", {"cell": "math:nothing"}, "in math: 'nothing'"),
         ("Maze-A-v0", {"episodes": 0}, "at least 1"),
@@ -127,7 +129,7 @@ class Screen(gym.Env):
         return screen
 
 
-def test_pixel_cells_follow_the_agent_and_ignore_what_moves_by_itself():
+def test_foreground_cells_follow_the_agent_and_ignore_what_moves_by_itself():
     envs = PotER(SyncVectorEnv([Screen] * 8))
     envs.reset(seed=0)
     assert envs.calibration_steps == 8 * 600
@@ -142,11 +144,35 @@ def test_pixel_cells_follow_the_agent_and_ignore_what_moves_by_itself():
     assert envs.cells.places(rows, {})[[0, 2, 4]].tolist() == [[7, 21], [31, 21], [-1, -1]]
 
 
+def test_pixel_cells_are_fitted_to_random_play_and_go_with_the_goals():
+    envs, other = (PotER(SyncVectorEnv([Screen] * 8), CurriculumSettings(cell="pixels")) for _ in range(2))
+    envs.reset(seed=0)
+    other.freeze(envs.goal_state())
+    other.reset(seed=1)
+    env, screens = envs.unwrapped.envs[0], []
+    for env.x in (6, 6, 30):
+        screens.append(env.show().ravel())
+    keys = envs.cells.keys(np.array(screens), {})
+    assert keys[0] == keys[1] != keys[2]
+    assert other.cells.keys(np.array(screens), {}).tolist() == keys.tolist()
+    assert (envs.calibration_steps, other.calibration_steps) == (512, 0)
+
+
+def test_goals_that_format_2_stored_under_the_name_pixels_keep_their_cells():
+    envs, later = (
+        PotER(SyncVectorEnv([Screen]), CurriculumSettings(cell=cell)) for cell in ("auto", "pixels")
+    )
+    cells = {"background": Screen.background[0], "still": np.ones((40, 40), bool)}
+    later.freeze(envs.goal_state() | {"format": 2, "kind": "pixels", "cells": cells})
+    later.reset(seed=0)
+    assert (later.cells.name, later.calibration_steps) == ("foreground", 0)
+
+
 @pytest.mark.parametrize(
     ("game", "action", "axis", "sign"),
     [("MontezumaRevenge", 5, 1, 1), ("Freeway", 2, 1, -1), ("Gravitar", 2, 1, -1), ("PrivateEye", 3, 0, 1)],
 )
-def test_ram_cells_move_the_way_the_agent_does(game, action, axis, sign):
+def test_a_games_position_cells_move_the_way_the_agent_does(game, action, axis, sign):
     pytest.importorskip("ale_py")
     task = find_task(f"ALE/{game}-v5", {"ram": True, "full_action_space": True, "noop_max": 0})
     envs = PotER(task.make(1, 0), task=task)

@@ -81,6 +81,18 @@ def test_many_quick_entries_do_not_hide_the_slow_ones():
     assert max(np.ptp(values[keys == key, 30:], axis=0).max() for key in keys) < np.ptp(values[:, 30:]) / 5
 
 
+def test_a_copy_of_one_coordinate_does_not_hide_the_other():
+    rng, codec = np.random.default_rng(0), ObservationCodec(free(3))
+
+    def wander():
+        x, y = rng.normal([[0.5], [0]], 1, (2, 82)).cumsum(1)
+        return Sample(codec.pack(np.stack([x[1:], x[:-1], y[1:]], 1), (81,)), rng.random((80, 1)))
+
+    cells = AutomaticCells(codec)
+    cells.fit([wander() for _ in range(6)])
+    assert 2 in cells.bins.axes
+
+
 def test_an_entry_that_first_changes_after_the_fit_counts():
     rng, codec = np.random.default_rng(0), ObservationCodec(free(3))
     cells = AutomaticCells(codec)

@@ -130,7 +130,7 @@ def test_an_env_that_does_not_repeat_leaves_no_folder(tmp_path):
     [
         ([], "Name an env"),
         (["TrapRooms-v0", "--set", "cell=info"], "search.cell"),
-        (["TrapRooms-v0", "--set", "search.cell=ram"], "only for Atari"),
+        (["TrapRooms-v0", "--set", "search.cell=ram"], "Valid values: auto, observation, info, pixels."),
         (["TrapRooms-v0", "--set", "search.cell=info"], "info['cell']"),
         (["TrapRooms-v0", "--set", "search.max_cells=3"], "at least 16"),
         (["TrapRooms-v0", "--set", "ppo.lr=1"], "Unknown setting 'ppo'"),

@@ -1,10 +1,11 @@
 """Cells that need no set-up, for any observation."""
 
+import math
 from typing import Any
 
 import numpy as np
 
-from offtrail.cells.base import Cells, Info, Sample, needed
+from offtrail.cells.base import Cells, Info, Sample
 from offtrail.cells.entries import COARSEST, LEVELS, EntryBins
 from offtrail.cells.thumbnails import Thumbnails, newest_frames
 from offtrail.core.errors import InputError
@@ -29,6 +30,8 @@ class AutomaticCells(Cells):
         self._pictures = [i for i, part in enumerate(codec.parts) if part.kind == "picture"]
         self._others = [i for i, part in enumerate(codec.parts) if part.kind != "picture"]
         self.bins, self.thumbnails = EntryBins(), [Thumbnails() for _ in self._pictures]
+        others = [codec.parts[i] for i in self._others]
+        self._labels = np.repeat([p.kind != "vector" for p in others], [math.prod(p.shape) for p in others])
 
     @property
     def steps_per_cell(self) -> float:  # type: ignore[override]
@@ -45,7 +48,7 @@ class AutomaticCells(Cells):
             raise InputError("Cells need at least one sample to be fitted to.")
         values, frames = zip(*(self._read(sample.rows, sample.info) for sample in samples), strict=True)
         if values[0] is not None:
-            self.bins.fit(list(values), samples, self._labels())
+            self.bins.fit(list(values), samples, self._labels)
         for thumbnails, own in zip(self.thumbnails, zip(*frames, strict=True), strict=True):
             thumbnails.fit(list(own), samples)
         self.fitted = True
@@ -77,24 +80,13 @@ class AutomaticCells(Cells):
         values = np.concatenate(flat, 1, dtype=np.float64) if flat else None
         return values, [newest_frames(parts[i]) for i in self._pictures]
 
-    def _labels(self) -> np.ndarray:
-        parts = [self._codec.parts[i] for i in self._others]
-        return np.concatenate([np.full(np.prod(part.shape), part.kind != "vector") for part in parts])
 
+class PictureCells(AutomaticCells):
+    """Automatic cells where the observation holds a picture, even if the suite has cells of its own."""
 
-class RamByteCells(AutomaticCells):
-    """Automatic cells over the 128 bytes of an Atari console, for games whose memory map is not known."""
-
-    name = "ram"
-    privileged = "the console's RAM"
-    steps_per_cell, coarsest = 4.0, 0
+    name, influence = "pixels", 10
 
     def __init__(self, codec: ObservationCodec) -> None:
+        if codec.kind != "picture":
+            raise InputError("The cells called pixels need an observation that holds a picture.")
         super().__init__(codec)
-        self.thumbnails = []
-
-    def _read(self, rows: np.ndarray, info: Info) -> tuple[Any, list[np.ndarray]]:
-        return needed(info, "ram", "Make the env with the option ram=True.").astype(np.float64), []
-
-    def _labels(self) -> np.ndarray:
-        return np.zeros(128, bool)

@@ -13,7 +13,6 @@ from offtrail.kernels.hashing import hash_rows
 
 Info = Mapping[str, np.ndarray]
 CellFunction = Callable[[Any, dict[str, Any]], Any]
-MOST_AUTOMATIC_COORDINATES = 3
 NOWHERE = np.iinfo(np.int64).min
 """The key of a state that is in no cell. It is never a goal or a place to return to."""
 
@@ -46,6 +45,8 @@ class Cells(Stateful):
         levels: How many resolutions they have. A search raises `level` when it finds nothing more.
         coarsest: The lowest level, down to which a search goes if it finds too many cells.
         fitted: False while they still need `fit`.
+        info_keys: The arrays of `info` that `fit` needs in its samples.
+        screen: The height and width of the env's rendered frame, if `places` are its pixels.
     """
 
     name = "observation"
@@ -54,6 +55,11 @@ class Cells(Stateful):
     steps_per_cell = 0.0
     level, levels, coarsest = 0, 1, 0
     fitted = True
+    info_keys: tuple[str, ...] = ()
+    screen: tuple[int, int] | None = None
+
+    def __init__(self, codec: ObservationCodec | None = None) -> None:
+        """Every kind can be made from the codec of the observations."""
 
     def fit(self, samples: list[Sample]) -> None:
         """Learn the cells' scale from the starts of episodes with random actions."""
@@ -107,64 +113,6 @@ class InfoCells(Cells):
         if cells.dtype.kind not in "biu":
             raise InputError(f'info["cell"] must hold whole numbers, not {cells.dtype}.')
         return keys_of(cells.reshape(len(rows), -1))
-
-
-class CoordinateCells(Cells):
-    """A regular grid over some entries of the observation, counted through its flattened parts."""
-
-    name = "coordinates"
-
-    def __init__(
-        self, codec: ObservationCodec, coordinates: list | None, bounds: list | None, bins: int
-    ) -> None:
-        self._codec, self.bins = codec, bins
-        self._parts = [i for i, part in enumerate(codec.parts) if part.kind == "vector"]
-        spaces = [codec.parts[i].space for i in self._parts]
-        limits = [
-            [np.broadcast_to(getattr(space, side, default), space.shape or ()).ravel() for space in spaces]
-            for side, default in (("low", 0), ("high", 1))
-        ]
-        count = sum(map(len, limits[0]))
-        if not count:
-            raise InputError("curriculum.cell=coordinates needs an observation that holds a vector.")
-        if coordinates is None and count > MOST_AUTOMATIC_COORDINATES:
-            raise InputError(
-                f"An observation of {count} numbers never repeats, so PotER cannot use it as a cell. "
-                "Choose the two or three that give the agent's position, "
-                "as in --set curriculum.coordinates=[0,1]."
-            )
-        self.coordinates = list(range(count)) if coordinates is None else coordinates
-        if not self.coordinates or not all(type(i) is int and 0 <= i < count for i in self.coordinates):
-            raise InputError(
-                f"curriculum.coordinates must list numbers from 0 to {count - 1}, but is {coordinates}."
-            )
-        own = np.array([np.concatenate(side) for side in limits], float).T[self.coordinates]
-        self.bounds = _checked_bounds(own if bounds is None else bounds, self.coordinates)
-
-    def _bins(self, rows: np.ndarray) -> np.ndarray:
-        parts = self._codec.split(rows)
-        values = np.concatenate([parts[i] for i in self._parts], 1)[:, self.coordinates]
-        low, high = self.bounds.T
-        return ((values - low) / (high - low) * self.bins).clip(0, self.bins - 1).astype(np.int64)
-
-    def keys(self, rows: np.ndarray, info: Info) -> np.ndarray:
-        return keys_of(self._bins(rows))
-
-    def places(self, rows: np.ndarray, info: Info) -> np.ndarray:
-        return np.pad(self._bins(rows), ((0, 0), (0, 1)))[:, :2]
-
-
-def _checked_bounds(bounds: Any, coordinates: list[int]) -> np.ndarray:
-    try:
-        array = np.array(bounds, float)
-    except (TypeError, ValueError):
-        array = np.zeros(0)
-    if array.shape != (len(coordinates), 2) or not ((abs(array) < 1e30).all() and (np.diff(array) > 0).all()):
-        raise InputError(
-            f"PotER needs a finite [low, high] for each of the coordinates {coordinates}, as in "
-            f"--set curriculum.bounds={str([[-5, 5]] * len(coordinates)).replace(' ', '')}."
-        )
-    return array
 
 
 class FunctionCells(Cells):

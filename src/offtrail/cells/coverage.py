@@ -5,28 +5,26 @@ from typing import Any
 import numpy as np
 
 from offtrail.cells.automatic import AutomaticCells
-from offtrail.cells.base import NOWHERE, Cells, Sample
-from offtrail.cells.nuisances import noisy
-from offtrail.cells.sampling import Entries, Reservoir
+from offtrail.cells.base import NOWHERE, Cells
+from offtrail.cells.nuisances import find_nuisances
+from offtrail.cells.sampling import FIT_LENGTH, FIT_STEPS, Entries, Reservoir, first_episodes
 from offtrail.core.observations import ObservationCodec
 from offtrail.core.state import Stateful, snapshot, state_keys
 from offtrail.core.transitions import Step
 from offtrail.kernels.hash_table import KeyTable
-from offtrail.kernels.hashing import distinct, hash_rows
+from offtrail.kernels.hashing import distinct
 
 EXACT_UP_TO = 2**17
 BATCH_STEPS = 8192  # smaller batches wait, as each costs a fixed time
 BATCH_BYTES = 2**22  # ... unless they are this large already
-FIT_LENGTH, FIT_STEPS = 32, 512  # cells are fitted to about so many steps, of at least this length in time
 FIT_BYTES = 2**24
-REMEMBERED = 2**16
 
 
 class DistinctCount(Stateful):
     """The number of distinct hashed keys: exact up to `capacity`, and then an estimate.
 
-     A full table keeps the half of its keys that have one more zero bit, and each stands for twice as many.
-    . The relative error is about sqrt(2 / capacity).
+    A full table keeps the half of its keys that have one more zero bit, and each stands for twice as many.
+    The relative error is about sqrt(2 / capacity).
     """
 
     saved = state_keys("count", table="_table", share="_share")
@@ -37,12 +35,13 @@ class DistinctCount(Stateful):
     def add(self, keys: np.ndarray) -> np.ndarray:
         """Count `keys` [n], and return the positions of those that were counted as new."""
         watched = np.flatnonzero(keys & (self._share - 1) == 0)
-        new = watched[_add_new(self._table, keys[watched])]
+        size = len(self._table)
+        new = watched[self._table.add(keys[watched]) >= size]
         self.count = max(self.count, len(self._table) * self._share)
         while len(self._table) > self._capacity:
             self._table.replace(self._table.keys[self._table.keys & self._share == 0])
             self._share *= 2
-        return new
+        return new[distinct(keys[new])[0]]
 
 
 class Coverage(Stateful):
@@ -78,7 +77,6 @@ class Coverage(Stateful):
         self._starting = np.zeros(0, bool)  # the envs whose next step is the first of an episode
         self._waiting: list[tuple[Step, np.ndarray | None]] = []
         self._waiting_steps = 0
-        self._remembered = KeyTable()  # recent observations, which need not be located again
 
     @property
     def counted(self) -> int:
@@ -90,7 +88,7 @@ class Coverage(Stateful):
         if self.cells.fitted or not self._waiting:
             self.flush()
             return self.counted
-        trial = Coverage(self._codec)
+        trial = Coverage(self._codec, type(self.cells)(self._codec))
         trial._waiting = list(self._waiting)
         trial.flush()
         return trial.counted
@@ -134,11 +132,9 @@ class Coverage(Stateful):
         reached = rows.reshape(-1, rows.shape[-1]) if valid.all() else rows[valid]
         numbers = self.steps - len(reached) + 1 + np.arange(len(reached))
         self._visits.offer(reached, numbers)
-        if keys is None:
-            self._locate(steps.observations[starts], numbers[starts[valid]] - 1)
-            self._locate(reached, numbers)
-        else:
-            self._count(keys[valid], reached, numbers)
+        if keys is None and len(first := steps.observations[starts]):
+            self._count(self.cells.keys(first, {}), first, numbers[starts[valid]] - 1)
+        self._count(self.cells.keys(reached, {}) if keys is None else keys[valid], reached, numbers)
 
     def sample(self) -> dict[str, np.ndarray]:
         """The arrays of coverage.npz: a sample of all visits, and one of the first visits to cells.
@@ -161,7 +157,6 @@ class Coverage(Stateful):
         super().load_state_dict(state)
         self._waiting = [(Step(*map(np.array, steps)), snapshot(keys)) for steps, keys in state["waiting"]]
         self._waiting_steps = sum(steps.valid.size for steps, _ in self._waiting)
-        self._remembered = KeyTable()
 
     def _joined(self) -> list[tuple[Step, np.ndarray | None]]:
         """The waiting steps as at most one batch."""
@@ -180,33 +175,12 @@ class Coverage(Stateful):
 
     def _fit(self, steps: Step, starts: np.ndarray) -> None:
         """Fit the cells to the first episodes, in which an untrained agent acts nearly at random."""
-        samples, total, ends = [], 0, steps.ends | ~steps.valid
-        longest = FIT_STEPS // min(8, int(np.count_nonzero(starts)))
-        for start, env in np.argwhere(starts):
-            length = int(np.append(ends[start : start + longest - 1, env], True).argmax()) + 1
-            own = Step(*(field[start : start + length, env] for field in steps))
-            samples.append(Sample(np.concatenate([own.observations[:1], own.next_observations]), own.actions))
-            if (total := total + length) >= FIT_STEPS:
-                break
-        self.cells.fit(samples)
-        if self._entries.names:
-            noise = noisy([self._entries.read(sample.rows) for sample in samples], samples)
-            self.noisy_entries = [self._entries.names[i] for i in np.flatnonzero(noise)]
-
-    def _locate(self, rows: np.ndarray, numbers: np.ndarray) -> None:
-        if len(self._remembered) > REMEMBERED:
-            self._remembered = KeyTable()
-        if len(new := _add_new(self._remembered, hash_rows(rows))):
-            self._count(self.cells.keys(rows := rows[new], {}), rows, numbers[new])
+        self.cells.fit(samples := first_episodes(steps, starts, {}))
+        values = [self._entries.read(sample.rows) for sample in samples]
+        noise, _ = find_nuisances(values, samples, np.array(self._entries.labels, bool))
+        self.noisy_entries = [self._entries.names[i] for i in np.flatnonzero(noise)]
 
     def _count(self, keys: np.ndarray, rows: np.ndarray, numbers: np.ndarray) -> None:
         somewhere = np.flatnonzero(keys != NOWHERE)
         new = somewhere[self._distinct.add(keys[somewhere])]
         self._discoveries.offer(rows[new], numbers[new])
-
-
-def _add_new(table: KeyTable, keys: np.ndarray) -> np.ndarray:
-    """Add `keys` to the table, and return the first position of each one that it did not hold."""
-    size = len(table)
-    new = np.flatnonzero(table.add(keys) >= size)
-    return new[distinct(keys[new])[0]] if len(new) > len(table) - size else new

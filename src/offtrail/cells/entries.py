@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from offtrail.cells.base import Sample
-from offtrail.cells.nuisances import BUSY, noisy, uncontrolled
+from offtrail.cells.nuisances import find_nuisances
 from offtrail.core.state import Stateful, state_keys
 from offtrail.kernels.compiling import compiled, inlined
 from offtrail.kernels.hashing import distinct, hash_rows
@@ -18,6 +18,8 @@ BINS_PER_REGION = 4
 BINS_PER_OCTAVE = 3  # for the distance that an unscaled entry has moved
 CLOCK_BIN = 8  # how much wider a clock's bins are, at the levels that have it
 ALWAYS_KEPT = 2
+BUSY = 0.25  # a two-valued entry that changes in a smaller share of the steps is a flag
+MOST_COMPARED = 256
 _MAP_CENTRE = 2**20
 
 
@@ -38,9 +40,6 @@ class EntryBins(Stateful):
         self.steps_per_cell = 1.0
         self.continuous = np.zeros(0, np.int64)  # the entries of level 0 that lie on no lattice
 
-    def load_state_dict(self, state: Any) -> None:
-        super().load_state_dict({"continuous": np.zeros(0, np.int64), **state})
-
     def fit(self, values: list[np.ndarray], samples: list[Sample], labels: np.ndarray) -> None:
         """Fit to an array [steps + 1, entries] for each sample. `labels` marks entries that have no order."""
         self.origins = values[0][0].copy()
@@ -54,12 +53,11 @@ class EntryBins(Stateful):
         widths[labels] = 1
         two_valued = ((seen == seen.min(0)) | (seen == seen.max(0))).all(0)
         exact = labels | (two_valued & ((moves > 0).sum(0) < BUSY * len(moves))) | ~moves.any(0)
-        noise = noisy(values, samples)
-        clocks = uncontrolled(values, samples) & ~noise
+        noise, clocks = find_nuisances(values, samples, labels)
         widths[clocks & ~exact] *= CLOCK_BIN
         with np.errstate(divide="ignore", invalid="ignore"):
             order = np.argsort(-seen.std(0) / np.sqrt((moves**2).sum(0)), kind="stable")
-        order = order[~exact[order]]
+        order = _copies_last(seen, order[~exact[order]], ~(noise | clocks))
         for level in range(LEVELS):
             kept = ~(clocks & (level < 1)) & ~(noise & (level < 3))
             finest = np.where(lattice | exact, widths, widths / 2 ** max(0, level - 1))
@@ -100,6 +98,14 @@ def _scales(seen: np.ndarray, moves: np.ndarray) -> tuple[np.ndarray, np.ndarray
     steps = np.where(lattice, smallest, moves.sum(0) / np.maximum(1, (moves > 0).sum(0)))
     spread = seen.std(0) * np.where(moved, 1 / 3, 2)
     return steps, np.where(lattice, smallest, np.maximum(STEPS_PER_BIN * steps, spread)), lattice
+
+
+def _copies_last(seen: np.ndarray, order: np.ndarray, useful: np.ndarray) -> np.ndarray:
+    """Put last the entries that all but repeat an earlier `useful` one, as those of a stacked frame do."""
+    first = order[:MOST_COMPARED]
+    alike = np.atleast_2d(abs(np.corrcoef(seen[:, first].T)) > 0.98) if len(first) else np.zeros((0, 0), bool)
+    copies = first[(np.tril(alike, -1) & useful[first]).any(1)]
+    return np.concatenate([order[~np.isin(order, copies)], copies])
 
 
 def _least_positive(array: np.ndarray) -> np.ndarray:

@@ -4,7 +4,7 @@ import numpy as np
 
 from offtrail.cells.base import Sample
 from offtrail.cells.entries import LEVELS
-from offtrail.cells.nuisances import noisy, uncontrolled
+from offtrail.cells.nuisances import find_nuisances
 from offtrail.core.state import Stateful, state_keys
 from offtrail.kernels.compiling import compiled
 from offtrail.kernels.hashing import distinct, hash_rows
@@ -47,8 +47,9 @@ class Thumbnails(Stateful):
         """Fit to the `newest_frames` of each sample."""
         seen, pixels = np.concatenate(frames), [own.reshape(len(own), -1) for own in frames]
         self.darkest, self.contrast = float(seen.min()), float(np.ptp(seen)) or 1.0
-        noise = noisy(pixels, samples, numbers=True)
-        hidden = [noise | uncontrolled(pixels, samples), *[noise] * (LEVELS - 1)]
+        noise, clocks = find_nuisances(pixels, samples, np.zeros(seen[0].size, bool))
+        noise &= _random_at_start(pixels, samples)  # a view that turns or scrolls is as restless as noise
+        hidden = [noise | clocks, *[noise] * (LEVELS - 1)]
         self.shown = np.logical_not(hidden).reshape(LEVELS, *seen.shape[1:]).astype(np.float32)
         counts = np.array([len(distinct(self._keys(seen, 0, *size))[0]) for size in SIZES])
         exact = 4 * counts[-1] <= len(seen)
@@ -61,14 +62,26 @@ class Thumbnails(Stateful):
         return self._keys(frames, level, *self.sizes[level].tolist()), self._keys(frames, 0, *REGION_SIZE)
 
     def _keys(self, frames: np.ndarray, level: int, side: int, shades: int) -> np.ndarray:
-        return hash_rows(_shrink(frames, self.shown[level], side, self.darkest, shades / self.contrast))
+        return hash_rows(shrink(frames, self.shown[level], side, side, self.darkest, shades / self.contrast))
+
+
+def _random_at_start(pixels: list[np.ndarray], samples: list[Sample]) -> np.ndarray:
+    """The pixels that differ between samples after the reset, or after the same first action."""
+    differs, seconds = np.zeros(pixels[0].shape[1], bool), dict[bytes, np.ndarray]()
+    for own, sample in zip(pixels, samples, strict=True):
+        differs |= (own[0] != pixels[0][0]) | (
+            own[1] != seconds.setdefault(sample.actions[0].tobytes(), own[1])
+        )
+    return differs
 
 
 @compiled(fastmath=True)
-def _shrink(frames: np.ndarray, shown: np.ndarray, side: int, darkest: float, scale: float) -> np.ndarray:
-    """The shade of the mean of each block, as uint8 [n, blocks]."""
+def shrink(
+    frames: np.ndarray, shown: np.ndarray, down: int, across: int, darkest: float, scale: float
+) -> np.ndarray:
+    """The shade of the mean of each of `down` x `across` blocks, as uint8 [n, blocks]."""
     count, height, width = frames.shape
-    down, across = min(side, height), min(side, width)
+    down, across = min(down, height), min(across, width)
     shades, sums = np.empty((count, down * across), np.uint8), np.empty(width, np.float32)
     for i in range(count):
         for row in range(down):

@@ -32,6 +32,10 @@ def suites() -> Iterator[tuple[str, type[Task]]]:
         yield name, importlib.import_module(f"offtrail.envs.suites.{name}").TASK
 
 
+def suite_of(id: str) -> type[Task]:
+    return next(task for _, task in suites() if task.claims(id))
+
+
 def env_name(env: Any) -> str:
     """How a config records an env."""
     if isinstance(env, str | os.PathLike):
@@ -50,7 +54,7 @@ def find_task(env: str | Callable[..., Any] | Task, options: Mapping[str, Any] |
 
         return FunctionTask(env, options or {})
     name = env_name(env)
-    return next(task for _, task in suites() if task.claims(name))(name, options or {})
+    return suite_of(name)(name, options or {})
 
 
 def make(env: str, num_envs: int = 1, seed: int = 0, *, threads: int = 1, **options: Any) -> VectorEnv:

@@ -4,14 +4,18 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 from gymnasium.vector import VectorEnv
 
 from offtrail.core.errors import InputError
 from offtrail.core.spaces import Spaces
+from offtrail.envs.autoreset import successor_info
 from offtrail.envs.goals import GoalPlaces
+
+if TYPE_CHECKING:
+    from offtrail.cells.choice import CellChoice, Kinds
 
 MOST_ENVS = 65_536
 
@@ -37,6 +41,11 @@ class Task:
 
     Attributes:
         ids: The ids or id patterns that `offtrail list envs` shows.
+        prefixes: How the suite's ids begin, in lower case.
+        success_flag: The key in `info` that tells a success from a death when an episode terminates.
+        open_ended: Whether its episodes merely end, and never in success.
+        on_tiles: Whether it is a small world of tiles, in which a sub-goal is always near.
+        cell_options: The options that put into `info` what the suite's cells read.
         defaults: Settings that suit the suite, laid out like a config file.
         clip_rewards: Whether agents learn from the signs of the rewards. Logs keep the true score.
         compiled: Whether copies and steps cost so little that evaluation need not limit them.
@@ -50,6 +59,10 @@ class Task:
     """
 
     ids: ClassVar[tuple[str, ...]] = ()
+    prefixes: ClassVar[tuple[str, ...]] = ()
+    success_flag: ClassVar[str | None] = None
+    open_ended = on_tiles = False
+    cell_options: ClassVar[dict[str, Any]] = {}
     defaults: ClassVar[dict[str, Any]] = {}
     clip_rewards: ClassVar[bool] = False
     compiled = False
@@ -66,7 +79,12 @@ class Task:
     @classmethod
     def claims(cls, id: str) -> bool:
         """Whether `id` belongs to this suite. It must not import the simulator."""
-        raise NotImplementedError
+        return id.lower().startswith(cls.prefixes)
+
+    @classmethod
+    def cells(cls, id: str) -> "Kinds":
+        """The suite's own kinds of cells for this id, by name. Any under "auto" are a search's default."""
+        return {}
 
     @cached_property
     def spaces(self) -> Spaces:
@@ -86,12 +104,16 @@ class Task:
         """
         raise NotImplementedError
 
+    def make_for_training(self, num_envs: int, seed: int, threads: int, evaluated: bool) -> VectorEnv:
+        """`make`, for a run that also opens envs for evaluation if it is `evaluated`."""
+        return self.make(num_envs, seed, threads=threads)
+
     def make_for_evaluation(self, num_envs: int, seed: int, *, render: bool = False) -> VectorEnv:
         """The envs of `offtrail eval`: a reference implementation, where training uses a faster one."""
         return self.make(num_envs, seed, render=render)
 
-    def with_cells(self) -> "Task":
-        """The same task, whose envs put into `info` what the suite's cells read."""
+    def with_cells(self, cell: "CellChoice" = "auto", observed: bool = True) -> "Task":
+        """The same task with its `cell_options`. Unless it is `observed`, it shows only what `cell` needs."""
         return self
 
     @contextmanager
@@ -105,7 +127,7 @@ class Task:
 
     def success(self, episode: Episode) -> bool | None:
         """Whether the episode solved the task, or None if nothing defines that."""
-        return None
+        return bool(episode.info[self.success_flag]) if self.success_flag else None
 
     def extras(self, episode: Episode) -> dict[str, float]:
         """Further figures of an episode, logged as `task/<name>`."""
@@ -115,6 +137,8 @@ class Task:
         self, rewards: np.ndarray, terminateds: np.ndarray, truncateds: np.ndarray, info: Mapping[str, Any]
     ) -> np.ndarray:
         """Which envs lost a life or failed in this vector step. `info` is as the vector env gave it."""
+        if self.success_flag:
+            return terminateds & ~successor_info(info, self.success_flag, terminateds | truncateds)
         return terminateds & (rewards <= 0)
 
 

@@ -81,7 +81,7 @@ def _searching(
 def _background(wrapper: PotER, task: Task) -> np.ndarray | None:
     """The first frame of a task whose cells lie on its picture."""
     inner = wrapper.unwrapped
-    if wrapper.cells.name != "ram" and (not hasattr(inner, "grid_shape") or hasattr(inner, "maze")):
+    if not wrapper.cells.screen and (not hasattr(inner, "grid_shape") or hasattr(inner, "maze")):
         return None
     with closing(task.make(1, 0, render=True)) as envs:
         envs.reset(seed=0)

@@ -16,7 +16,6 @@ from offtrail.core.seeds import derive_seed
 from offtrail.core.spaces import Spaces
 from offtrail.core.threads import computing
 from offtrail.envs.registry import env_name, find_task
-from offtrail.envs.suites.gymnasium import GymnasiumTask
 from offtrail.envs.task import Task
 from offtrail.experiments.accounts import clocks
 from offtrail.experiments.building import build_loop, build_task
@@ -183,10 +182,7 @@ def _env_seed(config: Config, steps: int = 0) -> int:
 
 def _make_envs(config: Config, task: Task) -> Any:
     count, seed, threads = config.task.num_envs, _env_seed(config), config.run.threads
-    if isinstance(task, GymnasiumTask):
-        envs = task.make_for_training(count, seed, threads, config.log.eval_episodes > 0)
-    else:
-        envs = task.make(count, seed, threads=threads)
+    envs = task.make_for_training(count, seed, threads, config.log.eval_episodes > 0)
     if task.reuses_env and config.run.stops_early:
         raise InputError(
             "The function returns the same env in every call, but stopping at a target needs a second one "

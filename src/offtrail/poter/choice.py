@@ -1,85 +1,55 @@
 """Which cells and deaths the settings mean for an env, or why PotER cannot work on it."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from gymnasium.vector import VectorEnv
 
-from offtrail.cells.base import CellFunction, Cells, CoordinateCells, FunctionCells, InfoCells
-from offtrail.cells.pixels import PixelCells
-from offtrail.cells.ram import GAMES, RamCells, game_of
+from offtrail.cells import choice
+from offtrail.cells.base import Cells
 from offtrail.core.errors import InputError, choose
 from offtrail.core.imports import import_object
 from offtrail.core.observations import ObservationCodec
-from offtrail.envs.task import Task
+from offtrail.envs.registry import suite_of
+from offtrail.poter.cells import CoordinateCells, ForegroundCells
 from offtrail.poter.settings import CurriculumSettings
 
 DeathFunction = Callable[[float, bool, bool, dict[str, Any]], bool]
-KINDS = ("auto", "observation", "info", "coordinates", "ram", "pixels")
 
 
-def cell_kind(settings: CurriculumSettings, codec: ObservationCodec, env_id: str, on_a_grid: bool) -> str:
-    """`settings.cell` with "auto" resolved: one of the other `KINDS`, or `module:function`."""
-    kind = settings.cell if ":" in settings.cell else choose("curriculum.cell", settings.cell, KINDS)
-    if kind != "auto":
-        return kind
-    if settings.coordinates is not None or settings.bounds is not None:
-        return "coordinates"
-    if codec.kind == "picture":
-        return "ram" if game_of(env_id) else "pixels"
-    if on_a_grid and codec.kind == "grid":  # different places look alike from inside
-        return "info"
-    return "observation" if codec.discrete else "coordinates"
-
-
-def choose_cells(
-    envs: VectorEnv,
-    codec: ObservationCodec,
-    settings: CurriculumSettings,
-    cell: CellFunction | Cells | None,
-    task: Task | None,
-) -> Cells:
-    if cell is not None:
-        return cell if isinstance(cell, Cells) else FunctionCells(codec, cell)
-    single = getattr(envs.unwrapped, "envs", [envs])[0].unwrapped
+def choose_cell(envs: VectorEnv, codec: ObservationCodec, settings: CurriculumSettings, env_id: str) -> str:
+    """`settings.cell` with "auto" resolved. The envs of a world of tiles tell if it has a `fixed_layout`."""
     fixed_layout = getattr(envs.unwrapped, "fixed_layout", None)
-    env_id = task.id if task else getattr(envs.spec, "id", "")
-    uncompiled_grid = hasattr(single, "agent_pos") and hasattr(single, "mission")
-    kind = cell_kind(settings, codec, env_id, fixed_layout is not None or uncompiled_grid)
-    if uncompiled_grid and task is not None and task.id not in task.ids:
-        fixed_layout = task.options.get("layout_seed") is not None
-    if fixed_layout is False and ":" not in kind:
+    if fixed_layout is False and ":" not in settings.cell:
         raise InputError(
             "PotER's goals are places, so it needs one layout for all episodes, but this task draws a new "
             "one each time. Fix it with --set task.options.layout_seed=0, or use a bonus in place of PotER."
         )
-    return make_cells(kind, codec, settings, env_id)
+    if settings.cell.lower() != "auto":
+        return settings.cell
+    if settings.coordinates is not None or settings.bounds is not None:
+        return "coordinates"
+    if codec.kind == "picture":
+        return "position" if "position" in suite_of(env_id).cells(env_id) else "foreground"
+    if fixed_layout and codec.kind == "grid":  # different places look alike from inside
+        return "info"
+    return "observation" if codec.discrete else "coordinates"
 
 
-def make_cells(kind: str, codec: ObservationCodec, settings: CurriculumSettings, env_id: str) -> Cells:
-    if ":" in kind:
-        return FunctionCells(codec, import_object(kind, "curriculum.cell"), kind)
-    match kind:
-        case "info":
-            return InfoCells()
-        case "coordinates":
-            return CoordinateCells(codec, settings.coordinates, settings.bounds, settings.bins)
-        case "pixels":
-            return PixelCells(codec)
-        case "ram":
-            if game := game_of(env_id):
-                return RamCells(game)
-            raise InputError(
-                f"RAM cells exist for {', '.join(GAMES)}, not for {env_id or 'an env without its task'}. "
-                "Set curriculum.cell to pixels or to your own module:function."
-            )
-    return Cells()
+def make_cells(
+    cell: choice.CellChoice, codec: ObservationCodec, settings: CurriculumSettings, env_id: str
+) -> Cells:
+    """The cells of a general kind, of the env's suite, or of PotER's own."""
+    own: choice.Kinds = {
+        "coordinates": partial(CoordinateCells, settings=settings),
+        "foreground": ForegroundCells,
+    }
+    return choice.make_cells("curriculum.cell", cell, codec, {**suite_of(env_id).cells(env_id), **own})
 
 
-def choose_death(settings: CurriculumSettings, died: DeathFunction | None) -> DeathFunction | None:
-    """The user's rule for deaths, if there is one."""
-    if died is not None:
-        return died
+def choose_death(settings: CurriculumSettings) -> DeathFunction | None:
+    """The rule for deaths, unless it is the task's own."""
     if ":" in settings.death:
         return import_object(settings.death, "curriculum.death")
     never = choose("curriculum.death", settings.death, ("auto", "never")) == "never"

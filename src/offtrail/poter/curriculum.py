@@ -32,7 +32,7 @@ class GoalProgress(NamedTuple):
     Attributes:
         stages: How many goals the episode had reached before the step.
         next_stages: ... and after it.
-        rewards: What the goals goal_rewards.
+        rewards: What the goals paid.
         cells: The key of the cell entered; `NOWHERE` on a death, which reaches no goal.
         since: In episodes that count towards the next goal, the steps since the last goal; else -1.
         change: How the chain changed after this step, if it did.

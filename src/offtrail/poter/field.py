@@ -3,8 +3,8 @@
 import math
 
 import numpy as np
-
-from offtrail.kernels.compiling import compiled
+from scipy.sparse import csr_array
+from scipy.sparse.csgraph import dijkstra
 
 
 def distances(successors: np.ndarray, sources: np.ndarray) -> np.ndarray:
@@ -16,31 +16,11 @@ def distances(successors: np.ndarray, sources: np.ndarray) -> np.ndarray:
 
 
 def shortest_paths(successors: np.ndarray, sources: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The `distances`, and each cell's predecessor on a shortest path, or -1."""
-    return _search(np.ascontiguousarray(successors, np.int32), np.array(sources, np.int64))
-
-
-@compiled
-def _search(successors: np.ndarray, sources: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    count = len(successors)
-    steps, parents, queue = (
-        np.empty(count),
-        np.empty(count, np.int64),
-        np.empty(count + len(sources), np.int64),
-    )
-    for cell in range(count):
-        steps[cell], parents[cell] = np.inf, -1
-    head, tail = 0, len(sources)
-    for i in range(tail):
-        queue[i], steps[sources[i]] = sources[i], 0
-    while head < tail:
-        cell = queue[head]
-        head += 1
-        for following in successors[cell]:
-            if following >= 0 and steps[following] == np.inf:
-                steps[following], parents[following], queue[tail] = steps[cell] + 1, cell, following
-                tail += 1
-    return steps, parents
+    """The `distances`, and each cell's predecessor on a shortest path, or a negative number."""
+    moves = np.nonzero(successors >= 0)
+    ends = np.array([moves[0], successors[moves]], np.int32)
+    graph = csr_array((np.ones(ends.shape[1]), ends), shape=(len(successors),) * 2)
+    return dijkstra(graph, indices=sources, unweighted=True, min_only=True, return_predecessors=True)[:2]
 
 
 def frequency(visits: np.ndarray) -> np.ndarray:

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from offtrail.cells.pixels import PixelCells
+from offtrail.poter.cells import CELL_PIXELS, ForegroundCells
 from offtrail.poter.wrapper import PotER
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ def draw(envs: PotER, background: np.ndarray | None = None) -> "Figure | None":
         return None
     if maze := getattr(envs.unwrapped, "maze", None):
         background = maze.picture()
-    elif background is None and isinstance(envs.cells, PixelCells):
+    elif background is None and isinstance(envs.cells, ForegroundCells):
         background = np.dstack([envs.cells.background] * 3)
     (height, width), size = _canvas(envs, cells)
     field, repelled = np.zeros((2, -(-height // size), -(-width // size)))
@@ -57,10 +57,10 @@ def _canvas(envs: PotER, cells: np.ndarray) -> tuple[Any, int]:
     """The height and width that places count in, and the side of a cell in those units."""
     if shape := getattr(envs.unwrapped, "grid_shape", None):
         return shape, 1
-    if envs.cells.name == "ram":
-        return (210, 160), SCREEN_CELL
-    if isinstance(envs.cells, PixelCells):
-        return envs.cells.background.shape, SCREEN_CELL // 2
+    if envs.cells.screen:
+        return envs.cells.screen, SCREEN_CELL
+    if isinstance(envs.cells, ForegroundCells):
+        return envs.cells.background.shape, CELL_PIXELS
     shape = int(cells["y"].max()) + 1, int(cells["x"].max()) + 1
     return shape, -(-max(shape) // 500)
 

@@ -12,7 +12,8 @@ class CurriculumSettings:
 
     cell: str = setting(
         "auto",
-        "What counts as one place: auto, observation, info, coordinates, ram, pixels or module:function.",
+        "What counts as one place: auto, observation, info, coordinates, foreground, pixels, "
+        "one of the suite's own, or module:function.",
     )
     death: str = setting(
         "auto", "What counts as a death: auto (the task's own rule), never or module:function."
@@ -22,7 +23,7 @@ class CurriculumSettings:
     bins: int = setting(20, "Cells along each coordinate.", least=2, most=10_000)
     influence: int | None = setting(
         None,
-        "d_o: a death repels cells up to this many steps before it. By default 1; RAM 3; pixels 10.",
+        "d_o: a death repels cells up to this many steps before it. By default the cells choose.",
         most=1000,
     )
     attraction: float = setting(1.0, "k_a: the weight of the distance from the last goal.", positive=True)

@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 from typing import Any
 
 import gymnasium as gym
@@ -11,18 +10,20 @@ from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 from gymnasium.vector.utils import batch_space
 
 from offtrail.cells.base import CellFunction, Cells, arrays_of, of_env
-from offtrail.cells.pixels import PixelCells
+from offtrail.cells.choice import CellChoice
+from offtrail.cells.sampling import FIT_LENGTH, FIT_STEPS, first_episodes
 from offtrail.core.errors import InputError
-from offtrail.core.migration import STATE_FORMAT
-from offtrail.core.migration.poter import upgrade_wrapper
+from offtrail.core.migration.poter import WRAPPER_FORMAT, upgrade_wrapper
 from offtrail.core.observations import ObservationCodec
 from offtrail.core.parts import Reading
 from offtrail.core.settings import build
 from offtrail.core.spaces import Spaces
+from offtrail.core.transitions import Step
 from offtrail.envs.autoreset import StepMaker, autoreset_mode
 from offtrail.envs.collector import Collector
 from offtrail.envs.task import Task
-from offtrail.poter.choice import DeathFunction, choose_cells, choose_death
+from offtrail.poter.cells import ForegroundCells
+from offtrail.poter.choice import DeathFunction, choose_cell, choose_death, make_cells
 from offtrail.poter.curriculum import Curriculum, GoalProgress
 from offtrail.poter.settings import CurriculumSettings
 
@@ -41,14 +42,14 @@ class PotER(VectorWrapper):
         cell: `cell(observation, info)` for one env gives whole numbers that name its place, or None.
         died: `died(reward, terminated, truncated, info)` for one env says whether the step was a death.
             By default a death is a lost `info["lives"]`, or a termination with no positive reward.
-        task: The envs' task, whose own rule for deaths then replaces that default.
+        task: The envs' task, which brings its suite's cells, and whose rule for deaths replaces that default.
         add_reward: Whether `step` returns the sum of both rewards, or the task's alone.
         reward_free: Whether goals are chosen without the task's rewards, as if all were 0.
         seed: Breaks ties between goals.
 
     Attributes:
         progress: What the last step meant for the goals.
-        calibration_steps: The env steps that the first `reset` spent on pixel cells.
+        calibration_steps: The env steps that the first `reset` spent on fitting the cells.
     """
 
     progress: GoalProgress
@@ -71,9 +72,11 @@ class PotER(VectorWrapper):
         settings = build(
             CurriculumSettings, dataclasses.asdict(settings or CurriculumSettings()), "curriculum"
         )
-        self._choose_cells = partial(choose_cells, envs, settings=settings, cell=cell, task=task)
+        self._settings, self._env_id = settings, task.id if task else getattr(envs.spec, "id", "")
+        codec = ObservationCodec.of(Spaces.of(envs))
+        self._cell: CellChoice = cell or choose_cell(envs, codec, settings, self._env_id)
         self._read_with(None)
-        self._died: Callable[..., Any] | None = choose_death(settings, died)
+        self._died: Callable[..., Any] | None = died or choose_death(settings)
         if settings.influence is None:
             settings = dataclasses.replace(settings, influence=self.cells.influence)
         self.curriculum = Curriculum(settings, self.num_envs, seed)
@@ -82,8 +85,7 @@ class PotER(VectorWrapper):
         self.calibration_steps = 0
         self._task, self._add_reward, self._seed = task, add_reward, seed
         self._reward_free = reward_free
-        has_success = task is None or type(task).success is not Task.success  # a game merely ends
-        self._solvable = has_success and not reward_free
+        self._solvable = (task is None or not task.open_ended) and not reward_free
         self._lives = np.zeros(self.num_envs, np.int64)
 
     @property
@@ -96,10 +98,8 @@ class PotER(VectorWrapper):
         return self._died is None
 
     def reset(self, *, seed: Any = None, options: Info | None = None) -> tuple[Info, Info]:
-        if isinstance(self.cells, PixelCells) and not self.cells.background.size:
-            collector = Collector(self.env, seed)
-            self.cells.calibrate(collector, np.random.default_rng(self._seed))
-            self.calibration_steps = collector.steps
+        if not self.cells.fitted:
+            self._fit_cells(Collector(self.env, seed))
         mask = (options or {}).get("reset_mask", np.ones(self.num_envs, bool))  # Gymnasium pops it
         observations, info = self.env.reset(seed=seed, options=options)
         self._maker.reset(observations, mask)
@@ -134,7 +134,7 @@ class PotER(VectorWrapper):
         retired = self.curriculum.phase == "retired"
         return {
             "goals": self.curriculum.goals[: 0 if retired else None],
-            "format": STATE_FORMAT,
+            "format": WRAPPER_FORMAT,
             "readings": self._maker.observation_codec.readings,
             "kind": self.cells.name,
             "cells": self.cells.state_dict(),
@@ -164,12 +164,31 @@ class PotER(VectorWrapper):
     def _read_with(self, readings: Sequence[Reading] | None) -> None:
         spaces = dataclasses.replace(Spaces.of(self.env), readings=readings)
         self._maker = StepMaker(spaces, self.num_envs, autoreset_mode(self.env))
-        self.cells = self._choose_cells(self._maker.observation_codec)
+        self.cells = make_cells(self._cell, self._maker.observation_codec, self._settings, self._env_id)
+
+    def _fit_cells(self, collector: Collector) -> None:
+        rng, steps, infos = np.random.default_rng(self._seed), [], []
+        if isinstance(self.cells, ForegroundCells):
+            self.cells.calibrate(collector, rng)
+        else:
+            for _ in range(max(FIT_LENGTH, FIT_STEPS // self.num_envs)):
+                steps.append(collector.step(collector.maker.action_codec.sample(self.num_envs, rng)))
+                infos.append(arrays_of(collector.info, steps[-1].ends))
+            played = Step.stack(steps)
+            starts = np.pad((played.ends | ~played.valid)[:-1], ((1, 0), (0, 0)), constant_values=True)
+            info = {
+                key: np.stack([own[key] for own in infos]) for key in self.cells.info_keys if key in infos[0]
+            }
+            self.cells.fit(first_episodes(played, starts & played.valid, info))
+        self.calibration_steps = collector.steps
 
     def _load_cells(self, state: Mapping[str, Any]) -> Mapping[str, Any]:
-        """Returns the upgraded state. Its goals are hashes of observations as they were read then."""
+        """Returns the upgraded state. Its goals are keys of its own kind of cells, as they were read then."""
         state = upgrade_wrapper(state, self.env.single_observation_space)
-        if state["readings"] != self._maker.observation_codec.readings:
+        named = isinstance(self._cell, str) and ":" not in self._cell + state["kind"]
+        if other_kind := named and state["kind"] != self.cells.name:
+            self._cell = state["kind"]
+        if other_kind or state["readings"] != self._maker.observation_codec.readings:
             self._read_with(state["readings"])
         self.cells.load_state_dict(state["cells"])
         return state

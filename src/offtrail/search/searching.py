@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from offtrail.cells.choice import CellChoice, make_cells
 from offtrail.core.errors import InputError, describe_error
 from offtrail.core.parts import Reading
 from offtrail.core.seeds import derive_seed
@@ -16,7 +17,6 @@ from offtrail.envs.restoring.restorers import CompiledRestorer, Restorer, make_r
 from offtrail.envs.task import Task
 from offtrail.search.archive import Archive
 from offtrail.search.calibration import Calibration
-from offtrail.search.choice import CellChoice, lean_task, make_cells, resolve_cell
 from offtrail.search.episode import EpisodeSearch, Policy, Record
 from offtrail.search.paths import Path
 from offtrail.search.settings import SearchSettings
@@ -80,12 +80,12 @@ class Search(Stateful):
             raise InputError(f"budget must be a positive number of steps or None, but is {budget!r}.")
         self._most_cells = max((budget or np.inf) / BUDGET_PER_CELL, FEWEST_CELLS)
         self.settings, self.policy, self._seed = settings or SearchSettings(), policy, seed
-        cell = resolve_cell(self.settings.cell if cell is None else cell, task)
-        self._task = lean_task(task, cell, policy is not None or readings is not None)
+        cell = self.settings.cell if cell is None else cell
+        self._task = task.with_cells(cell, policy is not None or readings is not None)
         self._threads, self._readings, self._alone, self._renewing = threads, readings, alone, False
         self.restorer = self._open()
         try:
-            self.cells = make_cells(cell, task, self.restorer.observation_codec)
+            self.cells = make_cells("search.cell", cell, self.restorer.observation_codec, task.cells(task.id))
         except BaseException:
             self.close()
             raise

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from offtrail.core.migration import loops, nets, poter, runs, search
+from offtrail.core.migration import cells, loops, nets, poter, runs, search
 
 FORMAT = 3  # of run folders
-STATE_FORMAT = 2  # of the states of rewards and of PotER's wrapper
+STATE_FORMAT = 2  # of the states of rewards
 PICKLED_TYPES: list[Any] = [bytes]  # beyond what `torch.load` allows. Format 2 may hold empty bytes
 
 
@@ -23,5 +23,7 @@ def upgrade_checkpoint(state: dict[str, Any]) -> dict[str, Any]:
         loops.from_format_2(state)
         search.from_format_2(state)
         nets.from_format_2(state)
+        poter.from_format_2(state)
+        cells.upgrade_bins(state)
         state["format"] = 3
     return state

@@ -1,4 +1,4 @@
-"""Format 1 of PotER and the Q-table."""
+"""Formats 1 and 2 of PotER, and format 1 of the Q-table."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -10,24 +10,33 @@ from offtrail.core.migration.nets import format_1_readings
 from offtrail.core.spaces import rebuild
 
 State = dict[str, Any]
+WRAPPER_FORMAT = 3
 
 
 def from_format_1(checkpoint: State) -> None:
     loop = checkpoint["loop"]
-    if "curriculum" in (envs := loop["collector"].get("envs") or {}):
-        loop["collector"]["envs"] = upgrade_wrapper(envs, rebuild(checkpoint["spaces"][0])["observation"])  # type: ignore[index]
+    from_format_2(checkpoint)
     if "head" in loop["agent"]:
         loop["agent"] = _upgrade_table(loop["agent"])
 
 
+def from_format_2(checkpoint: State) -> None:
+    collector = checkpoint.get("loop", {}).get("collector", {})
+    if "curriculum" in (envs := collector.get("envs") or {}):
+        collector["envs"] = upgrade_wrapper(envs, rebuild(checkpoint["spaces"][0])["observation"])  # type: ignore[index]
+
+
 def upgrade_wrapper(state: Mapping[str, Any], space: gym.Space[Any]) -> State:
     """The `state_dict` or `goal_state` of a PotER wrapper around envs with this observation space."""
-    if "format" in state:
-        return dict(state)
-    state = {**state, "format": 2, "readings": format_1_readings(space)}
-    state["cells"] = _renamed(state["cells"], _still="still")
-    if "curriculum" in state:
-        state["curriculum"] = upgrade_curriculum(state["curriculum"])
+    state = dict(state)
+    if "format" not in state:
+        state |= {"format": 2, "readings": format_1_readings(space)}
+        state["cells"] = _renamed(state["cells"], _still="still")
+        if "curriculum" in state:
+            state["curriculum"] = upgrade_curriculum(state["curriculum"])
+    if state["format"] == 2:  # two kinds of cells had names that meant other cells to a search
+        kind = {"ram": "position", "pixels": "foreground"}.get(state["kind"], state["kind"])
+        state |= {"format": 3, "kind": kind}
     return state
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from offtrail.core.migration.cells import upgrade_statistics
 from offtrail.core.migration.nets import format_1_readings
 from offtrail.core.migration.weight import weight_from_format_1
 from offtrail.core.spaces import Spaces
@@ -21,6 +22,7 @@ def upgrade(state: dict[str, Any], spaces: Spaces, present: dict[str, Any]) -> d
     if state.get("format") == 2 and "in_blocks" in (stream := state["base"]["stream"]):
         stream["widest"] = 256 if stream.pop("in_blocks") else math.inf  # keys cannot be made anew
         state.setdefault("choices", present["choices"])
+        upgrade_statistics(state["state"])
     return state
 
 

@@ -9,20 +9,23 @@ from gymnasium.vector.utils import batch_space
 
 from offtrail.envs.grid.codes import VIEW
 from offtrail.envs.infos import objects
-from offtrail.kernels.compiling import compiled
 
 TILE = 8
 _CELLS = (2, 11, 6, 3)  # whether the agent stands there, then MiniGrid's object, colour and state
-_tiles = np.zeros((*_CELLS, TILE, 3 * TILE), np.uint8)
-_drawn = np.zeros(_CELLS, bool)
+_AGENT = np.arange(VIEW * VIEW).reshape(VIEW, VIEW) == VIEW * (VIEW - 1) + VIEW // 2
+_tiles = np.zeros((np.prod(_CELLS), TILE, 3 * TILE), np.uint8)
+_drawn = np.zeros(len(_tiles), bool)
 
 
 def draw_views(views: np.ndarray) -> np.ndarray:
     """uint8 [n, 7, 7, 3] -> [n, 56, 56, 3]. `minigrid` renders each kind of tile when it first appears."""
-    pictures = np.empty((len(views), VIEW * TILE, VIEW * TILE * 3), np.uint8)
-    while (cell := _paste(views, _tiles, _drawn, pictures))[0] >= 0:
-        _tiles[cell], _drawn[cell] = _render(*cell).reshape(TILE, -1), True
-    return pictures.reshape(len(views), VIEW * TILE, VIEW * TILE, 3)
+    cells = np.ravel_multi_index((_AGENT, *views.transpose(3, 0, 2, 1)), _CELLS)
+    for cell in set(cells[~_drawn[cells]].tolist()):
+        _tiles[cell], _drawn[cell] = (
+            _render(*map(int, np.unravel_index(cell, _CELLS))).reshape(TILE, -1),
+            True,
+        )
+    return _tiles[cells].swapaxes(2, 3).reshape(len(views), VIEW * TILE, VIEW * TILE, 3)
 
 
 def _render(agent: int, kind: int, colour: int, state: int) -> np.ndarray:
@@ -31,28 +34,6 @@ def _render(agent: int, kind: int, colour: int, state: int) -> np.ndarray:
 
     thing, facing_up = WorldObj.decode(kind, colour, state), 3
     return Grid.render_tile(thing, facing_up if agent else None, highlight=kind != 0, tile_size=TILE)
-
-
-@compiled
-def _paste(views: np.ndarray, tiles: np.ndarray, drawn: np.ndarray, pictures: np.ndarray) -> tuple[Any, ...]:
-    """Fill `pictures`, or stop at the first cell whose tile is not yet drawn and return it."""
-    for i in range(len(views)):
-        for y in range(VIEW):
-            for x in range(VIEW):
-                agent = int(x == VIEW // 2 and y == VIEW - 1)
-                cell = (
-                    agent,
-                    np.int64(views[i, x, y, 0]),
-                    np.int64(views[i, x, y, 1]),
-                    np.int64(views[i, x, y, 2]),
-                )
-                if not drawn[cell]:
-                    return cell
-                tile = tiles[cell]
-                for row in range(TILE):
-                    for k in range(3 * TILE):
-                        pictures[i, np.uint64(y * TILE + row), np.uint64(x * 3 * TILE + k)] = tile[row, k]
-    return -1, 0, 0, 0
 
 
 class GridPictures(VectorWrapper):

@@ -10,10 +10,12 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.vector import VectorEnv
 
+from offtrail.cells.choice import CellChoice, Kinds
 from offtrail.core.errors import InputError, require, unknown
 from offtrail.core.settings import build, setting
 from offtrail.envs.autoreset import successor_info
 from offtrail.envs.simulators import SimulatorVectorEnv
+from offtrail.envs.suites.atari_cells import cells_of
 from offtrail.envs.task import Task
 
 REPEAT, STACK, SIDE = 4, 4, 84
@@ -146,7 +148,8 @@ class AtariTask(Task):
         "ALE/Venture-v5",
         "any other ALE/<Game>-v5",
     )
-    clip_rewards = True
+    prefixes, clip_rewards, open_ended = ("ale/",), True, True
+    cell_options: ClassVar[dict[str, Any]] = {"ram": True}
     defaults: ClassVar[dict[str, Any]] = {"log": {"eval_episodes": 10}}
 
     def __init__(self, id: str, options: Mapping[str, Any]) -> None:
@@ -161,17 +164,16 @@ class AtariTask(Task):
         self._make_one: Any = partial(AtariEnv, self.game, self._options)
 
     @classmethod
-    def claims(cls, id: str) -> bool:
-        return id.lower().startswith("ale/")
+    def cells(cls, id: str) -> Kinds:
+        return cells_of(id.partition("/")[2].partition("-")[0])
 
     def make(self, num_envs: int, seed: int, *, threads: int = 1, render: bool = False) -> VectorEnv:
         return SimulatorVectorEnv(self._make_one, num_envs, threads)
 
-    def with_cells(self) -> "AtariTask":
-        return self.for_search(STACK)
-
-    def for_search(self, depth: int) -> "AtariTask":
-        """The same game with its RAM in `info`, observing only `depth` frames, since reading them costs."""
+    def with_cells(self, cell: CellChoice = "auto", observed: bool = True) -> "AtariTask":
+        """Frames cost, so a search with no policy reads one for `pixels`, and none for cells from RAM."""
+        depths = dict.fromkeys(self.cells(self.id), 0) | {"pixels": 1}
+        depth = STACK if observed or not isinstance(cell, str) else depths.get(cell.lower(), STACK)
         task = copy.copy(self)
         options = replace(self._options, ram=True)
         task._make_one = partial(LeanAtariEnv if depth <= 1 else AtariEnv, self.game, options, depth)

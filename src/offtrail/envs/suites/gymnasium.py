@@ -10,6 +10,7 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from gymnasium.envs.classic_control import Continuous_MountainCarEnv, MountainCarEnv
 from gymnasium.vector import VectorEnv
 
 from offtrail.core.errors import InputError, Notice, RunError, unknown
@@ -20,6 +21,8 @@ from offtrail.envs.saving import savable
 from offtrail.envs.simulators import MOST_APART, SimulatorVectorEnv
 from offtrail.envs.task import Episode, Task
 
+_END_AT_THEIR_GOAL = MountainCarEnv, Continuous_MountainCarEnv  # and have no flag that says so
+
 
 class GymnasiumTask(Task):
     """An episode succeeds if its last info has a true `is_success` or `success`, or a mountain car arrives.
@@ -28,6 +31,7 @@ class GymnasiumTask(Task):
     """
 
     ids = ("any Gymnasium id", "module:Id")
+    prefixes = ("",)
     _ends_at_goal = False
     _opens_once = False  # whether a second one has failed to open in this process
 
@@ -36,10 +40,6 @@ class GymnasiumTask(Task):
         module, colon, self._registered_id = id.rpartition(":")
         if colon:  # `gym.make` would import it with no check of trust
             import_user_module(module, id)
-
-    @classmethod
-    def claims(cls, id: str) -> bool:
-        return True
 
     def make(self, num_envs: int, seed: int, *, threads: int = 1, render: bool = False) -> VectorEnv:
         """Envs that draw get a process, so that a renderer which crashes cannot end this one."""
@@ -193,7 +193,7 @@ def _made(spec: Any, id: str, options: Mapping[str, Any]) -> Any:
 
 def _facts(env: Any) -> dict[str, Any]:
     """The attributes of a task that only one of its envs shows."""
-    facts: dict[str, Any] = {"_ends_at_goal": "mountain_car" in type(env.unwrapped).__module__}
+    facts: dict[str, Any] = {"_ends_at_goal": isinstance(env.unwrapped, _END_AT_THEIR_GOAL)}
     if isinstance(dt := getattr(env.unwrapped, "dt", None), float):
         facts["step_seconds"] = float(dt)
     spec = env.spec or env.unwrapped.spec

@@ -13,7 +13,6 @@ from gymnasium.vector import VectorEnv
 
 from offtrail.core.errors import InputError, choose, require, unknown
 from offtrail.core.settings import build, setting
-from offtrail.envs.autoreset import successor_info
 from offtrail.envs.simulators import SimulatorVectorEnv
 from offtrail.envs.task import Episode, Task
 
@@ -120,6 +119,7 @@ class MarioTask(Task):
 
     ids = ("SuperMarioBros-1-1-v3", "SuperMarioBrosRandomStages-v3", "any stage up to SuperMarioBros-8-4-v3")
     defaults: ClassVar[dict[str, Any]] = {"steps": 1_000_000, "log": {"eval_episodes": 8, "every": 2048}}
+    prefixes, success_flag = ("supermariobros",), "flag_get"
     time_limit = 401 * 24 // REPEAT  # the clock counts down from 400, once in 24 frames
 
     def __init__(self, id: str, options: Mapping[str, Any]) -> None:
@@ -134,24 +134,12 @@ class MarioTask(Task):
         self._stages = [stage] if stage else [choose("Mario stage", name, ENDS) for name in chosen or ENDS]
         console_class()
 
-    @classmethod
-    def claims(cls, id: str) -> bool:
-        return id.lower().startswith("supermariobros")
-
     def make(self, num_envs: int, seed: int, *, threads: int = 1, render: bool = False) -> VectorEnv:
         make_one = functools.partial(MarioEnv, self._stages, self._rom_mode)
         return SimulatorVectorEnv(make_one, num_envs, threads)
 
-    def success(self, episode: Episode) -> bool:
-        return bool(episode.info["flag_get"])
-
     def extras(self, episode: Episode) -> dict[str, float]:
         return {"progress": episode.info["progress"]}
-
-    def died(
-        self, rewards: np.ndarray, terminateds: np.ndarray, truncateds: np.ndarray, info: Mapping[str, Any]
-    ) -> np.ndarray:
-        return terminateds & ~successor_info(info, "flag_get", terminateds | truncateds)
 
 
 TASK = MarioTask

@@ -18,7 +18,7 @@ class MazeTask(Task):
     """
 
     ids = (*MAZE_IDS, "the path of a maze file")
-    compiled = True
+    compiled = on_tiles = True
     defaults: ClassVar[dict[str, Any]] = {"by_agent": {"q": {"steps": 500_000, "log": {"every": 500}}}}
 
     def __init__(self, id: str, options: Mapping[str, Any]) -> None:

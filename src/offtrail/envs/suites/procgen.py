@@ -12,9 +12,8 @@ from gymnasium.vector.utils import batch_space
 from offtrail.core.errors import InputError, require, unknown
 from offtrail.core.seeds import derive_seed
 from offtrail.core.settings import build, setting
-from offtrail.envs.autoreset import successor_info
 from offtrail.envs.simulators import checked_actions, refuse_options
-from offtrail.envs.task import Episode, Task
+from offtrail.envs.task import Task
 
 PREFIX = "Procgen/"
 ZOOM = 4
@@ -94,6 +93,7 @@ class ProcgenTask(Task):
     """Success is completing the level. Evaluation plays the same set of levels as training."""
 
     ids = ("Procgen/MazeEasy-v0", "Procgen/MazeHard-v0", "any other Procgen/<Game><Easy or Hard>-v0")
+    prefixes, success_flag = (PREFIX.lower(),), "complete"
     defaults: ClassVar[dict[str, Any]] = {"steps": 25_000_000, "log": {"eval_episodes": 100}}
 
     def __init__(self, id: str, options: Mapping[str, Any]) -> None:
@@ -111,22 +111,10 @@ class ProcgenTask(Task):
                 "On Debian or Ubuntu, run: sudo apt-get install libqt5gui5"
             ) from error
 
-    @classmethod
-    def claims(cls, id: str) -> bool:
-        return id.lower().startswith(PREFIX.lower())
-
     def make(self, num_envs: int, seed: int, *, threads: int = 1, render: bool = False) -> VectorEnv:
         envs = ProcgenVectorEnv(self.id.removeprefix(PREFIX), self._options, num_envs, seed, threads)
         self.time_limit = envs.time_limit
         return envs
-
-    def success(self, episode: Episode) -> bool:
-        return bool(episode.info["complete"])
-
-    def died(
-        self, rewards: np.ndarray, terminateds: np.ndarray, truncateds: np.ndarray, info: Mapping[str, Any]
-    ) -> np.ndarray:
-        return terminateds & ~successor_info(info, "complete", terminateds | truncateds)
 
 
 TASK = ProcgenTask

@@ -17,7 +17,7 @@ from offtrail.core.settings import build, setting
 from offtrail.envs.drawing import check_mujoco_can_draw
 from offtrail.envs.goals import GoalPlaces, Place
 from offtrail.envs.simulators import SimulatorVectorEnv
-from offtrail.envs.task import Episode, Task
+from offtrail.envs.task import Task
 
 VERSIONS = {"AntMaze_": "-v5", "PointMaze_": "-v3"}
 PICTURE_SIDE = 256
@@ -124,6 +124,7 @@ class RoboticsTask(Task):
     """Success is coming within 0.45 of the goal at any step. Nothing counts as a death."""
 
     ids = ("AntMaze_UMaze-v5", "PointMaze_UMaze-v3", "any other AntMaze_<Map>-v5 or PointMaze_<Map>-v3")
+    prefixes, success_flag = tuple(map(str.lower, VERSIONS)), "success"
     defaults: ClassVar[dict[str, Any]] = {"agent": "sac", "steps": 1_000_000}
 
     def __init__(self, id: str, options: Mapping[str, Any]) -> None:
@@ -141,10 +142,6 @@ class RoboticsTask(Task):
         self.time_limit = self._options.max_episode_steps or gym.spec(id).max_episode_steps
         self.step_seconds = 0.05 if id.startswith("Ant") else 0.01
 
-    @classmethod
-    def claims(cls, id: str) -> bool:
-        return id.lower().startswith(tuple(map(str.lower, VERSIONS))) and not id.lower().endswith(".txt")
-
     def make(self, num_envs: int, seed: int, *, threads: int = 1, render: bool = False) -> VectorEnv:
         if render:
             check_mujoco_can_draw()
@@ -158,14 +155,6 @@ class RoboticsTask(Task):
             return None
         size = self.spaces.observation_space.shape[0]  # type: ignore[index]
         return GoalPlaces(Place((), slice(0, 2)), Place((), slice(size - 2, size)))
-
-    def success(self, episode: Episode) -> bool:
-        return bool(episode.info["success"])
-
-    def died(
-        self, rewards: np.ndarray, terminateds: np.ndarray, truncateds: np.ndarray, info: Mapping[str, Any]
-    ) -> np.ndarray:
-        return np.zeros_like(terminateds)
 
 
 TASK = RoboticsTask

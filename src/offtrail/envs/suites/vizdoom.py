@@ -79,7 +79,7 @@ class MyWayHomeEnv(gym.Env[np.ndarray, Any]):
 class ViZDoomTask(Task):
     """Success is reaching the armour. Nothing counts as a death."""
 
-    ids = (ID,)
+    ids, prefixes = (ID,), ("vizdoom/",)
     defaults: ClassVar[dict[str, Any]] = {"steps": 3_000_000, "task": {"num_envs": 16}}
     time_limit = TIME_LIMIT
 
@@ -88,10 +88,6 @@ class ViZDoomTask(Task):
         if options:
             raise InputError(f"{ID} takes no options, but got {', '.join(options)}.")
         require("vizdoom", "vizdoom")
-
-    @classmethod
-    def claims(cls, id: str) -> bool:
-        return id.lower().startswith("vizdoom/") and not id.lower().endswith(".txt")
 
     def make(self, num_envs: int, seed: int, *, threads: int = 1, render: bool = False) -> VectorEnv:
         return SimulatorVectorEnv(MyWayHomeEnv, num_envs, threads)

@@ -95,7 +95,7 @@ class LogSettings:
         None, "Evaluation cuts an episode at this length; none follows the length of the run", least=1
     )
     cell: str | Callable[..., Any] = setting(
-        "auto", "What coverage counts as one place: auto, observation, info or module:function"
+        "auto", "What coverage counts as one place: auto, observation, info, pixels or module:function"
     )
     checkpoint_seconds: float = setting(60.0, "Seconds between checkpoints")
     tensorboard: bool = setting(True, "Write TensorBoard events")

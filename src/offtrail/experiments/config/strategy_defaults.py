@@ -3,11 +3,8 @@
 from functools import cache
 from pathlib import Path
 
-from offtrail.cells.ram import game_of
 from offtrail.core.errors import InputError
 from offtrail.core.tables import Table, merge, read_table
-from offtrail.envs.suites.maze import MazeTask
-from offtrail.envs.suites.minigrid import MiniGridTask
 from offtrail.envs.task import Task
 from offtrail.experiments.config.schema import Config
 
@@ -19,13 +16,10 @@ def strategy_defaults(chosen: Config, task: Task) -> Table:
         if chosen.run.agent not in tables["sil"]:
             raise InputError(f"Self-imitation (--sil) works with a2c and ppo, not with {chosen.run.agent}.")
         layers.append(tables["rapid"] if imitation.method == "rapid" else tables["sil"][chosen.run.agent])
-    if curriculum := chosen.sections.get("curriculum"):
-        layers.append(tables["poter"])
-        if isinstance(task, MazeTask | MiniGridTask) and chosen.run.agent in tables["poter_on_grids"]:
+    if chosen.sections.get("curriculum"):
+        layers += [tables["poter"], {"task": {"options": task.cell_options}}]
+        if task.on_tiles and chosen.run.agent in tables["poter_on_grids"]:
             layers.append(tables["poter_on_grids"])
-        own = ":" in curriculum.cell + curriculum.death and task.id.startswith("ALE/")
-        if own or (game_of(task.id) and curriculum.cell.lower() in ("auto", "ram")):
-            layers.append({"task": {"options": {"ram": True}}})
     return merge(*layers)
 
 

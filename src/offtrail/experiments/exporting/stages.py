@@ -4,10 +4,11 @@ import numpy as np
 import torch
 from torch import nn
 
-from offtrail.cells.base import Cells, CoordinateCells
+from offtrail.cells.base import Cells
 from offtrail.core.errors import InputError
 from offtrail.experiments.guidance import StageKeeper
 from offtrail.kernels.hashing_torch import hash_words
+from offtrail.poter.cells import CoordinateCells
 
 Tensor = torch.Tensor
 

@@ -5,16 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from offtrail.cells.base import CellFunction, Cells, FunctionCells, InfoCells, arrays_of
+from offtrail.cells.base import CellFunction, arrays_of
+from offtrail.cells.choice import make_cells
 from offtrail.cells.coverage import Coverage
-from offtrail.core.errors import choose
-from offtrail.core.imports import FROM_PYTHON, import_object
 from offtrail.core.state import state_keys
 from offtrail.core.transitions import Step
 from offtrail.loops.strategy import Files, Host, Notes, Strategy
 from offtrail.replay.rollout import Rollout
-
-KINDS = ("auto", "observation", "info")
 
 
 class CoverageLog(Strategy):
@@ -23,7 +20,7 @@ class CoverageLog(Strategy):
     It must follow any strategy that sets the loop's `env_codec`.
 
     Args:
-        cell: One of `KINDS`, or a function of the observation and info, itself or as `module:function`.
+        cell: The name of a kind, or a function of the observation and info, itself or as `module:function`.
 
     Attributes:
         recording: False in a run that began without it, whose figures would miss the earlier steps.
@@ -33,20 +30,13 @@ class CoverageLog(Strategy):
     saved = state_keys("recording", "coverage")
 
     def __init__(self, cell: str | CellFunction = "auto") -> None:
-        if isinstance(cell, str):
-            named = ":" in cell or cell.startswith(FROM_PYTHON)
-            cell = import_object(cell, "log.cell") if named else choose("log.cell", cell, KINDS)
         self._cell = cell
-        self.reads_info = self._cell not in ("auto", "observation")
+        self.reads_info = str(cell).lower() not in ("auto", "observation", "pixels")
         self.recording = True
 
     def attach(self, loop: Host) -> None:
         super().attach(loop)
-        codec, cell = loop.env_codec, self._cell
-        if callable(cell):
-            self.coverage = Coverage(codec, FunctionCells(codec, cell))
-        else:
-            self.coverage = Coverage(codec, {"observation": Cells(), "info": InfoCells()}.get(cell))
+        self.coverage = Coverage(loop.env_codec, make_cells("log.cell", self._cell, loop.env_codec))
 
     def observe(self, step: Step) -> Notes:
         notes = {"task_rewards": step.rewards}  # a rollout's own are clipped and weighted

@@ -4,13 +4,13 @@ import math
 
 import numpy as np
 
+from offtrail.cells.nuisances import EntryStatistics
 from offtrail.core.actions import ActionCodec
 from offtrail.core.numeric import Array, Portable, cast, namespace, where
 from offtrail.core.observations import ObservationCodec
 from offtrail.core.state import state_keys
 from offtrail.kernels.row_keys import row_keys
 from offtrail.rewards.batch import Batch
-from offtrail.rewards.memories.entries import EntryStatistics
 
 DRIFT = 3.0  # a width is set anew once it is off by this factor, as that makes every cell new
 MOST_CELLS = 1e9  # on either side of the origin, so that they fit an int32
@@ -33,7 +33,7 @@ class Tiles(Portable):
             [np.full(part.shape, part.kind == "categories") for part in codec.parts]
         )
         size = len(self.categorical)
-        self.statistics = EntryStatistics(size, actions)
+        self.statistics = EntryStatistics(self.categorical, actions.sizes or [0] * actions.width)
         self.widths, self.used = self.categorical.astype(np.float32), np.ones(size, bool)
         self.sizes = 2 ** np.arange(levels, dtype=np.float32)[:, None, None]
         self.offsets = rng.uniform(0.25, 0.75, (levels, 1, size)).astype(np.float32)
@@ -41,7 +41,10 @@ class Tiles(Portable):
 
     def observe(self, batch: Batch) -> None:
         """Take in new experience."""
-        self.statistics.update(batch, self._values(batch))
+        values = self._values(batch)
+        x, y = values[batch.observations.index], values[batch.next_observations.index]
+        x, actions, y, starts = map(batch.spread, (x, batch.actions, y, batch.starts))
+        self.statistics.update(x, actions, y, starts, batch.packed.valid)
 
     def keys(self, batch: Batch) -> Array:
         """The keys [levels, rows] of the rows of the batch's table."""
