@@ -1,69 +1,183 @@
-"""What each kernel gains in training: the time of a rollout and its update without it, over that with it.
+"""What each piece of speed code gains: the time of a whole job with its plain version, over that with it.
 
     python benchmarks/kernels.py
 
-One run alternates between the two, on one thread, in CPU seconds. Writes results/kernels.csv.
+A job is a stretch of training, or a rollout of `reward_speed.py` with its update. Two copies of it take
+turns, on one thread, in CPU seconds. Adds the rows that results/kernels.csv lacks.
 """
 
-import importlib
+import functools
 import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import Any
 from unittest import mock
 
+import gymnasium as gym
 import numpy as np
+import reward_speed
 import tables
+import torch
 
+from offtrail import rewards
 from offtrail.core.threads import computing
+from offtrail.core.transitions import Step
 from offtrail.experiments.building import build_loop, build_task
 from offtrail.experiments.config.resolve import resolve
+from offtrail.integrations.gymnasium import IntrinsicReward
+from offtrail.kernels import episodes, neighbours
+from offtrail.rewards.batch import Batch, States, StateTable
+from offtrail.rewards.memories import Bank, Counts, Ellipsoid
+from offtrail.rewards.networks import StateEncoder
 
-DOOR_KEY = "MiniGrid-DoorKey-8x8-v0"
-SHORT = {"ppo": {"rollout": 16}}
-JOBS = {
-    "DoorKey-8x8": {"env": DOOR_KEY, "bonus": "noveld"} | SHORT,
-    "DoorKey-8x8, ICM on espeholt": {"env": DOOR_KEY, "bonus": "icm", "reward": {"encoder_model": "espeholt"}}
-    | SHORT,
-    "DoorKey-8x8 from pictures": {
-        "env": f"Pictures/{DOOR_KEY}",
-        "bonus": "none",
-        "task": {"num_envs": 32},
-        "ppo": {"encoder": "patches", "features": 128, "rollout": 32, "minibatch": 1024, "epochs": 2},
-    },
-    "CartPole, DQN": {"env": "CartPole-v1", "agent": "dqn", "bonus": "none", "dqn": {"learning_starts": 200}},
-}
-# kernel: (its job, the function that chooses the fast version)
-KERNELS = {
-    "grid_linear": ("DoorKey-8x8", "kernels.grid_linear:runs_compiled"),
-    "gru": ("DoorKey-8x8", "kernels.gru:runs_compiled"),
-    "small_convolution": ("DoorKey-8x8, ICM on espeholt", "nets.convolutions:runs_compiled"),
-    "patch_embedding": ("DoorKey-8x8 from pictures", "kernels.patch_embedding:runs_compiled"),
-    "adam": ("CartPole, DQN", "kernels.adam:_direct_works"),
-    "layers": ("CartPole, DQN", "nets.perceptron:runs_compiled"),
-}
-PAIRS = 12
+PAIRS = 7
+Job = Callable[[], object]
 
 
-def measure(kernel: str, job: str) -> dict:
-    module, name = KERNELS[kernel][1].split(":")
-    plain = mock.patch.object(importlib.import_module(f"offtrail.{module}"), name, lambda *_: False)  # noqa: PT008
-    config = resolve(JOBS[job])
+def training(env: str, warm_up: int = 1, **settings: Any) -> Job:
+    config = resolve({"env": env, **settings})
     task = build_task(config)
     loop = build_loop(config, task, task.make(config.task.num_envs, 0), 0)
 
-    def seconds() -> float:
-        began, steps = time.process_time(), loop.collector.steps + 256
-        while loop.collector.steps < steps:
+    def train(steps: int = 256) -> None:
+        end = loop.collector.steps + steps
+        while loop.collector.steps < end:
             loop.advance()
-        return time.process_time() - began
 
-    ratios = []
-    for _ in range(1 + PAIRS):
-        fast = seconds()
-        with plain:
-            ratios.append(seconds() / fast)
+    train(warm_up)
+    return train
+
+
+@functools.cache
+def rollouts(workload: str) -> tuple[Any, list[reward_speed.Rollout]]:
+    """Those of `reward_speed.py`, but at most 32 steps long."""
+    env, steps, num_envs, *_ = reward_speed.WORKLOADS[workload]
+    collect = functools.partial(reward_speed.collect, env) if env else reward_speed.random_walks
+    spaces, collected = collect(min(steps, 32), num_envs, 4)
+    return spaces, [reward_speed.as_tensors(rollout, "cpu") for rollout in collected]
+
+
+def rewarding(method: str, workload: str) -> Job:
+    (spaces, data), (*_, encoder, size, _) = rollouts(workload), reward_speed.WORKLOADS[workload]
+    options = {"encoder_model": encoder, "batch_size": size or "auto"}
+    options = {name: value for name, value in options.items() if hasattr(rewards.METHODS[method], name)}
+    reward = rewards.make(method, reward_speed.Described(spaces, data[0]), seed=0, **options)
+    upcoming = iter(data * PAIRS)
+    return lambda: reward_speed.feed(reward, next(upcoming))
+
+
+def wrapping() -> Job:
+    env = gym.make("MountainCar-v0")
+    env = IntrinsicReward(gym.wrappers.Autoreset(env), rewards.Frontier(env))
+    env.reset(seed=0)
+    return lambda: [env.step(step % 3) for step in range(256)]
+
+
+REPLAY = {"bonus": "none", "search": {"enabled": False}, "warm_up": 2000}
+JOBS: dict[str, Callable[[], Job]] = {
+    "MultiRoom-N12-S10": lambda: training("MiniGrid-MultiRoom-N12-S10-v0"),
+    "DoorKey-8x8 from pictures": lambda: training("Pictures/MiniGrid-DoorKey-8x8-v0", ppo={"rollout": 32}),
+    "MinAtar Breakout": lambda: training("real_envs:MinAtarBreakout-v0"),
+    "CartPole, DQN": lambda: training("CartPole-v1", agent="dqn", **REPLAY),
+    "Pendulum, SAC": lambda: training("Pendulum-v1", agent="sac", **REPLAY),
+    "MountainCar in a wrapper": wrapping,
+}
+
+
+def never(*_: Any) -> bool:
+    return False
+
+
+def tensors(*values: Any) -> list[Any]:
+    return [torch.from_numpy(value) if isinstance(value, np.ndarray) else value for value in values]
+
+
+def on_tensors(method: Callable[..., torch.Tensor]) -> Callable[..., np.ndarray]:
+    """A memory's method as a GPU runs it, for a batch with no filler rows."""
+
+    def plain(memory: Any, batch: Batch, *args: Any) -> np.ndarray:
+        table = StateTable(*tensors(batch.observations.table.rows, batch.observations.table.keys))
+        before, after = (
+            States(table, *tensors(x.index)) for x in (batch.observations, batch.next_observations)
+        )
+        packed = Step(*tensors(*batch.packed))
+        moved = {"packed": packed, "valid": packed.valid.ravel(), "starts": torch.from_numpy(batch.starts)}
+        batch = replace(batch, observations=before, next_observations=after, **moved)
+        return method(memory, batch, *tensors(*args)).numpy()
+
+    return plain
+
+
+def plain_number(valid: np.ndarray, *args: Any) -> tuple[np.ndarray, np.ndarray, int]:
+    starts, episode, begun = episodes.plain_number(*tensors(valid, *args))
+    return starts.numpy()[valid], episode.numpy()[valid], int(begun)
+
+
+def plain_affine(x: np.ndarray, weight: np.ndarray, bias: np.ndarray, relu: bool, _: bool) -> np.ndarray:
+    y = x @ weight.T
+    y += bias
+    return np.maximum(y, 0, out=y) if relu else y
+
+
+BY_NUMPY = {
+    "kernels.layers.affine": plain_affine,
+    "kernels.layers.affine_gradients": lambda grad, x, _: (grad.T @ x, grad.sum(0)),
+    "kernels.layers.input_gradient": lambda grad, weight, _: grad @ weight,
+}
+# The speed code, its job, and what takes its place. "rnd on atari" is a method and a workload.
+CASES: list[tuple[str, str, dict[str, Any]]] = [
+    ("grid_linear", "MultiRoom-N12-S10", {"kernels.grid_linear.runs_compiled": never}),
+    ("linear", "MultiRoom-N12-S10", {"kernels.linear.prefers_onednn": never}),
+    ("linear", "rnd on vectors", {"kernels.linear.prefers_onednn": never}),
+    ("patch_embedding", "DoorKey-8x8 from pictures", {"kernels.patch_embedding.runs_compiled": never}),
+    ("plane_linear", "MinAtar Breakout", {"kernels.plane_linear.runs_compiled": never}),
+    ("Muon in bfloat16", "MultiRoom-N12-S10", {"nets.muon.has_bfloat16": never}),
+    ("layers", "CartPole, DQN", {"nets.perceptron.runs_compiled": never}),
+    ("products", "Pendulum, SAC", BY_NUMPY),
+    ("small_convolution", "rnd on minigrid", {"nets.convolutions.runs_compiled": never}),
+    (
+        "pixels",
+        "rnd on atari",
+        {"kernels.pixels.runs_compiled": never, "nets.inputs.byte_moments": lambda x: (x.mean(0), x.var(0))},
+    ),
+    ("differences", "etd on minigrid", {"kernels.differences.runs_compiled": never}),
+    ("ellipsoids", "e3b on minigrid", {"rewards.memories.Ellipsoid.visit": on_tensors(Ellipsoid.visit)}),
+    ("episodic_neighbours", "ngu on minigrid", {"rewards.memories.Bank.nearest": on_tensors(Bank.nearest)}),
+    (
+        "neighbours",
+        "re3 on minigrid",
+        {"rewards.methods.re3.nearest": lambda *args: neighbours.plain_nearest(*tensors(*args)).numpy()},
+    ),
+    ("counting", "count on minigrid", {"rewards.memories.Counts.visit": on_tensors(Counts.visit)}),
+    ("episodes", "MountainCar in a wrapper", {"rewards.reading.episodes.number": plain_number}),
+    ("frozen outputs kept", "rnd on atari", {"rewards.networks.StateEncoder._remembered": StateEncoder._run}),
+    (
+        "minibatches in runs",
+        "icm on minigrid",
+        {"rewards.minibatches._in_runs": lambda _, places, rng: rng.permutation(len(places))},
+    ),
+]
+
+
+def measure(kernel: str, job: str) -> dict:
+    plain = next(case[2] for case in CASES if case[:2] == (kernel, job))
+    make = JOBS.get(job) or functools.partial(rewarding, *job.split(" on "))
+
+    def seconds(work: Job, patches: dict[str, Any]) -> float:
+        with ExitStack() as stack:
+            for name, replacement in patches.items():
+                stack.enter_context(mock.patch(f"offtrail.{name}", replacement))
+            began = time.process_time()
+            work()
+            return time.process_time() - began
+
+    slow, fast = make(), make()
+    ratios = [seconds(slow, plain) / seconds(fast, {}) for _ in range(1 + PAIRS)]
     quartiles = np.percentile(ratios[1:], [50, 25, 75]).round(2).tolist()
     return dict(zip(("ratio", "lower_quartile", "upper_quartile"), quartiles, strict=True))
 
 
 if __name__ == "__main__":
     with computing(1):
-        tables.fill("kernels", [{"kernel": name, "job": job} for name, (job, _) in KERNELS.items()], measure)
+        tables.fill("kernels", [{"kernel": kernel, "job": job} for kernel, job, _ in CASES], measure)

@@ -18,8 +18,9 @@ from reward_data import EVERY, GRIDS, RAW, VECTORS, build, walk
 
 from offtrail import InputError, Spaces
 from offtrail.core.migration.nets import format_1_readings
-from offtrail.rewards import RND, BaseReward, Count, Fabric, check_reward
+from offtrail.rewards import METHODS, RND, BaseReward, Count, Fabric, check_reward
 from offtrail.rewards.checking.checks import same_state
+from offtrail.rewards.saving import declared
 
 FORMAT_1 = Path(__file__).parents[1] / "stored" / "format-1" / "rewards.pt.xz"
 STORED = torch.load(io.BytesIO(lzma.decompress(FORMAT_1.read_bytes())), weights_only=True)
@@ -251,6 +252,19 @@ def test_a_state_brings_the_way_that_it_read_its_observations(name):
     old.compute(samples)
     new.load_state_dict(old.state_dict())
     assert torch.equal(new.compute(samples), old.compute(samples))
+
+
+@pytest.mark.parametrize("name", [name for name in METHODS if name != "frontier"])
+def test_a_method_declares_the_keys_of_its_state(name):
+    (reward := build(name)).compute(walk())
+    assert reward.state_dict()["state"].keys() == declared(reward).keys()
+
+
+def test_an_attribute_may_be_renamed_under_its_key():
+    first = type("Tally", (BaseReward,), {"build": lambda self: setattr(self, "old", 3)})(VECTORS)
+    renamed = {"build": lambda self: setattr(self, "new", 0), "_saved": {"old": "new"}}
+    (second := type("Tally", (BaseReward,), renamed)(VECTORS)).load_state_dict(first.state_dict())
+    assert (second.new, second.state_dict()["state"]) == (3, {"old": 3})
 
 
 @pytest.mark.parametrize("hash_bits", [0, 64])

@@ -14,7 +14,7 @@ from offtrail import InputError
 from offtrail.core.imports import restricted_imports
 from offtrail.rewards import Fabric, make, resolve_options
 from offtrail.rewards.checking.checks import same_state
-from offtrail.rewards.mixing.expressions import parse
+from offtrail.rewards.expressions import parse
 
 
 def test_a_sum_adds_terms_that_are_normalised_apart():

@@ -5,12 +5,11 @@ from typing import Any
 import torch
 
 from offtrail.cells.coverage import Coverage
-from offtrail.core.actions import ActionCodec
 from offtrail.core.numeric import placed
-from offtrail.core.observations import ObservationCodec
 from offtrail.core.spaces import Spaces
 from offtrail.core.state import Stateful, state_keys
 from offtrail.core.transitions import Step
+from offtrail.rewards.reading.samples import Reader
 
 
 class Exploration(Stateful):
@@ -19,12 +18,10 @@ class Exploration(Stateful):
     saved = state_keys("cells", "on_host", device_counts="_device_counts")
 
     def __init__(self, spaces: Spaces) -> None:
-        self._observations, self._actions = ObservationCodec.of(spaces), ActionCodec(spaces.action_space)
-        self.cells = Coverage(self._observations)
+        self._reader = Reader(spaces)
+        self.cells = Coverage(self._reader.observations)
         self.on_host = True
-        self._device_counts = torch.zeros(
-            2, dtype=torch.int64
-        )  # all steps, and those before the first reward
+        self._device_counts = torch.tensor([0, 0])  # all steps, and those before the first reward
 
     @property
     def steps_to_first_reward(self) -> int | None:
@@ -39,7 +36,7 @@ class Exploration(Stateful):
         if not isinstance(given.valid, torch.Tensor):
             self.cells.add(steps)
         elif given.valid.is_cpu and self.on_host:
-            self.cells.add(self._pack(given))
+            self.cells.add(self._reader.pack(given))
         else:
             self.count_on_device(given.rewards.ravel(), given.valid.ravel())
 
@@ -51,15 +48,3 @@ class Exploration(Stateful):
         unrewarded = (before == total) & (((rewards > 0) & valid).cumsum(0) == 0)
         self._device_counts = torch.stack([total + valid.sum(), before + (unrewarded & valid).sum()])
         self.on_host = False
-
-    def _pack(self, steps: Any) -> Step:
-        lead = tuple(steps.valid.shape)
-        return Step(
-            self._observations.pack(steps.observations, lead),
-            self._actions.pack(steps.actions, lead),
-            steps.rewards.numpy(),
-            steps.terminateds.numpy(),
-            steps.truncateds.numpy(),
-            self._observations.pack(steps.next_observations, lead),
-            steps.valid.numpy(),
-        )

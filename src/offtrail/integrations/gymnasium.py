@@ -9,6 +9,7 @@ import torch
 from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 
 from offtrail.core.errors import InputError, unknown
+from offtrail.core.numeric import is_tensor
 from offtrail.core.spaces import Spaces
 from offtrail.envs.autoreset import autoreset_mode
 from offtrail.integrations.controls import Controls
@@ -72,10 +73,8 @@ class SingleIntrinsicReward(IntrinsicReward, gym.Wrapper[Any, Any, Any, Any]):
         observation, reward, terminated, truncated, info = self.env.step(action)
         observations = _batch_of_one(observation, self.observation_space)
         rewards, *ends = (np.asarray(value).reshape(1) for value in (reward, terminated, truncated))
-        bonus, reward = (
-            self._stream.step(actions, observations, rewards, *ends, [info]).item(),
-            float(rewards[0]),
-        )
+        bonus = self._stream.step(actions, observations, rewards, *ends, [info]).item()
+        reward = float(rewards[0])
         info = {**(info or {}), "extrinsic_reward": reward, "intrinsic_reward": bonus}
         return observation, reward + bonus, terminated, truncated, info
 
@@ -169,7 +168,7 @@ def _with_parts(info: Any, rewards: Any, bonus: Any) -> Any:
         return with_parts_in_each(info, rewards, bonus) if len(info) == len(bonus) else info
     info = dict(info or {})
     for key, values in (("extrinsic_reward", rewards), ("intrinsic_reward", bonus)):
-        if isinstance(values, torch.Tensor):
+        if is_tensor(values):
             info[key], info[f"_{key}"] = values.clone(), torch.ones_like(values, dtype=torch.bool)
         else:
             info[key], info[f"_{key}"] = np.array(values, np.float64), np.ones(len(values), bool)

@@ -1,8 +1,4 @@
-"""Transitions from what a vector env returns: packed rows for NumPy envs, tensors for tensor envs.
-
-The two classes have the same methods, but for `to`. Where an env gave no last observation for an episode,
-`step` makes the successor equal to the observation acted in, and marks the env as missing.
-"""
+"""Transitions from what a vector env returns, as arrays or as tensors."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -12,182 +8,144 @@ import numpy as np
 import torch
 from gymnasium.vector import AutoresetMode
 
-from offtrail.core.arrays import leaves_of, map_leaves
+from offtrail.core.arrays import as_array, check_shape, finite_floats, leaves_of, map_leaves
 from offtrail.core.errors import InputError
+from offtrail.core.numeric import Array, is_tensor, placed, where
 from offtrail.core.spaces import Spaces
 from offtrail.core.transitions import Step, Transitions
-from offtrail.envs.autoreset import StepMaker
 from offtrail.integrations.last_observations import last_observation, last_observations
+from offtrail.rewards.reading.samples import Reader
 
 
-class ArraySteps:
-    """Checks and packs each observation once.
+class Steps:
+    """Makes a `Step` of each vector step. All is copied, since envs may write into the same buffers again.
+
+    Arrays are checked and packed at once. Tensors stay as they are and no value is read; the reward checks
+    them.
 
     Args:
+        device: That of the env's tensors, or None for arrays.
         remote: Whether the envs step in other processes, where one that reuses its buffer cannot be made to
             copy its last observation. That observation then always equals the next episode's first. So
             such observations count as missing until one has differed.
     """
 
-    def __init__(self, spaces: Spaces, num_envs: int, mode: AutoresetMode, remote: bool) -> None:
-        self._maker = StepMaker(spaces, num_envs, mode)
-        self._lead, self._doubtful = (num_envs,), remote
-        self._same_step = mode is AutoresetMode.SAME_STEP
-
-    @property
-    def observations(self) -> np.ndarray:
-        return self._maker.observations
-
-    def reset(self, observations: Any, mask: Any) -> None:
-        self._maker.reset(observations, mask)
-
-    def read_as(self, spaces: Spaces) -> None:
-        """Pack observations as `spaces` says from now on, the current ones included."""
-        old, self._maker = self._maker, StepMaker(spaces, *self._lead, self._maker.mode)
-        self._maker.reset(old.observation_codec.unpack(old.observations))
-        self._maker.filler = old.filler
-
-    def as_mask(self, mask: Any) -> np.ndarray:
-        return np.array(mask, bool)
-
-    def copy_actions(self, actions: Any) -> np.ndarray:
-        return self._maker.action_codec.pack(actions, self._lead)
-
-    def step(
-        self, actions: Any, observations: Any, rewards: Any, terminateds: Any, truncateds: Any, info: Any
-    ) -> tuple[Step, np.ndarray | None]:
-        maker, results = self._maker, (actions, observations, rewards, terminateds, truncateds)
-        if not (self._same_step and (ends := np.logical_or(terminateds, truncateds)).any()):
-            return maker.step(*results, {}), None
-        last, missing = {}, np.zeros(self._lead, bool)
-        for i in np.flatnonzero(ends).tolist():
-            last[i] = last_observation(info, i)
-            if last[i] is None:
-                last[i], missing[i] = maker.observation_codec.unpack(maker.observations[i]), True
-        step = maker.step(*results, {"final_obs": last})
-        if self._doubtful:
-            self._doubtful = np.array_equal(step.next_observations, maker.observations)
-        if self._doubtful:
-            missing = ends
-            step.next_observations[ends] = step.observations[ends]
-        return step, missing
-
-    def stack(self, steps: Sequence[Step]) -> Step:
-        return Step.stack(steps)
-
-    def samples(self, stacked: Step) -> Step:
-        return stacked
-
-    def zeros(self) -> np.ndarray:
-        return np.zeros(self._lead, np.float32)
-
-    def output(self, bonus: torch.Tensor) -> np.ndarray:
-        return bonus.numpy(force=True)[0].copy()
-
-
-class TensorSteps:
-    """Works by masks on the env's device, and reads no value back. The reward checks the values."""
-
-    def __init__(self, spaces: Spaces, num_envs: int, mode: AutoresetMode, device: torch.device) -> None:
-        self._space, self._action_shape = spaces.observation_space, spaces.action_space.shape
-        self._lead, self._mode, self._device = (num_envs,), mode, device
+    def __init__(
+        self, spaces: Spaces, num_envs: int, mode: AutoresetMode, device: torch.device | None, remote: bool
+    ) -> None:
+        self._reader, self._lead, self._mode = Reader(spaces), (num_envs,), mode
+        self.device, self._doubtful = device, remote
         self.observations: Any = None
-        self._filler = torch.zeros(num_envs, dtype=torch.bool, device=device)
+        self._filler = self.copy(np.zeros(num_envs), "bool")
 
-    def reset(self, observations: Any, mask: Any) -> None:
-        observations = self._copy(observations)
+    def reset(self, observations: Any, mask: Array | None) -> None:
+        """Take in what `reset` returned, for all envs or those in `mask`."""
+        observations = self._read(observations, self._lead)
         if mask is None or self.observations is None:
-            self.observations, self._filler = observations, torch.zeros_like(self._filler)
+            self.observations, self._filler = observations, self._filler & False
         else:
-            self.observations = _where(mask, observations, self.observations)
+            self.observations = _choose(mask, observations, self.observations)
             self._filler = self._filler & ~mask
 
     def read_as(self, spaces: Spaces) -> None:
-        """Nothing is packed here."""
+        """Pack observations as `spaces` says from now on, the current ones included."""
+        old, self._reader = self._reader, Reader(spaces)
+        if self.device is None:
+            self.observations = self._read(old.observations.unpack(self.observations), self._lead)
 
     def to(self, device: torch.device) -> None:
-        self._device = device
-        self.observations, self._filler = map_leaves(self._tensor, (self.observations, self._filler))
+        """Follow a tensor env to `device`."""
+        self.device = device
+        self.observations, self._filler = map_leaves(self.copy, (self.observations, self._filler))
 
-    def as_mask(self, mask: Any) -> torch.Tensor:
-        return self._tensor(mask, torch.bool)
+    def copy(self, values: Any, dtype: str | None = None) -> Array:
+        """The values as the env's kind of array."""
+        if self.device is None:
+            return np.array(placed(values, None), dtype)
+        return torch.as_tensor(values).detach().to(self.device, dtype and getattr(torch, dtype), copy=True)  # type: ignore[arg-type]
 
-    def copy_actions(self, actions: Any) -> torch.Tensor:
-        """A batch of one env may be given that env's action, as in ManiSkill."""
-        actions = self._tensor(actions)
-        return actions[None] if self._lead == (1,) and actions.shape == self._action_shape else actions
+    def copy_actions(self, actions: Any) -> Array:
+        """A batch of one tensor env may be given that env's action, as in ManiSkill."""
+        if self.device is None:
+            return self._reader.actions.pack(actions, self._lead)
+        actions = self.copy(actions)
+        return (
+            actions[None] if self._lead == (1,) and actions.shape == self._reader.actions.shape else actions
+        )
+
+    def zeros(self) -> Array:
+        """A bonus of 0 for each env."""
+        return self.copy(self._filler & False, "float32")
 
     def step(
-        self, actions: Any, observations: Any, rewards: Any, terminateds: Any, truncateds: Any, info: Any,
+        self, actions: Array, observations: Any, rewards: Any, terminateds: Any, truncateds: Any, info: Any,
         stepped: Any = None,
-    ) -> tuple[Step, torch.Tensor]:  # fmt: skip
-        """The envs outside the mask `stepped` stay where they were, whatever was returned for them."""
-        valid, current = ~self._filler, self._copy(observations)
+    ) -> tuple[Step, Array | None]:  # fmt: skip
+        """The transition, and the envs that stand still in it, as their last observation is missing.
+
+        The envs outside the mask `stepped` stay where they were, whatever was returned for them.
+        """
+        if self.device is None:
+            check_shape(rewards := as_array(rewards, "rewards"), self._lead, "rewards")
+            rewards = finite_floats(rewards, self._lead, "rewards", np.float64) * ~self._filler
+        else:
+            rewards = self.copy(rewards, "float32")
+        valid, current = ~self._filler, self._read(observations, self._lead)
         if stepped is not None:
-            stepped = self.as_mask(stepped)
-            valid, current = valid & stepped, _where(stepped, current, self.observations)
-        terminateds, truncateds = self.as_mask(terminateds) & valid, self.as_mask(truncateds) & valid
-        successors, ends = current, terminateds | truncateds
+            stepped = self.copy(stepped, "bool")
+            valid, current = valid & stepped, _choose(stepped, current, self.observations)
+        terminateds, truncateds = (
+            self.copy(terminateds, "bool") & valid,
+            self.copy(truncateds, "bool") & valid,
+        )
+        successors, missing, ends = current, None, terminateds | truncateds
+        if self.device is not None or (self._mode is AutoresetMode.SAME_STEP and np.count_nonzero(ends)):
+            successors, missing = self._successors(current, ends, info)
+            successors = _choose(missing, self.observations, successors)
         if self._mode is AutoresetMode.NEXT_STEP:
             self._filler = ends
-        if (last := last_observations(info)) is not None:
-            successors, missing = _where(ends, self._batch(last, current), current), torch.zeros_like(ends)
-        elif self._mode is AutoresetMode.SAME_STEP:
-            missing = ends
-        else:
-            missing = ends & self._has_nan(successors)  # as TorchRL marks an observation that it lacks
-        successors = _where(missing, self.observations, successors)
-        rewards = self._tensor(rewards, torch.float32)
-        step = Step(self.observations, actions, rewards, terminateds, truncateds, successors, valid)  # type: ignore[arg-type]
+        step = Step(self.observations, actions, rewards, terminateds, truncateds, successors, valid)
         self.observations = current
         return step, missing
 
-    def stack(self, steps: Sequence[Step]) -> Step:
-        def stack(*leaves: torch.Tensor) -> torch.Tensor:
-            return torch.stack([leaf.to(self._device) for leaf in leaves])  # loaded steps are on the CPU
-
-        with torch.inference_mode(False):  # so that the bonus can train on them
-            return Step(*map_leaves(stack, *steps))
-
-    def samples(self, stacked: Step) -> Transitions:
-        return Transitions(*stacked)
-
-    def zeros(self) -> torch.Tensor:
-        return torch.zeros(self._lead, dtype=torch.float32, device=self._device)
-
-    def output(self, bonus: torch.Tensor) -> torch.Tensor:
-        return bonus[0].to(self._device, copy=True)
-
-    def _tensor(self, value: Any, dtype: torch.dtype | None = None) -> torch.Tensor:
-        """A copy, since simulators write each step into the same buffers."""
-        return torch.as_tensor(value).detach().to(self._device, dtype, copy=True)
-
-    def _copy(self, observations: Any) -> Any:
-        return map_leaves(self._tensor, _select(self._space, observations))
-
-    def _batch(self, last: Any, current: Any) -> Any:
-        """The last observations as a batch. Gymnasium's own vector envs give one entry or None per env."""
-        if not (isinstance(last, list) or (isinstance(last, np.ndarray) and last.dtype == object)):
-            return self._copy(last)
-        batch = self._copy(current)
-        for i, entry in enumerate(last):
-            if entry is not None:
-                for rows, row in zip(leaves_of(batch), leaves_of(self._copy(entry)), strict=True):
+    def _successors(self, current: Any, ends: Array, info: Any) -> tuple[Any, Array]:
+        """`current` with the last observations that `info` holds, and the envs that lack theirs."""
+        last = last_observations(info)
+        if self.device is not None and last is None:
+            return current, ends if self._mode is AutoresetMode.SAME_STEP else ends & _has_nan(current)
+        if self.device is not None and not (isinstance(last, list) or getattr(last, "dtype", 0) == object):  # noqa: E721
+            return _choose(ends, self._read(last, self._lead), current), ends & False
+        successors, missing = map_leaves(self.copy, current), self.copy(ends)
+        for i in np.flatnonzero(ends) if self.device is None else range(len(ends)):
+            if (entry := last_observation(info, i)) is not None:
+                entry, missing[i] = self._read(entry, (), f"the last observation of env {i}"), False
+                for rows, row in zip(leaves_of(successors), leaves_of(entry), strict=True):
                     rows[i] = row
-        return batch
+        self._doubtful = self._doubtful and self.device is None and np.array_equal(successors, current)
+        return successors, ends if self._doubtful else missing
 
-    def _has_nan(self, observations: Any) -> torch.Tensor:
-        found = torch.zeros_like(self._filler)
-        for leaf in leaves_of(observations):
-            if leaf.is_floating_point():
-                found = found | leaf.isnan().reshape(*self._lead, -1).any(1)
-        return found
+    def _read(self, observations: Any, lead: tuple[int, ...], name: str = "observations") -> Any:
+        if self.device is None:
+            return self._reader.observations.pack(observations, lead, name).copy()
+        return map_leaves(self.copy, _select(self._reader.observations.space, observations))
+
+
+def stack(steps: Sequence[Step]) -> Step:
+    """Steps [env, ...] as [time, env, ...]. Tensors go where the last are, as loaded ones are on the CPU."""
+    if not is_tensor(steps[0].valid):
+        return Step.stack(steps)
+    with torch.inference_mode(False):  # so that the bonus can train on them
+        return Step(*map_leaves(lambda *each: torch.stack([x.to(each[-1].device) for x in each]), *steps))
+
+
+def as_samples(stacked: Step) -> Any:
+    """As a reward takes them: a `Step` counts as packed and checked, which tensors are not yet."""
+    return Transitions(*stacked) if is_tensor(stacked.valid) else stacked
 
 
 def tensor_device(space: gym.Space[Any], observations: Any) -> torch.device | None:
     """The device of the observations, or None if they are not tensors."""
-    leaves = leaves_of(_select(space, observations))
-    return next((leaf.device for leaf in leaves if isinstance(leaf, torch.Tensor)), None)
+    return next((leaf.device for leaf in leaves_of(_select(space, observations)) if is_tensor(leaf)), None)
 
 
 def _select(space: gym.Space[Any], observations: Any) -> Any:
@@ -202,6 +160,13 @@ def _select(space: gym.Space[Any], observations: Any) -> Any:
     return None if space.dtype is not None and space.dtype.kind == "U" else observations
 
 
-def _where(mask: torch.Tensor, chosen: Any, other: Any) -> Any:
+def _choose(mask: Array, chosen: Any, other: Any) -> Any:
     """For each env, its observation from `chosen` where `mask` [env] holds, else from `other`."""
-    return map_leaves(lambda a, b: torch.where(mask.view(-1, *[1] * (a.ndim - 1)), a, b), chosen, other)
+    return map_leaves(lambda a, b: where(mask.reshape(-1, *[1] * (a.ndim - 1)), a, b), chosen, other)
+
+
+def _has_nan(observations: Any) -> torch.Tensor:
+    """For each env. That is how TorchRL marks an observation that it lacks."""
+    return torch.stack([leaf.isnan().reshape(len(leaf), -1).any(1) for leaf in leaves_of(observations)]).any(
+        0
+    )

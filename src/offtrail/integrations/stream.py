@@ -12,12 +12,13 @@ from gymnasium.vector import AutoresetMode
 from offtrail.core.arrays import leaves_of, map_leaves
 from offtrail.core.errors import InputError
 from offtrail.core.memory import check_fits
+from offtrail.core.numeric import is_tensor
 from offtrail.core.observations import ObservationCodec
 from offtrail.core.spaces import Spaces
 from offtrail.core.state import snapshot
 from offtrail.core.transitions import Step
 from offtrail.integrations.exploration import Exploration
-from offtrail.integrations.steps import ArraySteps, TensorSteps, tensor_device
+from offtrail.integrations.steps import Steps, as_samples, stack, tensor_device
 from offtrail.rewards import BaseReward
 
 # By default an update waits for this many env steps, and with many envs for this many vector steps.
@@ -58,7 +59,7 @@ class BonusStream:
         size = 5 * update_every * ObservationCodec.of(self._spaces()).width
         check_fits(size, "The steps kept for an update of the bonus", "Lower update_every.")
         self._period = -(-update_every // num_envs)
-        self._steps: Any = None  # ArraySteps or TensorSteps, as the first reset shows
+        self._steps: Any = None  # `Steps`, once the first reset has shown where the env's arrays are
         self._read_as = bonus.spaces
         self._pending: list[Step] = []  # not yet trained on
         self.exploration, self._counted = Exploration(self._spaces()), 0  # it has seen so many of those
@@ -68,8 +69,10 @@ class BonusStream:
     def reset(self, observations: Any, mode: AutoresetMode, mask: Any = None) -> None:
         """Take in what `reset` returned, for all envs or those in `mask`."""
         if self._steps is None:
-            self._start(observations, mode)
-        mask = None if mask is None else self._steps.as_mask(mask)
+            device = tensor_device(self._env_spaces.observation_space, observations)
+            self._steps = Steps(self._spaces(), self._num_envs, mode, device, self._remote)
+            self._drop_foreign_steps()
+        mask = None if mask is None else self._steps.copy(mask, "bool")
         self._steps.reset(observations, mask)
         self._interrupted = mask is None or self._interrupted is True or mask | self._interrupted
 
@@ -86,8 +89,7 @@ class BonusStream:
                 "Give frozen=True to the wrapper of an evaluation env. For parallel envs, wrap the vector "
                 "env once and not each env in it."
             )
-        if self._read_as is not self.bonus.spaces:  # a loaded state brings its own way to read observations
-            self._follow_bonus()
+        self._follow_bonus()
         return self._steps.copy_actions(actions)
 
     def step(self, actions: Any, *results: Any, **options: Any) -> Any:
@@ -102,14 +104,14 @@ class BonusStream:
             self._interrupted = False
             _last_streams[bonus] = id(self)
         # On a GPU, bad values are reported by the next update, so that a step never waits for the device.
-        values = steps.output(bonus.compute(steps.samples(steps.stack([step])), sync=False, check=False))
+        values = steps.copy(bonus.compute(as_samples(stack([step])), sync=False, check=False))[0]
         if missing is not None:  # a made-up successor must not make ending an episode worthwhile
             values *= ~(missing & (values > 0))
         self._pending.append(step)
         if len(self._pending) >= self._period:
-            stacked, self._pending = steps.stack(self._pending), []
+            stacked, self._pending = stack(self._pending), []
             counted, self._counted = self._counted, 0
-            bonus.update(steps.samples(stacked))
+            bonus.update(as_samples(stacked))
             self.exploration.add(Step(*map_leaves(lambda leaf: leaf[counted:], stacked)))
         return values
 
@@ -120,11 +122,11 @@ class BonusStream:
         if self._steps is not None:
             self._steps.to(device)
         if not isinstance(self._interrupted, bool):
-            self._interrupted = self._steps.as_mask(self._interrupted)
+            self._interrupted = self._steps.copy(self._interrupted)
 
     def explored(self) -> Exploration:
         if self._counted < len(self._pending):
-            self.exploration.add(self._steps.stack(self._pending[self._counted :]))
+            self.exploration.add(stack(self._pending[self._counted :]))
             self._counted = len(self._pending)
         return self.exploration
 
@@ -133,14 +135,10 @@ class BonusStream:
         return self._steps.zeros()
 
     def state_dict(self) -> dict[str, Any]:
-        pending = None
-        if self._pending:
-            stack = torch.stack if _holds_tensors(self._pending[0]) else np.stack
-            pending = Step(*map_leaves(lambda *leaves: stack(leaves), *snapshot(self._pending)))._asdict()
         return {
             "bonus": self.bonus.state_dict(),
             "num_envs": self._num_envs,
-            "pending": pending,
+            "pending": snapshot(stack(self._pending)._asdict()) if self._pending else None,
             "exploration": self.explored().state_dict(),
             "observations": snapshot(self._steps and self._steps.observations),
             "interrupted": snapshot(self._interrupted),
@@ -162,21 +160,14 @@ class BonusStream:
             self._drop_foreign_steps()
             if _equal(state["observations"], snapshot(self._steps.observations)):
                 saved = state["interrupted"]
-                self._interrupted = saved if isinstance(saved, bool) else self._steps.as_mask(saved)
+                self._interrupted = saved if isinstance(saved, bool) else self._steps.copy(saved)
 
     def _spaces(self) -> Spaces:
         """The env's spaces, read as the bonus reads its own."""
         return dataclasses.replace(self.bonus.spaces, observation_space=self._env_spaces.observation_space)
 
-    def _start(self, observations: Any, mode: AutoresetMode) -> None:
-        device = tensor_device(self._env_spaces.observation_space, observations)
-        if device is None:
-            self._steps = ArraySteps(self._spaces(), self._num_envs, mode, self._remote)
-        else:
-            self._steps = TensorSteps(self._spaces(), self._num_envs, mode, device)
-        self._drop_foreign_steps()
-
     def _follow_bonus(self) -> None:
+        """A state that the bonus has loaded brings its own way to read observations."""
         if self._read_as is not self.bonus.spaces:
             self._read_as, self._pending = self.bonus.spaces, []
             self.exploration, self._counted = Exploration(self._spaces()), 0
@@ -185,7 +176,7 @@ class BonusStream:
 
     def _drop_foreign_steps(self) -> None:
         """Steps that were saved from a NumPy env do not stack with a tensor env's, nor the reverse."""
-        if self._pending and _holds_tensors(self._pending[0]) != isinstance(self._steps, TensorSteps):
+        if self._pending and is_tensor(self._pending[0].valid) == (self._steps.device is None):
             self._pending, self._counted = [], 0
 
 
@@ -211,10 +202,6 @@ def _check_spaces(bonus: BaseReward, spaces: Spaces) -> None:
                 f"The {bonus.name} reward was built for the {name} space {wanted}, but the env has {found}. "
                 "Build the reward from the very env that you wrap, after wrappers such as frame stacking."
             )
-
-
-def _holds_tensors(step: Step) -> bool:
-    return isinstance(step.valid, torch.Tensor)
 
 
 def _unstack(stacked: Step) -> list[Step]:

@@ -11,7 +11,6 @@ from offtrail.kernels.dispatch import runs_compiled
 from offtrail.nets.dense import mlp
 
 LARGEST_COMPILED = 2**18  # weights of one layer. Beyond, PyTorch's threads and blocking pay
-ROWS_AT_ONCE = 256  # so that activations stay in the cache
 LAST_LAYER_SCALE = 0.01
 # Once glibc has freed such a block, it keeps as much, and does not map the activations anew in each step.
 KEPT_HEAP = 2**24
@@ -40,11 +39,7 @@ class Perceptron(nn.Sequential):
         if not (self._small and runs_compiled(x)):
             with torch.no_grad():
                 return self(x)
-        rows = _array(x)
-        pieces = [
-            self._forward(rows[i : i + ROWS_AT_ONCE])[0] for i in range(0, len(rows) or 1, ROWS_AT_ONCE)
-        ]
-        return torch.from_numpy(pieces[0] if len(pieces) == 1 else np.concatenate(pieces))
+        return torch.from_numpy(self._forward(_array(x))[0])
 
     def vjp(self, x: Tensor, frozen: bool = False) -> tuple[Tensor, Callable[[Tensor], Tensor | None]]:
         """The outputs, and a function that takes a loss's gradient with respect to them.

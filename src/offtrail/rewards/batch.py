@@ -54,8 +54,6 @@ class States:
     table: StateTable
     index: Array
     unique: bool = False  # known to hold no state twice
-    read_by: Any = None  # what last turned it into `tensors`, which the next encoder may reuse
-    tensors: Any = None
 
     @classmethod
     def of(cls, *blocks: Array) -> list["States"]:

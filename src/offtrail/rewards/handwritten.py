@@ -12,7 +12,6 @@ from offtrail.core.numeric import placed
 from offtrail.rewards.batch import Batch
 from offtrail.rewards.isolation import able_to_train, isolated
 from offtrail.rewards.metrics import read, unread
-from offtrail.rewards.reading.tensors import unpack_actions, unpack_observations
 
 ADAPTED = ("compute", "update", "score")
 
@@ -78,30 +77,15 @@ class Adapter:
 
     def samples(self, batch: Batch) -> Samples:
         """Copies on the reward's device, with floats in PyTorch's default dtype."""
-        packed: Any = batch.packed
-        reader, floats = self._reward.reader, torch.get_default_dtype()
+        floats = torch.get_default_dtype()
 
         def own(leaf: Any) -> torch.Tensor:
             tensor = placed(leaf, self._reward.device)
             dtype = floats if tensor.is_floating_point() else tensor.dtype
             return tensor.to(dtype, copy=True, memory_format=torch.contiguous_format)
 
-        def observations(rows: Any) -> Any:
-            return (
-                unpack_observations(reader.observations, rows)
-                if batch.on_device
-                else reader.observations.unpack(rows)
-            )
-
         with torch.inference_mode(False):
-            unpacked = packed._replace(
-                observations=observations(packed.observations),
-                actions=unpack_actions(reader.actions, packed.actions)
-                if batch.on_device
-                else reader.actions.unpack(packed.actions),
-                next_observations=observations(packed.next_observations),
-            )
-            return Samples(map_leaves(own, unpacked._asdict()))
+            return Samples(map_leaves(own, vars(self._reward.reader.unpack(batch.packed))))
 
     def call(self, name: str, samples: Samples, **options: Any) -> Any:
         """The class's own method. It may train, so it has gradients whatever the caller's mode."""

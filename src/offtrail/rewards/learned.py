@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from itertools import chain
 from typing import Any, ClassVar, Literal
 
-import numpy as np
 import torch
 from torch import nn
 
@@ -74,9 +73,7 @@ class EncodedReward(BaseReward):
         self._update_moments(batch.observations.join(batch.next_observations), both)
 
     def _update_moments(self, states: States, mask: Array | None) -> None:
-        if self.inputs.norms and isinstance(mask, np.ndarray):
-            self.inputs.update(states[mask].rows)
-        elif self.inputs.norms:
+        if self.inputs.norms:
             self.inputs.update(states.rows, mask)
 
     def _train(self, batch: Batch) -> dict[str, Scalar]:

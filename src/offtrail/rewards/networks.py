@@ -46,7 +46,6 @@ class StateEncoder(nn.Module):
         self.features, self.frozen = features, frozen
         self._inputs = inputs.forward  # not a submodule: the reward saves it, once
         self._width = inputs.codec.width
-        self._shares = not any(map(callable, inputs.models))  # a user's module might write to its input
         if "grid" in inputs.models or "patches" in inputs.models:  # those need a hidden layer here
             last = nn.Linear(GRID_HIDDEN, features)
             self.net: nn.Module = nn.Sequential(
@@ -102,9 +101,7 @@ class StateEncoder(nn.Module):
         return self._encode(states) if states.table.tiny else states.in_pieces(self._encode, self.at_once)
 
     def _encode(self, states: States) -> torch.Tensor:
-        if states.read_by != self._inputs or not self._shares:
-            states.read_by, states.tensors = self._inputs, self._inputs(states.on(self.last.weight.device))
-        return self.net.forward(states.tensors)
+        return self.net.forward(self._inputs(states.on(self.last.weight.device)))
 
     def _remembered(self, states: States) -> torch.Tensor:
         table, device = states.table, self.last.weight.device

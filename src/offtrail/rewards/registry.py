@@ -13,6 +13,7 @@ from offtrail.core.settings import build, class_settings
 from offtrail.nets.init import seeded
 from offtrail.rewards.arguments import defaults
 from offtrail.rewards.base import BaseReward
+from offtrail.rewards.expressions import Node, names, parse
 from offtrail.rewards.fabric import Fabric, shared_scaling
 from offtrail.rewards.isolation import choose_seed
 from offtrail.rewards.methods.cfn import CFN
@@ -30,7 +31,6 @@ from offtrail.rewards.methods.pseudo_counts import PseudoCounts
 from offtrail.rewards.methods.re3 import RE3
 from offtrail.rewards.methods.ride import RIDE
 from offtrail.rewards.methods.rnd import RND
-from offtrail.rewards.mixing.expressions import Node, names, parse
 
 _CLASSES = (
     Frontier, NovelD, Count, RND, ICM, Disagreement, PseudoCounts, NGU, RIDE, RE3, E3B, DEIR, ETD, CFN, DRND,

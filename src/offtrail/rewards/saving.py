@@ -1,4 +1,4 @@
-"""A reward's state: what its base classes keep under fixed keys, and the method's own attributes by name."""
+"""A reward's state: what offtrail's classes keep under fixed keys, and a user's own attributes by name."""
 
 import dataclasses
 import enum
@@ -34,7 +34,9 @@ def save(reward: Any) -> dict[str, Any]:
     owner = type(reward).__name__
     base = {key: snapshot(getattr(reward, name), f"{owner}.{name}") for key, name in reward._stored.items()}
     try:
-        state = {name: snapshot(value, f"{owner}.{name}") for name, value in _attributes(reward).items()}
+        key_of = {name: key for key, name in declared(reward).items()}
+        own = _attributes(reward).items()
+        state = {key_of.get(name, name): snapshot(value, f"{owner}.{name}") for name, value in own}
     except InputError as error:
         raise InputError(f"{error} If it is no state, name it in the class's `unsaved`.") from error
     return encode(_header(reward) | {"readings": _readings(reward), "base": base, "state": state})
@@ -77,6 +79,11 @@ def moved(value: Any, device: torch.device) -> Any:
         if any(map(operator.is_not, children, value)):
             return getattr(value, "_make", type(value))(children)
     return value
+
+
+def declared(reward: Any) -> dict[str, str]:
+    """The attribute of each key that a method's classes name in `_saved`."""
+    return {key: name for cls in type(reward).__mro__ for key, name in vars(cls).get("_saved", {}).items()}
 
 
 def _attributes(reward: Any) -> dict[str, Any]:
@@ -129,7 +136,8 @@ def _load(reward: Any, state: Mapping[str, Any], required: Iterable[str] = ()) -
         raise KeyError(min(missing))
     for key, name in reward._stored.items():
         setattr(reward, name, restore(getattr(reward, name), state["base"][key]))
-    for name, saved in state["state"].items():
+    for key, saved in state["state"].items():
+        name = declared(reward).get(key, key)
         if name.startswith("__") or name in reward._not_state or callable(getattr(type(reward), name, None)):
             raise KeyError(name)
         setattr(reward, name, restore(getattr(reward, name, None), saved))

@@ -14,7 +14,7 @@ from offtrail.core.transitions import Step
 from offtrail.nets.devices import to_array
 from offtrail.rewards.base import BaseReward
 from offtrail.rewards.checking.probes import Probes
-from offtrail.rewards.learned import LearnedReward
+from offtrail.rewards.learned import LearnedReward, contained
 
 MOST_UPDATES = 150
 Build = Callable[[int], BaseReward]  # from a seed to a new reward that is neither normalised nor weighted
@@ -233,17 +233,8 @@ def _networks(reward: BaseReward) -> dict[str, list[torch.nn.Parameter]]:
     """The trainable parameters under each attribute that has any."""
     found = {}
     for name, value in vars(reward).items():
-        children = (
-            value.values()
-            if isinstance(value, dict)
-            else value
-            if isinstance(value, list | tuple)
-            else [value]
-        )
-        owned = (list(x.parameters()) if isinstance(x, torch.nn.Module) else [x] for x in children)
-        found[name] = [
-            x for group in owned for x in group if isinstance(x, torch.nn.Parameter) and x.requires_grad
-        ]
+        owned = (x.parameters() if isinstance(x, torch.nn.Module) else [x] for x in contained([[value]]))
+        found[name] = [x for group in owned for x in group if x.requires_grad]
     return {name: parameters for name, parameters in found.items() if parameters}
 
 

@@ -57,9 +57,4 @@ class Probes:
 
     def samples(self, packed: Step, steps: Any = slice(None)) -> Transitions:
         """Some steps, in the spaces' own form and sharing no memory."""
-        part = Step(*(field[steps].copy() for field in packed))
-        unpack = self.reader.observations.unpack
-        return Transitions(
-            unpack(part.observations), self.reader.actions.unpack(part.actions), part.rewards,
-            part.terminateds, part.truncateds, unpack(part.next_observations), part.valid,
-        )  # fmt: skip
+        return self.reader.unpack(Step(*(field[steps].copy() for field in packed)))

@@ -7,6 +7,7 @@ import torch
 
 from offtrail.core.numeric import Array, add_at, cast, like, maximum, minimum, namespace, where, zeros
 from offtrail.core.settings import setting
+from offtrail.core.state import state_keys
 from offtrail.core.statistics import Moments
 from offtrail.nets.devices import to_tensor
 from offtrail.rewards.batch import Batch, States
@@ -26,6 +27,7 @@ class CFN(LearnedReward):
     capacity: Size = setting("auto", "Visits kept for replay, within 256 MiB", least=2)
     latent_dim = 20
     obs_norm_type = "rms"
+    _saved = state_keys("network", "prior", "prior_moments", "streamed", "visits")
 
     def build(self) -> None:
         self.network = self.make_encoder()

@@ -4,6 +4,7 @@ from typing import Literal
 
 from offtrail.core.numeric import Array, cast, maximum
 from offtrail.core.settings import setting
+from offtrail.core.state import state_keys
 from offtrail.rewards.base import BaseReward
 from offtrail.rewards.batch import Batch
 from offtrail.rewards.memories.counts import Counts
@@ -30,6 +31,7 @@ class Count(BaseReward):
         "States after which a table starts afresh: 2,000,000 a lifetime, up to 30,000 an episode",
         least=2,
     )
+    _saved = state_keys("cells", "counts")
 
     def build(self) -> None:
         self.episodic = self.episodic or self.scope != "lifetime"

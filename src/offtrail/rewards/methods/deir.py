@@ -8,6 +8,7 @@ from torch import nn
 
 from offtrail.core.numeric import Array, arange, cast, like, maximum, total, zeros
 from offtrail.core.settings import setting
+from offtrail.core.state import state_keys
 from offtrail.core.statistics import Moments
 from offtrail.nets.cores import GRUCell
 from offtrail.nets.devices import to_tensor
@@ -34,6 +35,9 @@ class DEIR(LearnedReward):
     lr = 3e-4
 
     episodic = True
+    _saved = state_keys(
+        "encoder", "norm", "gru", "discriminator", "hidden", "bank", "recent", "queue", "bonuses"
+    )
 
     def build(self) -> None:
         size, width = self.latent_dim, self.reader.observations.width

@@ -5,6 +5,7 @@ import torch
 from torch import nn
 
 from offtrail.core.settings import setting
+from offtrail.core.state import state_keys
 from offtrail.nets.devices import to_tensor
 from offtrail.rewards.batch import Batch
 from offtrail.rewards.learned import LearnedReward, Losses
@@ -28,6 +29,7 @@ class Disagreement(LearnedReward):
         "ensemble_size", "latent_dim", "lr", "batch_size", "update_proportion", "encoder_model",
         "weight_init",
     )  # fmt: skip
+    _saved = state_keys("encoder", "ensemble")
 
     def build(self) -> None:
         self.encoder = self.make_encoder(frozen=True)

@@ -5,6 +5,7 @@ from torch import nn
 
 from offtrail.core.numeric import like
 from offtrail.core.settings import setting
+from offtrail.core.state import state_keys
 from offtrail.rewards.batch import Batch, States
 from offtrail.rewards.learned import LearnedReward, Losses
 from offtrail.rewards.networks import msq
@@ -20,6 +21,7 @@ class DRND(LearnedReward):
     ensemble_size: int = setting(5, "How many frozen targets", least=2, most=256)
     alpha: float = setting(0.95, "The share of the distillation error; the rest is the count", most=1)
     obs_norm_type = "rms"
+    _saved = state_keys("predictor", "targets")
 
     def build(self) -> None:
         self.predictor = self.make_encoder()

@@ -2,6 +2,7 @@
 
 from offtrail.core.numeric import Array
 from offtrail.core.settings import setting
+from offtrail.core.state import state_keys
 from offtrail.rewards.batch import Batch
 from offtrail.rewards.learned import LearnedReward, Losses
 from offtrail.rewards.memories.ellipsoid import Ellipsoid
@@ -28,6 +29,7 @@ class E3B(LearnedReward):
         "encoder_model",
         "weight_init",
     )
+    _saved = state_keys("encoder", "inverse_model", "ellipsoid")
 
     def build(self) -> None:
         self.encoder = self.make_encoder()

@@ -5,6 +5,7 @@ from torch import nn
 
 from offtrail.core.numeric import Array, like
 from offtrail.core.settings import setting
+from offtrail.core.state import state_keys
 from offtrail.kernels.differences import largest_difference
 from offtrail.rewards.batch import Batch, States
 from offtrail.rewards.learned import LearnedReward, Losses
@@ -30,6 +31,7 @@ class ETD(LearnedReward):
 
     episodic = True
     separable = False
+    _saved = state_keys("encoder", "position", "potential", "bank", "recent")
 
     def build(self) -> None:
         self.encoder = self.make_encoder()

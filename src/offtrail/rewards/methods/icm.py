@@ -3,6 +3,7 @@
 import torch
 
 from offtrail.core.settings import setting
+from offtrail.core.state import state_keys
 from offtrail.rewards.batch import Batch
 from offtrail.rewards.learned import LearnedReward, Losses
 from offtrail.rewards.networks import ForwardModel, InverseModel, msq
@@ -15,6 +16,7 @@ class DynamicsReward(LearnedReward):
     forward_weight: float = setting(1.0, "The weight of the forward loss")
 
     merge = "transitions"
+    _saved = state_keys("encoder", "inverse_model", "forward_model")
 
     def build(self) -> None:
         self.encoder = self.make_encoder()

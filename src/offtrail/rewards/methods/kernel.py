@@ -4,6 +4,7 @@ from typing import ClassVar
 
 from offtrail.core.numeric import Array, cast, maximum, where
 from offtrail.core.settings import setting
+from offtrail.core.state import state_keys
 from offtrail.rewards.batch import Batch
 from offtrail.rewards.learned import LearnedReward
 from offtrail.rewards.memories.bank import Bank
@@ -26,6 +27,7 @@ class KernelReward(LearnedReward):
         "latent_dim", "lr", "batch_size", "k", "kernel_cluster_distance", "kernel_epsilon", "c", "sm",
         "update_proportion", "encoder_model", "weight_init",
     )  # fmt: skip
+    _saved = state_keys("bank", "distances")
 
     def build(self) -> None:
         super().build()

@@ -2,6 +2,7 @@
 
 from offtrail.core.numeric import Array, maximum
 from offtrail.core.settings import setting
+from offtrail.core.state import state_keys
 from offtrail.rewards.batch import Batch
 from offtrail.rewards.learned import Losses
 from offtrail.rewards.methods.pseudo_counts import PseudoCounts
@@ -19,6 +20,7 @@ class NGU(PseudoCounts):
     obs_norm_type = "rms"
 
     positional = (*PseudoCounts.positional[:8], "mrs", *PseudoCounts.positional[8:])
+    _saved = state_keys("error", "errors")
 
     def build(self) -> None:
         super().build()

@@ -2,6 +2,7 @@
 
 from offtrail.core.numeric import Array, maximum, zeros
 from offtrail.core.settings import setting
+from offtrail.core.state import state_keys
 from offtrail.rewards.batch import Batch
 from offtrail.rewards.memories.counts import Counts
 from offtrail.rewards.memories.simhash import SimHash
@@ -20,6 +21,7 @@ class NovelD(RND):
     lr = 3e-4
     least_batch_size = 512
     episodic = True
+    _saved = state_keys("cells", "counts")
 
     def build(self) -> None:
         super().build()

@@ -1,6 +1,7 @@
 """The episodic term of Never Give Up (Badia et al. 2020)."""
 
 from offtrail.core.numeric import Array, where
+from offtrail.core.state import state_keys
 from offtrail.rewards.batch import Batch
 from offtrail.rewards.learned import Losses
 from offtrail.rewards.methods.kernel import KernelReward
@@ -15,6 +16,7 @@ class PseudoCounts(KernelReward):
 
     latent_dim = 32
     merge = "transitions"
+    _saved = state_keys("encoder", "inverse_model")
 
     def build(self) -> None:
         super().build()

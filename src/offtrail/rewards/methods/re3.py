@@ -8,6 +8,7 @@ import torch
 
 from offtrail.core.numeric import Array, Scalar, arange, cast, maximum, minimum, namespace, where
 from offtrail.core.settings import setting
+from offtrail.core.state import state_keys
 from offtrail.kernels.neighbours import nearest, plain_nearest
 from offtrail.rewards.batch import Batch, States
 from offtrail.rewards.learned import EncodedReward
@@ -32,6 +33,7 @@ class RE3(EncodedReward):
     obs_norm_type = "rms"
 
     positional = ("latent_dim", "storage_size", "k", "average_entropy", "encoder_model", "weight_init")
+    _saved = state_keys("encoder", "store", "offered", "embedded_at")
 
     def build(self) -> None:
         self.encoder = self.make_encoder(frozen=True)

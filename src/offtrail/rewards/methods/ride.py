@@ -1,6 +1,7 @@
 """Rewarding impact-driven exploration (Raileanu and Rocktaschel 2020)."""
 
 from offtrail.core.numeric import Array, cast
+from offtrail.core.state import state_keys
 from offtrail.nets.devices import to_tensor
 from offtrail.rewards.batch import Batch
 from offtrail.rewards.memories.counts import Counts
@@ -19,6 +20,7 @@ class RIDE(KernelReward, DynamicsReward):
     lr = 1e-4
     inverse_weight = 0.1
     forward_weight = 10.0
+    _saved = state_keys("counts")
 
     def build(self) -> None:
         super().build()

@@ -2,6 +2,7 @@
 
 import torch
 
+from offtrail.core.state import state_keys
 from offtrail.rewards.batch import Batch
 from offtrail.rewards.learned import LearnedReward, Losses
 from offtrail.rewards.networks import Distillation
@@ -16,6 +17,7 @@ class RND(LearnedReward):
     obs_norm_type = "rms"
     merge = "states"
     positional = ("latent_dim", "lr", "batch_size", "update_proportion", "encoder_model", "weight_init")
+    _saved = state_keys("error")
 
     def build(self) -> None:
         self.error = Distillation(self.make_encoder(), self.make_encoder(frozen=True))

@@ -211,9 +211,7 @@ class Function:
 
     def _observations(self, rows: Array) -> Any:
         """Copies, as the function may write to them."""
-        if is_tensor(rows):
-            return unpack_observations(self._source, rows.clone())
-        return self._source.unpack(rows.copy())
+        return unpack_observations(self._source, rows + 0)
 
     def _each(self, rows: np.ndarray) -> Any:
         batch = self._observations(rows)

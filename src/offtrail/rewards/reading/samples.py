@@ -11,9 +11,9 @@ from offtrail.core.arrays import as_array, check_all, check_shape, map_leaves
 from offtrail.core.errors import InputError
 from offtrail.core.observations import ObservationCodec
 from offtrail.core.spaces import Spaces
-from offtrail.core.transitions import Step
+from offtrail.core.transitions import Step, Transitions
 from offtrail.rewards.faults import Fault
-from offtrail.rewards.reading.tensors import TensorPacker
+from offtrail.rewards.reading.tensors import TensorPacker, unpack_actions, unpack_observations
 
 FIELDS = Step._fields[:-1]
 Fields = dict[str, Any]
@@ -53,6 +53,16 @@ class Reader:
             actions: np.ndarray = np.zeros((*lead, self.actions.width), self.actions.dtype)
             return Step(rows, actions, np.zeros(lead), valid, valid, rows, valid)
         return self._pack(map_leaves(lambda leaf: _refill(leaf, valid), given), valid)
+
+    def unpack(self, packed: Step) -> Transitions:
+        """Packed arrays or tensors in the spaces' own form. They may share memory."""
+        before, after = (
+            unpack_observations(self.observations, rows)
+            for rows in (packed.observations, packed.next_observations)
+        )
+        return Transitions(
+            before, unpack_actions(self.actions, packed.actions), *packed[2:5], after, packed.valid
+        )
 
     def _pack(self, given: Mapping[str, Any], valid: np.ndarray) -> Step:
         lead = valid.shape

@@ -10,7 +10,7 @@ import torch
 from offtrail.core.actions import ActionCodec
 from offtrail.core.arrays import as_array, check_shape, map_leaves
 from offtrail.core.errors import InputError
-from offtrail.core.numeric import like, placed
+from offtrail.core.numeric import Array, is_tensor, like, placed
 from offtrail.core.observations import ObservationCodec
 from offtrail.core.parts import Part
 from offtrail.rewards.faults import Fault
@@ -93,8 +93,10 @@ class TensorPacker:
         self.faults.append(Fault(name, what, ~good.reshape(*self.lead, -1).all(-1)))
 
 
-def unpack_observations(codec: ObservationCodec, rows: torch.Tensor) -> Any:
-    """`codec.unpack` for a tensor of rows [..., width]. The result may share their memory."""
+def unpack_observations(codec: ObservationCodec, rows: Array) -> Any:
+    """`codec.unpack`, also for a tensor of rows [..., width]. The result may share their memory."""
+    if not is_tensor(rows):
+        return codec.unpack(rows)
     leaves = []
     for part, x in zip(codec.parts, codec.split(rows.reshape(-1, codec.width)), strict=True):
         axes = part.axes or tuple(range(len(part.given_shape)))
@@ -106,8 +108,10 @@ def unpack_observations(codec: ObservationCodec, rows: torch.Tensor) -> Any:
     return map_leaves(lambda _: leaves.pop(0), codec.unpack(np.zeros((1, codec.width), np.uint8)))
 
 
-def unpack_actions(codec: ActionCodec, rows: torch.Tensor) -> torch.Tensor:
-    """`codec.unpack` for a tensor of rows [..., width]."""
+def unpack_actions(codec: ActionCodec, rows: Array) -> Array:
+    """`codec.unpack`, also for a tensor of rows [..., width]."""
+    if not is_tensor(rows):
+        return codec.unpack(rows)
     space: Any = codec.space
     if codec.continuous:
         rows = rows.clamp(

@@ -1,1 +1,0 @@
-"""Expressions such as "e3b*rnd", and the options of their terms."""
