@@ -203,7 +203,7 @@ def grid_speed() -> Rows:
 
 def kernels() -> Rows:
     quartiles = {"lower_quartile": "Lower quartile", "upper_quartile": "Upper quartile"}
-    return plain("kernels", kernel="Kernel", job="Job", ratio="Ratio", **quartiles)
+    return plain("kernels", kernel="Speed code", job="Job", ratio="Ratio", **quartiles)
 
 
 def reward_costs() -> Rows:

@@ -81,6 +81,7 @@ JOBS: dict[str, Callable[[], Job]] = {
     "MinAtar Breakout": lambda: training("real_envs:MinAtarBreakout-v0"),
     "CartPole, DQN": lambda: training("CartPole-v1", agent="dqn", **REPLAY),
     "Pendulum, SAC": lambda: training("Pendulum-v1", agent="sac", **REPLAY),
+    "Maze C, Q with PotER": lambda: training("Maze-C-v0", agent="q", poter=True),
     "MountainCar in a wrapper": wrapping,
 }
 
@@ -133,6 +134,7 @@ CASES: list[tuple[str, str, dict[str, Any]]] = [
     ("patch_embedding", "DoorKey-8x8 from pictures", {"kernels.patch_embedding.runs_compiled": never}),
     ("plane_linear", "MinAtar Breakout", {"kernels.plane_linear.runs_compiled": never}),
     ("Muon in bfloat16", "MultiRoom-N12-S10", {"nets.muon.has_bfloat16": never}),
+    ("the compiled maze", "Maze C, Q with PotER", {"loops.tabular.TabularLoop.compiled": property(never)}),
     ("layers", "CartPole, DQN", {"nets.perceptron.runs_compiled": never}),
     ("products", "Pendulum, SAC", BY_NUMPY),
     ("small_convolution", "rnd on minigrid", {"nets.convolutions.runs_compiled": never}),
@@ -167,7 +169,9 @@ def measure(kernel: str, job: str) -> dict:
     def seconds(work: Job, patches: dict[str, Any]) -> float:
         with ExitStack() as stack:
             for name, replacement in patches.items():
-                stack.enter_context(mock.patch(f"offtrail.{name}", replacement))
+                stack.enter_context(
+                    mock.patch(f"offtrail.{name}", replacement, create=name.endswith(".compiled"))
+                )
             began = time.process_time()
             work()
             return time.process_time() - began

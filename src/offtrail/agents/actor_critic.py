@@ -29,7 +29,7 @@ class ActorCritic(nn.Module):
         self.core, self.state_size, width = None, 0, settings.features
         if settings.memory != "none":
             recalled = actions.features if settings.previous_action else 0
-            self.core = Core(settings.memory, width + recalled, settings.memory_size)
+            self.core = Core(settings.memory, width + recalled, settings.memory_size, inputs.use_bfloat16)
             self.state_size = self.core.state_size + recalled
             width += settings.memory_size
         self.hidden = orthogonal(nn.Linear(width, settings.hidden)) if settings.hidden else None
@@ -61,7 +61,7 @@ class ActorCritic(nn.Module):
                 seen, states[: None if starts is None else starts.shape[1], :size], starts
             )
             x = torch.cat([x, states if size == self.core.size else states[:, : self.core.size]], 1)
-        outputs, values = through(self._top, x).split_with_sizes(self._outputs, 1)
+        outputs, values = through(self._top, x, self.inputs.use_bfloat16).split_with_sizes(self._outputs, 1)
         if masks is not None:
             outputs = torch.where(masks, outputs, ILLEGAL)
         return self.distribution.forward(outputs), values, states

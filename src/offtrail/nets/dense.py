@@ -26,8 +26,8 @@ def mlp(*sizes: int, layer_norm: bool = False) -> nn.Sequential:
     return nn.Sequential(*layers)
 
 
-def through(layers: Sequence[Any], x: torch.Tensor) -> torch.Tensor:
+def through(layers: Sequence[Any], x: torch.Tensor, bfloat16: bool = False) -> torch.Tensor:
     """`x` through linear layers, with ReLUs between."""
     for i, layer in enumerate(layers):
-        x = linear(x.relu_() if i else x, layer.weight, layer.bias)
+        x = linear(x.relu_() if i else x, layer.weight, layer.bias, bfloat16)
     return x

@@ -3,12 +3,15 @@
 from collections.abc import Iterable
 from typing import Any, Literal, Self
 
+import numpy as np
 import torch
 from torch import nn
 from torch.optim.adam import adam
 
 from offtrail.nets import muon
 
+# Once glibc has freed such a block, it keeps as much, and does not map the activations anew in each step.
+KEPT_HEAP = 2**24
 _ADAM: dict[str, Any] = {"beta1": 0.9, "beta2": 0.999, "weight_decay": 0, "amsgrad": False, "maximize": False}
 
 
@@ -32,6 +35,7 @@ class Optimiser:
         matrices: Iterable[nn.Parameter] = (),
     ) -> None:
         self.lr, self.eps, self.max_grad_norm, self.kind = lr, eps, max_grad_norm, kind
+        np.empty(KEPT_HEAP, np.uint8)
         self._parameters = [parameter for parameter in parameters if parameter.requires_grad]
         chosen = set(matrices)
         self._matrices = [i for i, parameter in enumerate(self._parameters) if parameter in chosen]

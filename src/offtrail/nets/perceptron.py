@@ -12,8 +12,6 @@ from offtrail.nets.dense import mlp
 
 LARGEST_COMPILED = 2**18  # weights of one layer. Beyond, PyTorch's threads and blocking pay
 LAST_LAYER_SCALE = 0.01
-# Once glibc has freed such a block, it keeps as much, and does not map the activations anew in each step.
-KEPT_HEAP = 2**24
 
 Tensor = torch.Tensor
 
@@ -32,7 +30,6 @@ class Perceptron(nn.Sequential):
         self._views: tuple[int, list[np.ndarray]] = (0, [])
         for tensor in self._tensors[-2:]:
             tensor.data.mul_(LAST_LAYER_SCALE)
-        np.empty(KEPT_HEAP, np.uint8)
 
     def infer(self, x: Tensor) -> Tensor:
         """The outputs, with no gradient."""
