@@ -254,10 +254,11 @@ def test_a_state_brings_the_way_that_it_read_its_observations(name):
     assert torch.equal(new.compute(samples), old.compute(samples))
 
 
-@pytest.mark.parametrize("name", [name for name in METHODS if name != "frontier"])
-def test_a_method_declares_the_keys_of_its_state(name):
-    (reward := build(name)).compute(walk())
-    assert reward.state_dict()["state"].keys() == declared(reward).keys()
+@pytest.mark.parametrize("name", METHODS)
+@pytest.mark.parametrize("spaces", [VECTORS, GRIDS], ids=["vectors", "grids"])
+def test_a_method_declares_the_keys_of_its_state(name, spaces):
+    (reward := build(name, spaces)).compute(walk(spaces))
+    assert reward.state_dict()["state"].keys() <= declared(reward).keys()
 
 
 def test_an_attribute_may_be_renamed_under_its_key():

@@ -6,6 +6,7 @@ import torch
 
 from offtrail.core.numeric import Array, Scalar, zeros
 from offtrail.core.settings import setting
+from offtrail.core.state import state_keys
 from offtrail.core.transitions import Step
 from offtrail.nets.devices import to_tensor
 from offtrail.rewards.backlog import Backlog
@@ -29,6 +30,7 @@ class TileCounts(BaseReward):
     """
 
     tilings: int = setting(4, "Vectors: tilings with cells of 1, 2, 4 ... usual steps", least=1, most=16)
+    _saved = state_keys("tiles", "lifetime_counts", "episode_counts")
 
     def build(self) -> None:
         self.tiles = Tiles(self.reader.observations, self.reader.actions, self.tilings, self.rng)
@@ -57,6 +59,8 @@ class TrustedNovelD(NovelD):
     p is the estimated chance that repeating the action which led to s' would have led elsewhere.
     """
 
+    _saved = state_keys("repeats", "noise")
+
     def build(self) -> None:
         super().build()
         self.repeats, self.noise = Repeats(), Ridge(self.latent_dim)
@@ -84,6 +88,8 @@ class Frontier(TrustedNovelD, TileCounts):
     It is `TileCounts` on vectors and categories, and `TrustedNovelD` on grids and pictures. Neither uses
     what it learns of noise before the next update, so single steps wait and are learned from together.
     """
+
+    _saved = state_keys("backlog")
 
     @property
     def _form(self) -> Any:
