@@ -13,7 +13,6 @@ import tables
 from offtrail.core.threads import computing
 from offtrail.experiments.building import build_loop, build_task
 from offtrail.experiments.config.resolve import resolve
-from offtrail.loops.strategies.coverage import CoverageLog
 
 CASES = [
     ("MiniGrid-DoorKey-8x8-v0", "ppo", "default", 100_000),
@@ -44,8 +43,8 @@ def measure(env: str, agent: str, bonus: str, steps: int) -> dict:
 
     for limit in (steps // 10, steps):  # the first pass loads the compiled code
         loop = build_loop(config, task, task.make(config.task.num_envs, 0), 0)
-        log = loop.find(CoverageLog)
-        log.observe, log.learn, log.metrics = map(timed, (log.observe, log.learn, log.metrics))
+        log = loop.coverage
+        log.notes, log.add, log.metrics = map(timed, (log.notes, log.add, log.metrics))
         spent[0], began = 0.0, time.process_time()
         while loop.collector.steps < limit:
             loop.advance()

@@ -19,7 +19,6 @@ from offtrail.experiments.config.resolve import resolve
 from offtrail.loops.strategies.imitation_settings import ImitationSettings
 from offtrail.loops.strategies.rapid import Rapid, rapid_score
 from offtrail.loops.strategies.sil import SelfImitation, sil_loss
-from offtrail.loops.strategies.sub_goals import SubGoals
 from offtrail.poter import Curriculum
 from offtrail.poter.curriculum import Change
 from offtrail.poter.wrapper import staged_space
@@ -33,8 +32,7 @@ def make(method=SelfImitation, curriculum=None, **settings):
     both = Spaces(staged_space(STATES, 3) if curriculum else STATES, spaces.Discrete(3))
     network = A2CSettings(gamma=0.5, features=16, hidden=0, optimiser="adam", lr=0.01)
     agent = A2C(both, network, 0, torch.device("cpu"))
-    goals = SubGoals(SimpleNamespace(curriculum=curriculum)) if curriculum else None
-    imitation = method(ImitationSettings(**settings), goals)
+    imitation = method(ImitationSettings(**settings), curriculum)
     collector = SimpleNamespace(num_envs=1)
     imitation.attach(SimpleNamespace(agent=agent, collector=collector, env_codec=ObservationCodec(STATES)))
     return imitation
@@ -49,11 +47,9 @@ def show(imitation, states, rewards, action=0, since=-1, change=None):
         rows, np.full((count, 1, 1), action), np.array(rewards, float)[:, None], ~valid, ends, rows, valid
     )
     cells = np.array(states)[:, None] + 1
-    if guided:
-        imitation.goals.changes = [change] if change else []
-    imitation.keep(
-        Rollout(steps, ~valid, notes={"cells": cells, "stages": 0 * cells, "exploring": valid & (since >= 0)})
-    )
+    notes = {"cells": cells, "stages": 0 * cells, "exploring": valid & (since >= 0)}
+    notes["goal_change"] = valid * (0 if change is None else 1 if change.added else -1)
+    imitation.keep(Rollout(steps, ~valid, notes=notes))
 
 
 def chances(imitation, state):

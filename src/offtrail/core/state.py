@@ -22,6 +22,7 @@ from offtrail.core.values import from_bytes, to_bytes
 
 # The keys under which an encoded state holds an array, a value as bytes, and the place of one set aside.
 _ARRAY, _VALUE, _ASIDE = "numpy array", "python value", "value set aside"
+FRESH = ...  # in a state, it leaves the attribute as a new object has it
 _MANY_ITEMS, _MANY_BYTES = 1000, 2**16
 
 
@@ -82,6 +83,8 @@ def snapshot(value: Any, name: str = "state") -> Any:
 
 def restore(current: Any, saved: Any) -> Any:
     """What an attribute becomes: `current` loaded in place where it can be, else `saved` in its type."""
+    if saved is FRESH:
+        return current
     if hasattr(current, "load_state_dict"):
         copies = isinstance(current, Stateful) or hasattr(current, "parameters")
         current.load_state_dict(saved if copies else copy.deepcopy(saved))

@@ -104,6 +104,10 @@ class Collector:
                 self.restart(step.ends)
         return step
 
+    def count(self, steps: int) -> None:
+        """Count env steps that were taken elsewhere for this run."""
+        self.steps += steps
+
     def restart(
         self,
         mask: np.ndarray | None = None,

@@ -16,6 +16,7 @@ from offtrail.agents.on_policy import OnPolicyAgent
 from offtrail.agents.tabular import QLearning
 from offtrail.core.errors import InputError
 from offtrail.core.imports import FROM_PYTHON
+from offtrail.core.observations import ObservationCodec
 from offtrail.core.seeds import derive_seed
 from offtrail.core.spaces import Spaces
 from offtrail.envs.collector import Collector
@@ -56,7 +57,7 @@ def build_loop(
     """
     device = choose_device(config.run.device)
     collector = Collector(guidance.guided(envs, config, task), seed, task, readings)
-    collector.steps += getattr(collector.envs, "calibration_steps", 0)
+    collector.count(getattr(collector.envs, "calibration_steps", 0))
     agent = build_agent(config, collector.spaces, device)
     spaces = dataclasses.replace(Spaces.of(envs), readings=readings)
     if bonus is None and config.run.bonus.startswith(FROM_PYTHON):
@@ -71,6 +72,8 @@ def build_loop(
     loop: Callable[..., Loop] = next(loop for kind, loop in LOOPS.items() if isinstance(agent, kind))
     if config.run.her:
         loop = partial(GoalLoop, settings=config.sections["hindsight"], task=task)
+    own = collector.maker.observation_codec.readings
+    env_codec = ObservationCodec.of(dataclasses.replace(spaces, readings=own)) if config.run.poter else None
     return loop(
         collector,
         agent,
@@ -80,4 +83,6 @@ def build_loop(
         reward_weight=config.task.reward_weight,
         clip_rewards=config.task.clip_rewards,
         overlap=config.run.overlap,
+        env_codec=env_codec,
+        cell=config.log.cell,
     )

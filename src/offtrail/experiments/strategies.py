@@ -13,7 +13,6 @@ from offtrail.envs.collector import Collector
 from offtrail.envs.task import Task
 from offtrail.experiments.config import Config
 from offtrail.experiments.config.strategy_defaults import strategy_tables
-from offtrail.loops.strategies.coverage import CoverageLog
 from offtrail.loops.strategies.dares import Dares
 from offtrail.loops.strategies.imitation_settings import ImitationSettings
 from offtrail.loops.strategies.paths.finder import PathFinder
@@ -34,8 +33,8 @@ def build_strategies(config: Config, task: Task, collector: Collector) -> list[S
     strategies: list[Strategy] = []
     goals = None
     if isinstance(wrapper := collector.envs, PotER):
-        strategies.append(goals := SubGoals(wrapper, cache(partial(_background, wrapper, task))))
-    strategies.append(log := CoverageLog(config.log.cell))
+        goals, background = wrapper.curriculum, cache(partial(_background, wrapper, task))
+        strategies.append(SubGoals(wrapper, background, forces_actions=config.run.agent != "q"))
     if shape := getattr(collector.envs.unwrapped, "grid_shape", None):
         strategies.append(VisitMap(shape))
     if imitation := config.sections.get("imitation"):
@@ -53,13 +52,11 @@ def build_strategies(config: Config, task: Task, collector: Collector) -> list[S
                 LateImitation(build(ImitationSettings, late), goals, learner.imitate_after, dares)
             )
     if search := config.sections.get("search"):
-        strategies += _searching(config, task, collector, search, log)
+        strategies += _searching(config, task, collector, search)
     return strategies
 
 
-def _searching(
-    config: Config, task: Task, collector: Collector, settings: PathSettings, log: CoverageLog
-) -> list[Strategy]:
+def _searching(config: Config, task: Task, collector: Collector, settings: PathSettings) -> list[Strategy]:
     """A search that was asked for and cannot run is an error. An automatic one is left out."""
     run = config.run
     flag = "--demo" if run.demo else "--search"
@@ -75,7 +72,7 @@ def _searching(
     if collector.num_envs < FEW_ENVS and not task.compiled:  # they may be heavy, so build no more than that
         count = max(2, collector.num_envs)  # two show whether they disturb each other, and so the learner's
         settings = dataclasses.replace(settings, explorers=settings.explorers or count)
-    return [PathFinder(task, settings, run.seed, run.threads, log)]
+    return [PathFinder(task, settings, run.seed, run.threads)]
 
 
 def _background(wrapper: PotER, task: Task) -> np.ndarray | None:

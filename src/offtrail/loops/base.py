@@ -5,15 +5,17 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from offtrail.cells.base import CellFunction
 from offtrail.core.errors import RunError
 from offtrail.core.observations import ObservationCodec
 from offtrail.core.state import Stateful, state_keys
 from offtrail.core.threads import flushing_denormals
 from offtrail.core.transitions import Step, Transitions
 from offtrail.envs.collector import Collector
+from offtrail.loops.coverage import CoverageLog
 from offtrail.loops.overlap import Overlap
 from offtrail.loops.progress import Progress
-from offtrail.loops.strategy import Files, Strategy
+from offtrail.loops.strategy import Files, Reporter, Strategy
 from offtrail.nets.devices import to_array
 from offtrail.replay.rollout import Rollout
 from offtrail.rewards import BaseReward
@@ -30,6 +32,7 @@ class Taken(NamedTuple):
     masks: np.ndarray | None
     next_masks: np.ndarray | None
     notes: dict[str, np.ndarray]
+    added_rewards: np.ndarray
 
 
 class Loop(Stateful):
@@ -40,15 +43,16 @@ class Loop(Stateful):
         reward_weight: Multiplies the task's rewards before the agent or the bonus sees them.
         clip_rewards: Whether they are first replaced by their signs.
         overlap: Whether the agent learns from each rollout while the next is collected.
+        env_codec: Reads the env's own observations, if a wrapper appends entries that the bonus must not see.
+        cell: What coverage counts as one place.
 
     Attributes:
         actor: The agent that `collect` asks for actions. With `overlap`, it is a copy.
         replays_search: Whether it learns from the steps that `take_steps` is given.
-        guided: Whether episodes start along a path. The strategy that starts them sets it in `prepare`.
     """
 
-    replays_search = guided = False
-    saved = state_keys("agent", "bonus", "progress", metric_sums="_sums", metric_counts="_counts")
+    replays_search = False
+    saved = state_keys("agent", "bonus", "progress", "coverage", metric_sums="_sums", metric_counts="_counts")
 
     def __init__(
         self,
@@ -61,11 +65,14 @@ class Loop(Stateful):
         reward_weight: float = 1.0,
         clip_rewards: bool = False,
         overlap: bool = False,
+        env_codec: ObservationCodec | None = None,
+        cell: str | CellFunction = "auto",
     ) -> None:
         self.collector, self.agent, self.bonus, self.strategies = collector, agent, bonus, list(strategies)
         self.budget, self.reward_weight, self.clip_rewards = budget, reward_weight, clip_rewards
-        self.env_codec = collector.maker.observation_codec
-        self.progress = Progress(collector)
+        self.env_codec = env_codec or collector.maker.observation_codec
+        self.progress, self.coverage = Progress(collector), CoverageLog(collector, self.env_codec, cell)
+        self._reporters: list[Reporter] = [self.coverage, *self.strategies]
         self._overlap = Overlap(agent) if overlap else None
         self.actor = agent if self._overlap is None else self._overlap.actor
         self._sums: dict[str, float] = {}
@@ -103,9 +110,13 @@ class Loop(Stateful):
         """Give a rollout its bonus, and train the agent on it. It must leave the collector alone."""
         raise NotImplementedError
 
-    def take_steps(self, count: int, explored: Explored | None = None) -> None:
-        """Count env steps that a strategy has taken in envs of its own."""
-        self.collector.steps += count
+    def take_steps(
+        self, count: int, explored: Explored | None = None, first_reward: int | None = None
+    ) -> None:
+        """Count steps that a strategy has taken in envs of its own. `first_reward` is one of them, from 1."""
+        if first_reward is not None and (coverage := self.coverage.coverage).steps_to_first_reward is None:
+            coverage.steps_to_first_reward = self.collector.steps + first_reward
+        self.collector.count(count)
 
     def may_be_solved(self, training_success: float, target: float) -> bool:
         """Whether an evaluation is worth its cost, given the success rate of recent training episodes."""
@@ -119,14 +130,16 @@ class Loop(Stateful):
         """The means of the losses and bonuses since the last call, and the strategies' present values."""
         means = {name: total / self._counts[name] for name, total in self._sums.items()}
         self._sums, self._counts = {}, {}
-        return means | {key: value for each in self.strategies for key, value in each.metrics().items()}
+        present = {key: value for each in self._reporters for key, value in each.metrics().items()}
+        self.progress.note_cells(self.coverage.coverage.counted)
+        return means | present
 
     def summary(self) -> dict[str, Any]:
-        facts = {key: value for each in self.strategies for key, value in each.summary().items()}
+        facts = {key: value for each in self._reporters for key, value in each.summary().items()}
         return facts | self.progress.summary()
 
     def files(self) -> Files:
-        return {name: write for each in self.strategies for name, write in each.files().items()}
+        return {name: write for each in self._reporters for name, write in each.files().items()}
 
     def close(self) -> None:
         for strategy in self.strategies:
@@ -138,8 +151,8 @@ class Loop(Stateful):
         return super().state_dict() | state | {"overlap": self._overlap and self._overlap.state_dict()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """A part that the state does not know starts afresh."""
-        super().load_state_dict({"progress": self.progress.state_dict()} | state)
+        """A strategy that the run did not have starts afresh."""
+        super().load_state_dict(state)
         going_on = self.collector.load_state_dict(state["collector"])
         for strategy in self.strategies:
             if strategy.name in state["strategies"]:
@@ -147,16 +160,14 @@ class Loop(Stateful):
         self._check_reading()
         if not going_on:
             self._end_episodes()
-        elif self._overlap is not None and state.get("overlap"):
+        elif self._overlap is not None and state["overlap"]:
             self._overlap.load_state_dict(state["overlap"])
 
     def _update_schedule(self) -> None:
         """Called before each rollout."""
 
     def _collect(self) -> Rollout:
-        rollout = self.collect()
-        for strategy in self.strategies:
-            strategy.review(rollout)
+        self.coverage.add(rollout := self.collect())
         return rollout
 
     def _learn(self, rollout: Rollout) -> None:
@@ -179,23 +190,27 @@ class Loop(Stateful):
     def _step(self, actions: np.ndarray) -> Taken:
         """One vector step. Strategies may write their own actions into `actions` first."""
         collector, forced = self.collector, np.zeros(len(actions), bool)
-        notes: dict[str, np.ndarray] = {}
         for strategy in self.strategies:
             if (where := strategy.override(actions)) is not None:
                 forced |= where
         masks = collector.masks
         step = collector.step(actions)
-        next_masks = collector.next_masks
+        next_masks, notes, added = (
+            collector.next_masks,
+            dict(self.coverage.notes(step)),
+            np.zeros(len(actions)),
+        )
         for strategy in self.strategies:
-            notes.update(strategy.observe(step) or {})
-        for strategy in self.strategies:
-            if (cut := strategy.choose_starts(step)) is not None:
-                step = step._replace(truncateds=step.truncateds | cut)
-        return Taken(step, forced, masks, next_masks, notes)
+            if effect := strategy.observe(step):
+                notes |= effect.notes
+                added += effect.rewards
+                if effect.cut is not None:
+                    step = step._replace(truncateds=step.truncateds | effect.cut)
+        return Taken(step, forced, masks, next_masks, notes, added)
 
     def _stack(self, taken: Sequence[Taken]) -> Rollout:
         """The steps as a rollout, with the rewards of the task and the strategies but no bonus yet."""
-        steps, forced, masks, next_masks, notes = zip(*taken, strict=True)
+        steps, forced, masks, next_masks, notes, added = zip(*taken, strict=True)
         stacked = Step.stack(steps)
         rollout = Rollout(
             stacked._replace(rewards=self._weighted(stacked.rewards)),
@@ -206,9 +221,7 @@ class Loop(Stateful):
             total_steps=self.collector.steps,
             solved=self.solved,
         )
-        for strategy in self.strategies:
-            if (added := strategy.reward(rollout)) is not None:
-                rollout.added_rewards += added
+        rollout.added_rewards = np.array(added)
         return rollout
 
     def _weighted(self, rewards: np.ndarray) -> np.ndarray:

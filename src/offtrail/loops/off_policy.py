@@ -81,9 +81,11 @@ class OffPolicyLoop(Loop):
             for done in range(0, due, most):
                 self._update(min(most, due - done), rollout.total_steps)
 
-    def take_steps(self, count: int, explored: Explored | None = None) -> None:
+    def take_steps(
+        self, count: int, explored: Explored | None = None, first_reward: int | None = None
+    ) -> None:
         """A search's steps go into replay, and earn updates. Its actions are random, so turns stand alone."""
-        super().take_steps(count)
+        super().take_steps(count, None, first_reward)
         if explored is None:
             return
         steps = Explored._make(None if each is None else each[-self.buffer.capacity :] for each in explored)
@@ -132,15 +134,10 @@ class OffPolicyLoop(Loop):
         )
         return Replayed(*map(self.agent.tensor, fields))
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        """A part that the state does not know starts afresh."""
-        fresh = {"largest_reward": 0.0, "turns": self._turns, "behaviour": self._behaviour.state_dict()}
-        super().load_state_dict(fresh | state)
-
     @property
     def _bonus_weight(self) -> float:
         """With a path to learn from, an automatic bonus would only blur the values that lead along it."""
-        if self.bonus is None or (self.guided and self.bonus.beta == "auto"):
+        if self.bonus is None or (self.bonus.beta == "auto" and any(each.guides for each in self.strategies)):
             return 0.0
         most = MOST_BONUS * self._largest_reward if self.bonus.beta == "auto" else 0
         return min(self.bonus.weight, most or np.inf)

@@ -29,15 +29,16 @@ class TabularLoop(Loop):
         super().__init__(*args, **kwargs)
         collector, goals = self.collector, self.find(SubGoals)
         self._poter = goals.wrapper if goals else None
-        if goals is not None:
-            goals.forces_actions = False  # the agent draws them, as it does in a compiled maze
         self.agent.prepare(collector.num_envs, goals is not None)
         self.agent.check_repeatable(collector.maker.observations)
         self._transitions = np.zeros(collector.num_envs, kernels.TRANSITION)
         self._stop = 0
         self._maze = CompiledMaze.of(collector, self.agent, self._poter, self.reward_weight)
         self.compiled = (
-            self._maze is not None and self.bonus is None and self._maze.can_train(self.strategies)
+            self._maze is not None
+            and self.bonus is None
+            and not self.coverage.reads_info
+            and self._maze.can_train(self.strategies)
         )
 
     def advance(self) -> None:

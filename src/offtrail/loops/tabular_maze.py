@@ -19,7 +19,6 @@ from offtrail.envs.maze import MazeVectorEnv
 from offtrail.envs.maze.vector import World, move, step_one
 from offtrail.kernels.compiling import kernel
 from offtrail.kernels.hashing import hash_rows
-from offtrail.loops.strategies.coverage import CoverageLog
 from offtrail.loops.strategies.sub_goals import SubGoals
 from offtrail.loops.strategies.visits import VisitMap
 from offtrail.loops.strategy import Strategy
@@ -89,8 +88,7 @@ class CompiledMaze:
     def can_train(self, strategies: Sequence[Strategy]) -> bool:
         """Whether there is one env, and no other strategy that has to act on single steps."""
         return self._collector.num_envs == 1 and all(
-            isinstance(each, SubGoals | VisitMap) or (isinstance(each, CoverageLog) and not each.reads_info)
-            for each in strategies
+            isinstance(each, SubGoals | VisitMap) for each in strategies
         )
 
     def train(self, most: int) -> Rollout:
@@ -109,7 +107,7 @@ class CompiledMaze:
                 trace["length"][ends].tolist(), trace["reward"][ends].tolist(), strict=True
             )
         ]
-        collector.steps += len(trace)
+        collector.count(len(trace))
         collector.episodes += len(collector.finished)
         collector.recent = (collector.recent + collector.finished)[-RECENT_EPISODES:]
 

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from offtrail.core.state import FRESH
+
 State = dict[str, Any]
 
 _RENAMED = {
@@ -13,10 +15,15 @@ _RENAMED = {
 
 
 def from_format_2(checkpoint: State) -> None:
-    """Replay held no steps of a search, and SAC used all its critics from the start."""
-    loop = checkpoint.get("loop", {})
+    """Coverage was a strategy, replay held no steps of a search, and SAC used all its critics at once."""
+    if (loop := checkpoint.get("loop")) is None:
+        return
+    loop["coverage"] = {"coverage": FRESH} | loop["strategies"].pop("coverage")
+    loop["progress"] = FRESH
+    loop.setdefault("overlap", None)
+    checkpoint["record"]["evaluator"] |= {"spent": 0, "dearest": 0}
     if "buffer" in loop:
-        loop["owed"] = 0
+        loop |= dict.fromkeys(["owed", "largest_reward", "turns", "behaviour"], FRESH)
         if "critics" in loop["agent"]:
             loop["agent"]["lazy"] = False
 

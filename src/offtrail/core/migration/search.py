@@ -4,6 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from offtrail.core.state import FRESH
+
 State = dict[str, Any]
 
 
@@ -20,7 +22,10 @@ def from_format_2(checkpoint: State) -> None:
     strategies.pop("cloning", None)  # its store held copies of recent episodes
     _add_reseeds(finder["search"])
     kept = {key: finder[key] for key in ("credit", "refusal", "seeds", "search")}
-    strategies["search"] = kept | {"pending": strategies.pop("backward")["paths"]}
+    fresh = dict.fromkeys(
+        ["guide", "due_at", "offered", "found_at", "began", "lucky", "facts", "crash"], FRESH
+    )
+    strategies["search"] = kept | fresh | {"pending": strategies.pop("backward")["paths"]}
 
 
 def _drop_nuisances(state: Any) -> None:

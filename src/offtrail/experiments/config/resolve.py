@@ -8,7 +8,6 @@ from typing import Any
 
 import tomli_w
 
-from offtrail.core.cores import cores
 from offtrail.core.errors import InputError, choose
 from offtrail.core.imports import FROM_PYTHON
 from offtrail.core.observations import ObservationCodec
@@ -78,9 +77,6 @@ def resolve(given: Mapping[str, Any], task: Task | None = None) -> Config:
     run, reward = config.run, config.reward
     if run.stops_early and not any("steps" in layer for layer in layers):
         run = dataclasses.replace(run, steps=PATIENCE * run.steps)
-    if not any("overlap" in layer for layer in layers):
-        spare_core = 1 < run.threads < cores()  # without one, the learner only takes time from the envs
-        run = dataclasses.replace(run, overlap=spare_core and run.can_overlap and not task.compiled)
     if run.stops_early and not config.log.eval_episodes:
         raise InputError("A run stops early only on evaluation episodes: set log.eval_episodes above 0.")
     if run.bonus != "none" and not run.bonus.startswith(FROM_PYTHON):

@@ -48,9 +48,7 @@ class RunSettings:
     )
     preset: str | None = setting(None, "The named settings that these were laid over")
     threads: int = setting(1, "Cores for the networks and for slow simulators", least=1, most=1024)
-    overlap: bool = setting(
-        False, "Learn while the envs step; by default, if their threads leave a core free"
-    )
+    overlap: bool = setting(False, "Learn while the envs step, one update behind")
     device: str = setting("cpu", "cpu, cuda, cuda:N or auto")
 
     def __post_init__(self) -> None:
@@ -58,13 +56,10 @@ class RunSettings:
             raise InputError(f"until_return must be finite, but is {self.until_return}.")
         if self.until_success is not None and self.until_return is not None:
             raise InputError("until_success and until_return are both set. Set one of them to none.")
-        if self.overlap and not self.can_overlap:
+        if self.overlap and (
+            self.poter or self.her or self.agent.lower() == "q"
+        ):  # these change with each step
             raise InputError("overlap works with ppo, a2c, dqn and sac, and without --poter or --her.")
-
-    @property
-    def can_overlap(self) -> bool:
-        """Goals and a table of values change with each step, so they cannot lag behind the envs."""
-        return not (self.poter or self.her) and self.agent.lower() != "q"
 
     @property
     def stops_early(self) -> bool:

@@ -7,8 +7,9 @@ import torch
 
 from offtrail.core.state import state_keys
 from offtrail.loops.strategies.imitation_settings import ImitationSettings
-from offtrail.loops.strategies.sub_goals import SubGoals
 from offtrail.loops.strategy import Host, Strategy
+from offtrail.poter.curriculum import Curriculum
+from offtrail.poter.wrapper import stage_column
 from offtrail.replay.columns import Layout
 from offtrail.replay.episodes import EpisodeStore
 from offtrail.replay.rollout import Rollout
@@ -27,7 +28,7 @@ class Imitation(Strategy):
     noted: tuple[str, ...] = ()  # the notes of a rollout that are stored with its steps
     saved = state_keys("store")
 
-    def __init__(self, settings: ImitationSettings, goals: SubGoals | None = None) -> None:
+    def __init__(self, settings: ImitationSettings, goals: Curriculum | None = None) -> None:
         self.settings, self.goals = settings, goals
 
     def attach(self, loop: Host) -> None:
@@ -55,8 +56,8 @@ class Imitation(Strategy):
             columns["illegal"] = ~rollout.masks
         if self.goals is not None:
             columns |= {name: rollout.notes[name] for name in GOAL_NOTES}
-            if self.goals.changes:
-                self._goals_changed(dropped=not all(change.added for change in self.goals.changes))
+            if (changes := rollout.notes["goal_change"]).any():
+                self._goals_changed(dropped=changes.min() < 0)
         for t in range(len(ends)):
             row = {name: column[t] for name, column in columns.items()}
             for episode in self.store.add(steps.observations[t], ends[t], steps.valid[t], **row):
@@ -81,8 +82,7 @@ class Imitation(Strategy):
         columns = self.store.columns
         if self.goals is None:
             return columns["rewards"][episode]
-        curriculum = self.goals.wrapper.curriculum
-        stages, rewards = curriculum.relabel(columns["stages"][episode[:1]], columns["cells"][episode, None])
+        stages, rewards = self.goals.relabel(columns["stages"][episode[:1]], columns["cells"][episode, None])
         columns["stages"][episode] = stages[:-1, 0]
         return columns["rewards"][episode] + rewards[:, 0]
 
@@ -99,7 +99,7 @@ class Imitation(Strategy):
     def _observations(self, slots: np.ndarray) -> np.ndarray:
         rows = self.store.observations(slots)
         if self.goals is not None:
-            self.goals.write_stages(rows, self.store.columns["stages"][slots])
+            stage_column(rows)[:] = self.store.columns["stages"][slots]
         return rows
 
     def _evaluate_actions(self, slots: np.ndarray) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:

@@ -6,7 +6,7 @@ from offtrail.core.state import state_keys
 from offtrail.kernels.hashing import hash_rows
 from offtrail.loops.strategies.imitation import Imitation
 from offtrail.loops.strategies.imitation_settings import ImitationSettings
-from offtrail.loops.strategies.sub_goals import SubGoals
+from offtrail.poter.curriculum import Curriculum
 
 COUNTERS = 2**20  # observations share these by their hash
 
@@ -27,7 +27,7 @@ class Rapid(Imitation):
 
     saved = Imitation.saved | state_keys("slots", "scores", visits="_visits")
 
-    def __init__(self, settings: ImitationSettings, goals: SubGoals | None = None) -> None:
+    def __init__(self, settings: ImitationSettings, goals: Curriculum | None = None) -> None:
         super().__init__(settings, goals)
         self.slots, self.scores = np.zeros(0, np.int64), np.zeros(0)
         self._visits = np.zeros(COUNTERS, np.float32)

@@ -12,9 +12,9 @@ from offtrail.core.transitions import Step
 from offtrail.loops.progress import RARE
 from offtrail.loops.strategies.imitation import Imitation
 from offtrail.loops.strategies.imitation_settings import ImitationSettings
-from offtrail.loops.strategies.sub_goals import SubGoals
-from offtrail.loops.strategy import Notes
+from offtrail.loops.strategy import Effect
 from offtrail.nets.devices import to_array
+from offtrail.poter.curriculum import Curriculum
 from offtrail.replay.priorities import Priorities
 from offtrail.replay.rollout import Rollout
 
@@ -62,7 +62,7 @@ class SelfImitation(Imitation):
         peak="_peak",
     )
 
-    def __init__(self, settings: ImitationSettings, goals: SubGoals | None = None) -> None:
+    def __init__(self, settings: ImitationSettings, goals: Curriculum | None = None) -> None:
         super().__init__(settings, goals)
         self.penalised = self._steps_cost = False
         self.slots, self.returns = np.zeros(settings.capacity, np.int64), np.zeros(settings.capacity)
@@ -73,10 +73,10 @@ class SelfImitation(Imitation):
     def __len__(self) -> int:
         return min(self._added, self.settings.capacity)
 
-    def observe(self, step: Step) -> Notes:
+    def observe(self, step: Step) -> Effect:
         succeeded = np.zeros_like(step.valid)
         succeeded[[each["env"] for each in self.loop.collector.finished if each["success"]]] = True
-        return {"succeeded": succeeded, "timed_out": step.truncateds & ~step.terminateds}
+        return Effect({"succeeded": succeeded, "timed_out": step.truncateds & ~step.terminateds})
 
     def keep(self, rollout: Rollout) -> None:
         steps = rollout.steps
@@ -156,7 +156,7 @@ class LateImitation(SelfImitation):
     """
 
     def __init__(
-        self, settings: ImitationSettings, goals: SubGoals | None, after: int | None, on_penalty: bool
+        self, settings: ImitationSettings, goals: Curriculum | None, after: int | None, on_penalty: bool
     ) -> None:
         super().__init__(settings, goals)
         self._after, self._on_penalty, self.started = after, on_penalty, False

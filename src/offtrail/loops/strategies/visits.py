@@ -7,7 +7,7 @@ import numpy as np
 from offtrail.core.state import state_keys
 from offtrail.core.transitions import Step
 from offtrail.envs.autoreset import successor_info
-from offtrail.loops.strategy import Files, Notes, Strategy
+from offtrail.loops.strategy import Effect, Files, Strategy
 from offtrail.replay.rollout import Rollout
 
 MOST_PHASES = 16
@@ -31,8 +31,8 @@ class VisitMap(Strategy):
         self.steps: np.ndarray = np.zeros(1, np.int64)
         self._span = 512
 
-    def observe(self, step: Step) -> Notes:
-        return {"positions": successor_info(self.loop.collector.info, "position", step.ends)}
+    def observe(self, step: Step) -> Effect:
+        return Effect({"positions": successor_info(self.loop.collector.info, "position", step.ends)})
 
     def learn(self, rollout: Rollout) -> None:
         valid = rollout.steps.valid

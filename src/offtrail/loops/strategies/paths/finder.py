@@ -15,12 +15,11 @@ from offtrail.core.transitions import Step
 from offtrail.envs.restoring.faults import EnvCrash
 from offtrail.envs.restoring.generators import keeping_global_generators
 from offtrail.envs.task import Task
-from offtrail.loops.strategies.coverage import CoverageLog
 from offtrail.loops.strategies.paths.demos import read_demo
 from offtrail.loops.strategies.paths.guide import Guide
 from offtrail.loops.strategies.paths.route import Route
 from offtrail.loops.strategies.paths.settings import PathSettings
-from offtrail.loops.strategy import Files, Host, Notes, Strategy
+from offtrail.loops.strategy import Effect, Files, Host, Notes, Strategy
 from offtrail.replay.rollout import Rollout
 from offtrail.search import Path, Search
 from offtrail.search.calibration import hides_luck
@@ -45,8 +44,8 @@ class PathFinder(Strategy):
         began="_began", lucky="_lucky", refusal="_refusal", facts="_facts", crash="_crash",
     )  # fmt: skip
 
-    def __init__(self, task: Task, settings: PathSettings, seed: int, threads: int, log: CoverageLog) -> None:
-        self._task, self._settings, self._seed, self._threads, self._log = task, settings, seed, threads, log
+    def __init__(self, task: Task, settings: PathSettings, seed: int, threads: int) -> None:
+        self._task, self._settings, self._seed, self._threads = task, settings, seed, threads
         self._asked = settings.enabled is True
         self._route_bytes = int(MEMORY_SHARE * settings.max_megabytes * 1e6)
         self._search: Search | None = None
@@ -90,19 +89,14 @@ class PathFinder(Strategy):
             with self._guarded():
                 while self._credit > 0 or self._pending:
                     self._advance(self._search if self._search and self._search.started else self._begin())
-        self.loop.guided = bool(self.guide.routes)
+        self.guides = bool(self.guide.routes)
 
     def override(self, actions: np.ndarray) -> np.ndarray | None:
         return self.guide.override(actions)
 
-    def observe(self, step: Step) -> Notes:
-        return {"progress": self.guide.observe(step)}
-
-    def choose_starts(self, step: Step) -> np.ndarray | None:
-        return self.guide.choose_starts(step)
-
-    def reward(self, rollout: Rollout) -> np.ndarray | None:
-        return rollout.notes.get("progress")
+    def observe(self, step: Step) -> Effect:
+        pay = self.guide.observe(step)
+        return Effect({"progress": pay}, pay, self.guide.choose_starts(step))
 
     def relabel(
         self, observations: np.ndarray, next_observations: np.ndarray, notes: Notes, exists: np.ndarray
@@ -150,8 +144,7 @@ class PathFinder(Strategy):
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """A part that the state does not know starts afresh."""
-        super().load_state_dict(super().state_dict() | state)
+        super().load_state_dict(state)
         self._pending = [Path(**path) for path in state["pending"]]
         if state["search"] is not None:
             with self._guarded():
@@ -220,9 +213,6 @@ class PathFinder(Strategy):
             while self._pending:
                 self._add(search, self._pending.pop(0))
             search.advance(int(np.ceil(self._credit)), lambda: self._is_due(search) or self._is_spent(search))
-        if (first := search.steps_to_first_reward) is not None and (coverage := self._log.coverage):
-            step = self.loop.collector.steps - search.steps + first
-            coverage.steps_to_first_reward = coverage.steps_to_first_reward or step
         spent = self._is_spent(search)
         if (spent or self._is_due(search)) and self._is_good(search) and (best := search.best):
             if not self.guide.routes:
@@ -282,7 +272,8 @@ class PathFinder(Strategy):
                 for route in self.guide.routes.values():
                     route.states = route.rows = np.zeros(0)
                 explored = None
-            self.loop.take_steps(search.steps - before, None if self._lucky else explored)
+            first = search.steps_to_first_reward and search.steps_to_first_reward - before
+            self.loop.take_steps(search.steps - before, None if self._lucky else explored, first)
             self._credit -= search.steps - before
 
     @contextmanager

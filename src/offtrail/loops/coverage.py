@@ -8,59 +8,54 @@ import numpy as np
 from offtrail.cells.base import CellFunction, arrays_of
 from offtrail.cells.choice import make_cells
 from offtrail.cells.coverage import Coverage
+from offtrail.core.observations import ObservationCodec
 from offtrail.core.state import state_keys
 from offtrail.core.transitions import Step
-from offtrail.loops.strategy import Files, Host, Notes, Strategy
+from offtrail.envs.collector import Collector
+from offtrail.loops.strategy import Files, Notes, Reporter
 from offtrail.replay.rollout import Rollout
 
 
-class CoverageLog(Strategy):
+class CoverageLog(Reporter):
     """Reports `coverage` and `steps_to_first_reward`, and changes nothing in training.
 
-    It must follow any strategy that sets the loop's `env_codec`.
-
     Args:
+        codec: Reads the env's own observations, which lead each row.
         cell: The name of a kind, or a function of the observation and info, itself or as `module:function`.
 
     Attributes:
         recording: False in a run that began without it, whose figures would miss the earlier steps.
     """
 
-    name = "coverage"
     saved = state_keys("recording", "coverage")
 
-    def __init__(self, cell: str | CellFunction = "auto") -> None:
-        self._cell = cell
+    def __init__(self, collector: Collector, codec: ObservationCodec, cell: str | CellFunction) -> None:
+        self._collector, self._width, self.recording = collector, codec.width, True
         self.reads_info = str(cell).lower() not in ("auto", "observation", "pixels")
-        self.recording = True
+        self.coverage = Coverage(codec, make_cells("log.cell", cell, codec))
 
-    def attach(self, loop: Host) -> None:
-        super().attach(loop)
-        self.coverage = Coverage(loop.env_codec, make_cells("log.cell", self._cell, loop.env_codec))
-
-    def observe(self, step: Step) -> Notes:
+    def notes(self, step: Step) -> Notes:
+        """What `add` will need of a vector step."""
         notes = {"task_rewards": step.rewards}  # a rollout's own are clipped and weighted
         if self.reads_info:
-            rows = step.next_observations[:, : self.loop.env_codec.width]
-            notes["covered"] = self.coverage.cells.keys(rows, arrays_of(self.loop.collector.info, step.ends))
+            rows = step.next_observations[:, : self._width]
+            notes["covered"] = self.coverage.cells.keys(rows, arrays_of(self._collector.info, step.ends))
         return notes
 
-    def review(self, rollout: Rollout) -> None:
+    def add(self, rollout: Rollout) -> None:
         if not self.recording:
             return
         before, actions, _, terminateds, truncateds, after, valid = rollout.steps
-        if before.shape[-1] > (width := self.loop.env_codec.width):
-            before, after = before[..., :width], after[..., :width]
+        before, after = before[..., : self._width], after[..., : self._width]
         steps = Step(before, actions, rollout.notes["task_rewards"], terminateds, truncateds, after, valid)
-        self.coverage.add(steps, rollout.notes.get("covered"), self.loop.collector.steps)
+        self.coverage.add(steps, rollout.notes.get("covered"), self._collector.steps)
 
     def metrics(self) -> Mapping[str, Any]:
         self.coverage.flush()  # only here, at fixed steps, so that the time of a checkpoint changes nothing
-        self.loop.progress.note_cells(self.coverage.counted)
         return self._figures() if self.recording else {}
 
     def summary(self) -> Mapping[str, Any]:
-        collector = self.loop.collector
+        collector = self._collector
         rule = collector.tally.success_rule
         of_env = {
             "success_rule": rule and {"key": rule[0], "at": rule[1]},
@@ -72,14 +67,6 @@ class CoverageLog(Strategy):
     def files(self) -> Files:
         arrays: dict[str, Any] = self.coverage.sample()
         return {"coverage.npz": lambda file: np.savez(file, **arrays)} if arrays["observations"].size else {}
-
-    def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() if self.recording else {"recording": False}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.recording = state["recording"]
-        if self.recording:
-            super().load_state_dict(state)
 
     def _figures(self) -> dict[str, Any]:
         coverage = self.coverage
