@@ -126,6 +126,8 @@ class BaseReward:
         if not self._has_formula and self._overrides("compute"):  # a handwritten `compute` called super()
             return self._tensor(np.zeros(batch.packed.valid.shape))
         self._stream.mark(batch)
+        if check:
+            self._weight.catch_up()
         self._last = bonus = self._pay(batch)
         if sync:
             self.update(batch)
@@ -165,13 +167,12 @@ class BaseReward:
     @isolated
     def end_episodes(self, mask: Any = None) -> None:
         """Say that the episodes of the envs in `mask` [env], or of all, were cut outside the data."""
-        if (ended := self._stream.end_episodes(mask)) is not None:
-            self._weight.end_episodes(ended)
+        self._stream.end_episodes(mask)
 
     def set_solved(self, solved: bool) -> None:
-        """Say whether most episodes succeed. While they do, beta="auto" does not start exploring again."""
+        """Say whether most episodes succeed. While they do, beta="auto" stays at its floor."""
         for part in self._parts():
-            part._weight.automatic.rounds.solved = bool(solved)
+            part._weight.automatic.solved = bool(solved)
 
     @isolated
     def scale(self, raw: Array) -> torch.Tensor:
@@ -314,20 +315,15 @@ class BaseReward:
         bonus = self._schedule.advance(
             batch.spread(self._normaliser(raw, batch.valid)), self._normaliser.zero_bonus,
             cast(packed.rewards, "float64"), packed.terminateds, packed.truncateds, packed.valid,
-            self._cell_keys(batch) if self.beta == "auto" else None,
+            self._cell_keys(batch) if self.beta == "auto" and self._weight.automatic.needs_cells else None,
         )  # fmt: skip
         self._log_raw(raw, batch)
         self._log(bonus, batch)
         return self._tensor(bonus)
 
-    def _cell_keys(self, batch: Batch) -> Array | None:
-        """Keys [time, env] of the states reached, for the weight; none for floats, which seldom repeat."""
-        codec = self.reader.observations
-        return (
-            None
-            if codec.kind == "vector" and not codec.discrete
-            else batch.spread(batch.next_observations.keys)
-        )
+    def _cell_keys(self, batch: Batch) -> Array:
+        """Keys [time, env] of the states reached, for the weight."""
+        return batch.spread(batch.next_observations.keys)
 
     def _train(self, batch: Batch) -> dict[str, Scalar]:
         return {}

@@ -1,87 +1,16 @@
 """The weight of a bonus beside the task's reward: a fixed schedule, or one that follows the task."""
 
 import math
-from functools import cached_property
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
 from offtrail.core.errors import InputError
-from offtrail.core.numeric import (
-    Array,
-    Portable,
-    Scalar,
-    cast,
-    exp,
-    is_tensor,
-    maximum,
-    minimum,
-    total,
-    where,
-)
+from offtrail.core.numeric import Array, Portable, Scalar, cast, is_tensor, minimum, placed, total, where
 from offtrail.core.state import state_keys
-from offtrail.rewards.backlog import Backlog
-from offtrail.rewards.scaling.rounds import Rounds
-from offtrail.rewards.scaling.task_rewards import TaskRewards
+from offtrail.rewards.scaling.automatic import AutomaticWeight
 
-UNREWARDED = 0.01  # while every reward has been 0; with more, the values would dwarf a first reward of 1
-FLOOR = 0.001  # of the largest reward: enough to break ties, too little to unsettle a solved task
-LEAD = 0.01  # of the largest reward, while it is still rare and has to be found again
-LEAD_REWARDS = 20.0  # the lead falls by a factor e over this many such rewards
-TOLERATED_PENALTIES = 0.003  # as a share of the worst mean return
-LEAST = 0.01  # what dense rewards, or penalties, leave of the weight
 TERMINATION_STEPS = 10.0  # a termination costs as much as this many steps without a bonus
-
-
-class AutomaticWeight(Portable):
-    """beta="auto". From the first reward that is not 0, it is proportional to the task's rewards."""
-
-    saved = state_keys("task", "rounds", "backlog", "unrewarded")
-
-    def __init__(self) -> None:
-        self.task, self.rounds, self.backlog = TaskRewards(), Rounds(), Backlog()
-        self.unrewarded = UNREWARDED
-
-    @cached_property
-    def value(self) -> Scalar:
-        task = self.task
-        lead = LEAD * task.largest * exp(-task.large_rewards / LEAD_REWARDS)
-        floor = FLOOR * where(task.largest > 0, task.largest, task.magnitude * self._safety)
-        sparsity = maximum(1 - task.rewarded / maximum(task.steps, 1), LEAST)
-        weight = where(self.rounds.time_costs, lead, sparsity * lead) + sparsity * floor + self.rounds.weight
-        return where(task.magnitude > 0, weight, self.unrewarded)
-
-    @property
-    def _safety(self) -> Scalar:
-        """Near 1 only while penalties are all but avoided: once they are, any bonus steers the policy."""
-        remaining = abs(self.task.returns.mean) / maximum(self.task.return_scale, 1e-300)
-        return maximum(exp(-remaining / TOLERATED_PENALTIES), LEAST)
-
-    def update(self, rewards: Array, ends: Array, valid: Array, cells: Array | None) -> None:
-        """Steps that come a few at a time wait for more, unless they end an episode or set a record."""
-        usual = not is_tensor(rewards) and self._device is None and not np.count_nonzero(ends)
-        usual = usual and -self.task.magnitude <= rewards.min() and rewards.max() <= self.task.largest
-        if not (usual and self.backlog.hold(rewards, ends, valid, cells)):
-            self._catch_up()
-            self._update(rewards, ends, valid, cells)
-
-    def end_episodes(self, mask: Array) -> None:
-        self._catch_up()
-        self.task.end_episodes(mask)
-
-    def _catch_up(self) -> None:
-        if held := self.backlog.release():
-            self._update(*held)
-
-    def _update(self, rewards: Array, ends: Array, valid: Array, cells: Array | None) -> None:
-        self.follow(rewards)
-        returns = self.task.update(rewards, ends, valid)
-        self.rounds.update(self.task, rewards, returns, ends, valid, cells)
-        vars(self).pop("value", None)
-
-    def move(self, device: Any) -> None:
-        super().move(device)
-        vars(self).pop("value", None)
 
 
 class Weight(Portable):
@@ -101,6 +30,7 @@ class Weight(Portable):
         self.beta, self.kappa = beta, kappa
         self.steps: Scalar = 0
         self.automatic = AutomaticWeight()
+        self._unread: list[tuple[Array, ...]] = []  # steps on a device that the automatic weight has not seen
 
     @property
     def value(self) -> Scalar:
@@ -119,12 +49,13 @@ class Weight(Portable):
 
         `zero` is what a raw bonus of 0 is normalised to. If that is negative, ending an episode would be a
         way to avoid it, so "auto" charges for a termination. `cells` are int64 keys of the states
-        reached, if equal places have equal keys.
+        reached, if the automatic weight needs them.
         """
         self.follow(rewards)
         if self.beta == "auto":
-            rewards = cast(where(valid, rewards, 0), "float64")
-            self.automatic.update(rewards, (terminateds | truncateds) & valid, valid, cells)
+            self._unread.append((rewards, terminateds | truncateds, valid, cells))
+            if not is_tensor(rewards) or rewards.is_cpu:
+                self.catch_up()
             if is_tensor(terminateds) or terminateds.any():
                 bonus = bonus + TERMINATION_STEPS * minimum(zero, 0.0) * terminateds
         if self.kappa:
@@ -133,6 +64,9 @@ class Weight(Portable):
         self.steps = self.steps + total(valid)
         return where(valid, self._beta * bonus, 0)
 
-    def end_episodes(self, mask: Array) -> None:
-        """The open episodes of the envs in `mask` were cut outside the data."""
-        self.automatic.end_episodes(mask)
+    def catch_up(self) -> None:
+        """Give the automatic weight the steps that it has not seen. It reads them from their device."""
+        unread, self._unread = self._unread, []
+        for arrays in unread:
+            if not getattr(arrays[0], "is_meta", False):
+                self.automatic.update(*(placed(array, None) for array in arrays))
