@@ -9,6 +9,7 @@ from search_envs import Copyable
 from toy_envs import Corridor, Counting
 
 import offtrail
+from offtrail.agents.on_policy import Samples
 from offtrail import InputError, RunError
 from offtrail.core.tables import merge
 from offtrail.experiments.building import build_loop, build_task
@@ -23,20 +24,21 @@ def overlapping_loop(**settings):
     return build_loop(config, task, task.make(4, 0), 0)
 
 
-@pytest.mark.parametrize(
-    ("settings", "expected"),
-    [
-        ({"env": "CartPole-v1"}, False),
-        ({"env": "CartPole-v1", "threads": 2}, True),
-        ({"env": "CartPole-v1", "threads": 2, "overlap": False}, False),
-        ({"env": "CartPole-v1", "threads": 2, "poter": True}, False),
-        ({"env": "CartPole-v1", "threads": 3}, False),
-        ({"env": GRID, "threads": 2}, False),
-    ],
-)
-def test_it_is_the_default_for_simulators_whose_threads_leave_a_core_free(settings, expected, monkeypatch):
-    monkeypatch.setattr("offtrail.experiments.config.resolve.cores", lambda: 3)
-    assert resolve(settings).run.overlap is expected
+def test_it_is_off_unless_asked_for():
+    assert not resolve({"env": "CartPole-v1", "threads": 2}).run.overlap
+
+
+def test_steps_of_an_older_policy_are_weighed_by_their_importance_up_to_two():
+    agent, count = overlapping_loop().agent, 1500  # more than it evaluates at once
+    rows = np.repeat(overlapping_loop().collector.maker.observations[:1], count, 0)
+    states, actions = agent.first_states(count), np.arange(count)[:, None] % 3
+    present = torch.tensor(agent.forward(rows, states)[0]).log_softmax(1)[np.arange(count), actions[:, 0]]
+    ratios, mask = torch.linspace(0.1, 4, count), (torch.arange(count) % 5 > 0).float()
+    fields = dict.fromkeys(Samples._fields, mask) | {"masks": None, "log_probs": present - ratios.log()}
+    fields |= {"observations": rows, "hidden_states": states, "actions": actions}
+    corrected = agent.correct_lag(Samples(**{name: agent.tensor(each) for name, each in fields.items()}))
+    torch.testing.assert_close(corrected.log_probs, present)
+    torch.testing.assert_close(corrected.loss_mask, mask * ratios.clamp(max=2))
 
 
 def test_it_is_refused_where_learning_cannot_lag():

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from offtrail.core.migration.weight import weight_from_format_1
+from offtrail.core.migration.weight import weight_from_format_1, weight_from_format_2
 from offtrail.core.state import snapshot
 from offtrail.rewards.scaling.weight import Weight
 
@@ -49,16 +49,6 @@ def distance(scale=1.0):
     return lambda: -scale * abs(rng.normal(size=ENVS) + 0.1 * rng.normal(size=(32, ENVS)).cumsum(0))
 
 
-def lured(scale=1.0, convert=np.asarray, solved=False):
-    """Random play sees 50 cells, ten of them once. Then the agent only takes a reward beside the start."""
-    weight, first = Weight("auto", 0), np.arange(32 * ENVS)
-    weight.automatic.rounds.solved = solved
-    cells = np.where(first < 10, 40 + first, first % 40)
-    play(weight, 1, prize(scale), cells.reshape, convert=convert)
-    play(weight, 4000, prize(scale), convert=convert)
-    return weight
-
-
 def fresh(rewards, steps=2048, convert=np.asarray):
     weight = Weight("auto", 0)
     play(weight, steps, rewards, drawn_from(500), convert=convert)
@@ -72,7 +62,6 @@ STORIES = {
     "effort": lambda scale, **how: fresh(effort(scale), **how),
     "time": lambda scale, **how: fresh(np.full(32, -scale), **how),
     "death": lambda scale, **how: fresh(prize(-scale), **how),
-    "lure": lured,
 }
 
 
@@ -88,7 +77,9 @@ def test_tensors_give_the_same_weight(story):
 
 
 def test_it_runs_on_a_device_without_values():
-    assert fresh(effort(), convert=lambda array: torch.tensor(array, device="meta")).value.is_meta
+    weight = fresh(effort(), convert=lambda array: torch.tensor(array, device="meta"))
+    weight.catch_up()
+    assert weight.steps.is_meta
 
 
 def test_it_leads_while_a_prize_is_rare_and_then_yields():
@@ -100,107 +91,51 @@ def test_it_leads_while_a_prize_is_rare_and_then_yields():
 
 
 @pytest.mark.parametrize("story", ["dense", "death"])
-def test_it_is_negligible_beside_rewards_that_teach(story):
-    assert 0 < STORIES[story](1.0).value < 5e-5
-
-
-def test_a_task_that_only_punishes_gets_a_bonus_again_once_it_is_survived():
-    weight = Weight("auto", 0)
-    play(weight, 2048, prize(-1))
-    play(weight, 20_000, np.zeros(32), terminated=False)
-    assert weight.value > 5e-4
+def test_it_is_a_thousandth_of_penalties_that_teach(story):
+    weight = STORIES[story](1.0)
+    assert weight.value == 0.001 * weight.automatic.penalty > 0
 
 
 @pytest.mark.parametrize("story", ["effort", "time"])
-def test_costs_alone_are_outweighed_until_episodes_do_better(story):
+def test_costs_alone_are_outweighed_until_prizes_are_found(story):
     weight = STORIES[story](1.0)
     assert weight.value > 1
     play(weight, 8192, prize(1))
     assert weight.value < 0.002
 
 
-def test_a_lucky_first_prize_does_not_end_the_round_against_a_cost_of_time():
+def test_a_lucky_first_prize_leaves_a_cost_outweighed():
     weight, costs = fresh(np.full(32, -0.001), 1792), np.full((32, ENVS), -0.001)
     costs[-1, 0] = 1
     play(weight, 1, costs, drawn_from(520, seed=1))
-    assert weight.automatic.rounds.weight == pytest.approx(0.004, rel=0.05)
-    assert weight.value > 0.004 + 0.009  # and the prize leads as it would without costs
+    assert weight.value == pytest.approx((0.01 + 0.004) * np.exp(-1 / 20) + 0.001)
 
 
-def test_a_cost_of_effort_is_outweighed_while_the_cells_have_not_been_fitted():
+def test_a_cost_is_outweighed_while_the_cells_have_not_been_fitted():
     weight = Weight("auto", 0)
     play(weight, 8000, effort(), cells=0)
     assert weight.value == pytest.approx(2, rel=0.1)
 
 
-def test_a_cost_of_effort_is_given_way_to_once_every_cell_is_well_known():
-    weight = fresh(effort(), 16_000)
-    assert weight.value < 0.002
-
-
-def test_a_cost_of_effort_is_given_way_to_where_cells_are_too_many_but_a_cost_of_time_is_not():
-    for rewards, explores in ((effort(), False), (np.full(32, -1), True)):
-        weight = Weight("auto", 0)
-        play(weight, 2048, rewards, drawn_from(2**60))
-        assert (weight.value > 1) == explores
-
-
-def test_without_cells_a_cost_of_effort_is_matched_for_a_while():
-    weight, no, rewards = Weight("auto", 0), np.zeros((2048, ENVS), bool), -RNG(0).random((2048, ENVS))
-    values = [weight.advance(no + 1.0, 0, rewards, no, no, ~no, None)[0, 0] for _ in range(8)]
-    assert values[:7] == pytest.approx([0.5] * 7, rel=0.02)
-    assert values[7] < 1e-4
-
-
-def test_a_cost_of_time_starts_no_round_if_episodes_differ_in_length():
-    weight = Weight("auto", 0)
-    for length in (10, 40, 20, 60):
-        play(weight, 1, np.full(length, -1))
-    assert weight.value < 1e-4
-
-
-def test_a_later_round_against_a_cost_of_time_ends_too():
-    weight, rare = Weight("auto", 0), np.minimum(np.arange(60 * ENVS), 30) + np.arange(60 * ENVS) // 60
-    for length in (10, 40, 20):
-        play(weight, 1, np.full(length, -1), drawn_from(20))
-    play(weight, 1, np.full(60, -1), rare.reshape)
-    play(weight, 12_000, np.full(10, -1))
+def test_a_cost_is_outweighed_for_as_long_as_new_cells_are_found():
+    weight = fresh(effort())
+    for count in (800, 1600, 3200):
+        play(weight, 4096, effort(), drawn_from(count))
     assert weight.value > 1
-    play(weight, 110_000, np.full(128, -1))
-    assert weight.value < 1e-4
+    play(weight, 32_000, effort(), drawn_from(3200))
+    assert weight.value == 0.001
 
 
-def test_a_lure_is_outweighed_and_the_prize_beyond_it_is_not():
-    weight = lured()
-    assert 32 * weight.value > 1  # the bonus of one episode is worth more than the lure
-    play(weight, 20_000, prize(10))
-    assert 32 * weight.value < 0.05 * 10
-
-
-def test_a_task_that_is_known_to_be_solved_gets_no_round():
-    weight = lured(solved=True)
-    assert weight.value < 0.0011
-
-
-def test_a_round_that_finds_nothing_ends_and_is_not_repeated():
-    weight = lured()
-    play(weight, 110_000, prize(1, 128))
-    assert max(play(weight, 4096, prize(1, 128))[0] for _ in range(30)) < 0.0011
-
-
-def test_a_round_goes_on_while_it_finds_new_cells():
-    weight = lured()
-    for count in (400, 800, 1600):
-        play(weight, 1, prize(1, 128), drawn_from(count))
-        play(weight, 60_000, prize(1, 128))
-    assert 32 * weight.value > 1
-
-
-@pytest.mark.parametrize("cells", [20, 2**60])
-def test_no_round_starts_if_no_cell_is_left_to_explore_or_too_many_are(cells):
+def test_a_cost_is_given_way_to_where_cells_are_too_many():
     weight = Weight("auto", 0)
-    play(weight, 20_000, prize(1), drawn_from(cells))
-    assert weight.value < 0.0011
+    play(weight, 10_000, effort(), drawn_from(2**60))
+    assert weight.value == 0.001
+
+
+def test_a_task_that_is_known_to_be_solved_gets_the_floor_alone():
+    weight = fresh(effort())
+    weight.automatic.solved = True
+    assert weight.value == 0.001
 
 
 def test_a_large_penalty_does_not_inflate_it_beside_a_small_prize():
@@ -220,18 +155,20 @@ def test_a_number_is_the_papers_schedule_whatever_the_task_does():
     np.testing.assert_allclose(earned, 2 * 0.99 ** (ENVS * np.arange(5, 10)))
 
 
-def test_an_episode_cut_by_hand_does_not_count_towards_the_next():
-    weight, no = Weight("auto", 0), np.zeros((1, ENVS), bool)
-    weight.advance(no + 1.0, 0, no + 1.0, no, no, ~no, no + 0)
-    weight.end_episodes(np.ones(ENVS, bool))
-    play(weight, 1, np.zeros(3))
-    assert weight.automatic.task.returns.mean == 0
-
-
-def test_a_saved_round_goes_on():
-    weight, loaded = lured(), Weight("auto", 0)
+@pytest.mark.parametrize("steps", [512, 2048])
+def test_a_saved_weight_goes_on(steps):
+    weight, loaded = fresh(effort(), steps), Weight("auto", 0)
     loaded.load_state_dict(snapshot(weight))
-    np.testing.assert_array_equal(play(loaded, 512, prize(10)), play(weight, 512, prize(10)))
+    for more in (1024, 16_000):
+        earned = [play(each, more, effort(), drawn_from(600)) for each in (loaded, weight)]
+        np.testing.assert_array_equal(*earned)
+
+
+def test_a_state_of_format_2_keeps_its_lead():
+    task = {"largest": 2.0, "magnitude": 2.0, "large_rewards": 20}
+    weight = Weight("auto", 0)
+    weight.load_state_dict(weight_from_format_2({"steps": 9, "automatic": {"task": task, "unrewarded": 0.01}}))
+    assert weight.value == pytest.approx(0.02 / np.e + 0.002)
 
 
 def test_a_state_of_format_1_keeps_its_weight():
@@ -254,5 +191,5 @@ def test_single_steps_give_the_weight_of_whole_episodes(story, monkeypatch):
 
     monkeypatch.setattr(Weight, "advance", step_by_step)
     single = STORIES[story](1.0)
-    assert single.automatic.task.steps == whole.automatic.task.steps
+    assert single.steps == whole.steps
     assert single.value == pytest.approx(whole.value, rel=0.05)

@@ -7,7 +7,7 @@ import numpy as np
 
 from offtrail.core.migration.cells import upgrade_statistics
 from offtrail.core.migration.nets import format_1_readings
-from offtrail.core.migration.weight import weight_from_format_1
+from offtrail.core.migration.weight import weight_from_format_1, weight_from_format_2
 from offtrail.core.spaces import Spaces
 from offtrail.core.transitions import Step
 
@@ -23,6 +23,8 @@ def upgrade(state: dict[str, Any], spaces: Spaces, present: dict[str, Any]) -> d
         stream["widest"] = 256 if stream.pop("in_blocks") else math.inf  # keys cannot be made anew
         state.setdefault("choices", present["choices"])
         upgrade_statistics(state["state"])
+    if state.get("format") == 2 and "rounds" in state["base"]["weight"]["automatic"]:
+        state["base"]["weight"] = weight_from_format_2(state["base"]["weight"])
     return state
 
 

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from offtrail.core.progress import is_stuck
 from offtrail.core.state import Stateful, state_keys
 
 UNREWARDED = 0.01  # while every reward has been 0; with more, the values would dwarf a first reward of 1
@@ -12,7 +13,7 @@ FADE = 20.0  # the lead falls by a factor e over this many large rewards
 OUTWEIGH = 4.0  # the lead against a cost of time or effort, in that cost
 FIRST_STEPS = 1024  # by which such a cost is recognised
 MOST_CELLS = 8192  # more cannot be covered, so the cost is given way to
-PATIENCE, GROWTH=3.0,1.05
+GROWTH = 1.05  # a smaller rise in their number is no progress
 
 
 class AutomaticWeight(Stateful):
@@ -63,7 +64,7 @@ class AutomaticWeight(Stateful):
             self._cells.update(cells[valid].tolist())
             if len(self._cells) > GROWTH * self._known or len(self._cells) == 1:  # unfitted cells are one
                 self._known, self._grew_at = len(self._cells), self._steps
-            if len(self._cells) > MOST_CELLS or self._steps > PATIENCE * self._grew_at:
+            if len(self._cells) > MOST_CELLS or is_stuck(self._steps, self._grew_at, 0):
                 self.cost, self._cells = 0.0, set()
 
     def _note_first(self, rewards: np.ndarray) -> None:
