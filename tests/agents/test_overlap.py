@@ -4,13 +4,14 @@ import threading
 
 import numpy as np
 import pytest
+import torch
 from runs import TINY, tiny_run, weights
 from search_envs import Copyable
 from toy_envs import Corridor, Counting
 
 import offtrail
-from offtrail.agents.on_policy import Samples
 from offtrail import InputError, RunError
+from offtrail.agents.on_policy import Samples
 from offtrail.core.tables import merge
 from offtrail.experiments.building import build_loop, build_task
 from offtrail.experiments.config.resolve import resolve

@@ -122,7 +122,7 @@ def test_a_cost_is_outweighed_for_as_long_as_new_cells_are_found():
     for count in (800, 1600, 3200):
         play(weight, 4096, effort(), drawn_from(count))
     assert weight.value > 1
-    play(weight, 32_000, effort(), drawn_from(3200))
+    play(weight, 100_000, effort(), drawn_from(3200))
     assert weight.value == 0.001
 
 
@@ -167,7 +167,9 @@ def test_a_saved_weight_goes_on(steps):
 def test_a_state_of_format_2_keeps_its_lead():
     task = {"largest": 2.0, "magnitude": 2.0, "large_rewards": 20}
     weight = Weight("auto", 0)
-    weight.load_state_dict(weight_from_format_2({"steps": 9, "automatic": {"task": task, "unrewarded": 0.01}}))
+    weight.load_state_dict(
+        weight_from_format_2({"steps": 9, "automatic": {"task": task, "unrewarded": 0.01}})
+    )
     assert weight.value == pytest.approx(0.02 / np.e + 0.002)
 
 

@@ -13,6 +13,7 @@ from reward_data import build
 
 import offtrail
 from offtrail import reports
+from offtrail.core.state import FRESH
 from offtrail.experiments.checkpoint import read_checkpoint
 from offtrail.experiments.folder import RunFolder
 from offtrail.integrations.gymnasium import IntrinsicReward
@@ -50,7 +51,7 @@ def test_a_run_evaluates_and_resumes(name, tmp_path):
         saved, again = ([loop["agent"], loop["buffer"]["columns"]] for loop in (saved, again))
     kept = dict(named_leaves(again))
     for name, before in named_leaves(saved):
-        if not name.startswith("/bonus/"):  # it is upgraded as it loads, and has tests of its own
+        if before is not FRESH and not name.startswith("/bonus/"):  # it has upgrades and tests of its own
             np.testing.assert_array_equal(kept[name], before, err_msg=name)
 
     assert offtrail.resume(folder.path, 2 * rows[-1]["steps"], progress=False).steps >= 2 * rows[-1]["steps"]

@@ -28,7 +28,16 @@ class AutomaticWeight(Stateful):
     """
 
     saved = state_keys(
-        "largest", "penalty", "large_rewards", "cost", "unrewarded", steps="_steps", first="_first", cells="_cells", known="_known", grew_at="_grew_at"
+        "largest",
+        "penalty",
+        "large_rewards",
+        "cost",
+        "unrewarded",
+        steps="_steps",
+        first="_first",
+        cells="_cells",
+        known="_known",
+        grew_at="_grew_at",
     )
 
     def __init__(self) -> None:
@@ -49,7 +58,9 @@ class AutomaticWeight(Stateful):
     def needs_cells(self) -> bool:
         return self.cost > 0 or self._steps < FIRST_STEPS
 
-    def update(self, rewards: np.ndarray, ends: np.ndarray, valid: np.ndarray, cells: np.ndarray | None) -> None:
+    def update(
+        self, rewards: np.ndarray, ends: np.ndarray, valid: np.ndarray, cells: np.ndarray | None
+    ) -> None:
         """Take in steps [time, env]. `cells` are keys of the states reached, if it `needs_cells`."""
         if (earned := rewards[valid]).any():
             largest = max(self.largest, float(earned.max()))
