@@ -1,9 +1,11 @@
 """Runs that are extended, signalled, killed, or short of disk."""
 
 import errno
+import io
 import resource
 import signal
 import time
+from contextlib import redirect_stderr, redirect_stdout
 from functools import partial
 
 import numpy as np
@@ -95,10 +97,14 @@ def test_a_run_that_is_killed_signalled_and_short_of_disk_ends_as_one_left_alone
         process.kill()
 
     whole = (folder / "checkpoint.pt").read_bytes()
-    limit = partial(resource.setrlimit, resource.RLIMIT_FSIZE, (len(whole) // 2,) * 2)
-    process = spawn("resume", folder, preexec_fn=limit)
-    assert "Cannot write" in process.communicate(timeout=300)[1]
-    assert process.returncode == 1
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    with redirect_stderr(complaint := io.StringIO()), redirect_stdout(io.StringIO()):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (len(whole) // 2, limits[1]))
+        try:
+            status = call("resume", folder)
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert (status, "Cannot write" in complaint.getvalue()) == (1, True)
     assert (folder / "checkpoint.pt").read_bytes() == whole
 
     with (folder / "metrics.jsonl").open("a") as file:

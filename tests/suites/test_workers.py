@@ -65,7 +65,7 @@ def test_workers_die_with_their_owner_even_if_stuck():
 
 
 @pytest.mark.parametrize(
-    ("actions", "words"), [([0, 0], "shape"), ([0, -1, 0], "0 to 4"), ([0.5] * 3, "whole")]
+    ("actions", "words"), [([0, 0], "shape"), ([0, -1, 0], "0 to 4"), ([0.5] * 3, "integers")]
 )
 def test_bad_actions_are_refused_and_break_nothing(actions, words):
     envs = started(1)

@@ -46,6 +46,11 @@ class ActionCodec:
         self.features = self.width if self.continuous else sum(self.sizes)
         self._firsts = np.cumsum([0, *self.sizes[:-1]])  # where each entry's choices begin in a mask
 
+    def bounds(self) -> np.ndarray:
+        """A Box's lows and highs [2, width]. Where an env gives the largest float, they are infinite."""
+        sides = np.array([np.ravel(getattr(self.space, side)) for side in ("low", "high")], np.float64)
+        return np.where(abs(sides) < 1e30, sides, np.copysign(np.inf, sides))
+
     def check_size(self) -> None:
         """Refuse a space that is too large for a network, which has a weight vector for each choice."""
         if self.features > MOST_FEATURES:

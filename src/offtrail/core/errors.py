@@ -29,6 +29,11 @@ def shell_quote(word: str | os.PathLike[str]) -> str:
     return text if re.fullmatch(r"[\w.:/\\+-]+", text) else '"' + text.rstrip("\\").replace('"', '""') + '"'
 
 
+def printable(text: str) -> str:
+    """`text` without the control characters that a terminal would obey."""
+    return "".join(letter if letter.isprintable() else " " for letter in text)
+
+
 def unknown(what: str, given: object, valid: Iterable[str]) -> InputError:
     """The error for a mistyped name: it gives the nearest valid one, and all of them if they are few."""
     names = {name.lower(): name for name in valid}

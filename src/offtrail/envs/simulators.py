@@ -261,9 +261,12 @@ def checked_actions(envs: VectorEnv, actions: Any) -> Any:
     if actions.shape != envs.action_space.shape:
         raise InputError(f"actions must have the shape {envs.action_space.shape}, but have {actions.shape}.")
     if isinstance(space, gym.spaces.Discrete):
-        first, last, given = int(space.start), int(space.start) + int(space.n) - 1, actions.tolist()
-        if actions.dtype.kind not in "iu" or min(given) < first or max(given) > last:
-            raise InputError(f"actions must be whole numbers from {first} to {last}, but are {actions}.")
+        if actions.dtype.kind not in "iu":
+            raise InputError(f"actions must be integers, but are {actions}.")
+        first, count = int(space.start), int(space.n)
+        if np.count_nonzero(bad := (actions < first) | (actions >= first + count)):
+            i = bad.argmax()
+            raise InputError(f"Env {i} got action {actions[i]}, but takes {first} to {first + count - 1}.")
     return actions
 
 

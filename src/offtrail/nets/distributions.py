@@ -90,7 +90,7 @@ class Gaussian(nn.Module):
 
 def box_frame(codec: ActionCodec) -> tuple[np.ndarray, np.ndarray]:
     """The centre and half-range of each entry of a Box; 0 and 1 where it has no two usable bounds."""
-    low, high = (np.ravel(getattr(codec.space, side)).astype(np.float64) for side in ("low", "high"))
-    bounded = (high > low) & (high - low < 1e30)
+    low, high = codec.bounds()
+    bounded = (high > low) & np.isfinite(low) & np.isfinite(high)
     low, high = np.where(bounded, low, -1), np.where(bounded, high, 1)
     return ((high + low) / 2).astype(np.float32), ((high - low) / 2).astype(np.float32)

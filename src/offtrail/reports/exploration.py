@@ -13,9 +13,9 @@ from matplotlib.colors import CenteredNorm, LogNorm
 from matplotlib.image import imread
 from matplotlib.ticker import NullLocator
 
-from offtrail.core.errors import InputError, unknown
+from offtrail.core.errors import InputError, printable, unknown
 from offtrail.reports.figures import METRIC_NAMES, label_axes, marker_for, new_panel, start_at_zero
-from offtrail.reports.formatting import number, printable
+from offtrail.reports.formatting import number
 from offtrail.reports.runs import RunRecord
 
 NAMES = METRIC_NAMES | {"bonus/total": "weighted bonus", "bonus/weight": "weight"}

@@ -10,9 +10,10 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
+from offtrail.core.errors import printable
 from offtrail.reports import statistics
 from offtrail.reports.comparison import CURVE_POINTS, Comparison, Group, Method
-from offtrail.reports.formatting import number, printable
+from offtrail.reports.formatting import number
 from offtrail.reports.statistics import estimate
 
 COLUMN_WIDTH = 3.25  # inches: one column of a two-column paper

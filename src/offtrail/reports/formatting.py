@@ -28,11 +28,6 @@ def number(value: float) -> str:
     return f"{value:,.0f}" if abs(value) >= 100 else f"{round(value, 9) + 0.0:.3g}"
 
 
-def printable(text: str) -> str:
-    """`text` without the control characters that a terminal would obey."""
-    return "".join(letter if letter.isprintable() else " " for letter in text)
-
-
 def some(names: Sequence[str], most: int = 5) -> str:
     """The first few of `names`, and how many more there are."""
     return "; ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")

@@ -10,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from offtrail.core.errors import printable
 from offtrail.reports import statistics
 from offtrail.reports.comparison import Comparison
-from offtrail.reports.formatting import number, printable, show
+from offtrail.reports.formatting import number, show
 from offtrail.reports.runs import FIGURES, SEARCH_FIGURES, Problem, RunRecord
 from offtrail.reports.statistics import Estimate, estimate
 

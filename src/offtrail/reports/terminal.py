@@ -8,7 +8,7 @@ from rich.table import Column
 from rich.table import Table as Grid
 from rich.text import Text
 
-from offtrail.reports.formatting import printable
+from offtrail.core.errors import printable
 from offtrail.reports.writing import Report
 
 MOST_LEFT_OUT = 20

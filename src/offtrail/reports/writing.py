@@ -14,11 +14,10 @@ from typing import Any
 import jinja2
 import matplotlib
 
-from offtrail.core.errors import InputError, RunError, choose
+from offtrail.core.errors import InputError, RunError, choose, printable
 from offtrail.core.files import subfolder, write_output
 from offtrail.reports import figures, panels, tables
 from offtrail.reports.comparison import compare
-from offtrail.reports.formatting import printable
 from offtrail.reports.notes import cautions
 from offtrail.reports.runs import load_records
 from offtrail.reports.tables import ResultTable

@@ -344,9 +344,7 @@ def _action_bounds(codec: Any) -> np.ndarray:
         if max(codec.sizes) > 2**24:
             raise InputError(f"A search takes up to {2**24:,} choices of action, not {max(codec.sizes):,}.")
         return np.array([[0] * codec.width, codec.sizes], float)
-    low, high = (
-        np.where(abs(side) < 1e30, side, np.nan).ravel() for side in (codec.space.low, codec.space.high)
-    )
+    low, high = np.where(np.isfinite(bounds := codec.bounds()), bounds, np.nan)
     low = np.where(np.isnan(low), np.nan_to_num(high, nan=UNBOUNDED_ACTION) - 2 * UNBOUNDED_ACTION, low)
     return np.array([low, np.where(np.isnan(high), low + 2 * UNBOUNDED_ACTION, high)], float)
 

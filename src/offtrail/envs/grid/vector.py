@@ -15,6 +15,7 @@ from offtrail.envs.grid import engine
 from offtrail.envs.grid.convert import picture, read_layout
 from offtrail.envs.grid.reference import check_seed, make_reference
 from offtrail.envs.grid.tasks import GRID_IDS, TASKS
+from offtrail.envs.simulators import checked_actions, reset_mask
 
 _VIEW_SHAPE = (c.VIEW, c.VIEW, 3)
 
@@ -36,7 +37,7 @@ class GridVectorEnv(CompiledVectorEnv):
         self.fixed_layout = task.fixed_layout or layout_seed is not None
         self.grid_shape = task.shape
         view = spaces.Box(0, 255, _VIEW_SHAPE, np.uint8)
-        super().__init__(self.env_id, num_envs, view, 3 if task.obstacles else 7)
+        super().__init__(num_envs, view, 3 if task.obstacles else 7)
 
         self._grids = np.zeros((self.num_envs, *task.shape), np.int16)
         self._states = np.zeros((self.num_envs, c.OBSTACLES + 2 * task.obstacles), np.int64)
@@ -49,7 +50,7 @@ class GridVectorEnv(CompiledVectorEnv):
 
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[np.ndarray, Info]:
         """Start new episodes: everywhere, or where the Boolean array `options["reset_mask"]` is true."""
-        mask = self._reset_mask(options)
+        mask = reset_mask(options, self.num_envs)
         if not mask.all():
             self._need_reset()
         if seed is not None:
@@ -63,7 +64,7 @@ class GridVectorEnv(CompiledVectorEnv):
         self._need_reset()
         grids, states = self._grids, self._states
         ended, views, rewards, terminated, truncated, positions, cells = self._step(
-            grids, states, self._checked(actions)
+            grids, states, checked_actions(self, actions).astype(np.int64)
         )
         info = self._info(positions, cells, self._everyone)
         if ended:

@@ -10,6 +10,7 @@ from numba import njit
 from offtrail.core.errors import InputError
 from offtrail.envs.compiled import CompiledVectorEnv, Info
 from offtrail.envs.maze.layout import DEATH, DIRECTIONS, GOAL, Maze
+from offtrail.envs.simulators import checked_actions, reset_mask
 from offtrail.kernels.compiling import compiled
 
 TILE_PIXELS = 16
@@ -72,7 +73,7 @@ class MazeVectorEnv(CompiledVectorEnv):
                 f"time_limit must be a whole number of at least {maze.shortest}, the length of the "
                 f"shortest way to the goal, but is {limit!r}."
             )
-        super().__init__("a maze", num_envs, spaces.Discrete(maze.tiles.size), len(DIRECTIONS))
+        super().__init__(num_envs, spaces.Discrete(maze.tiles.size), len(DIRECTIONS))
         self.maze, self.grid_shape = maze, maze.tiles.shape
         states, ages = np.full(num_envs, maze.start, np.int64), np.zeros(num_envs, np.int64)
         self.world = World(maze.tiles.ravel(), maze.moves, maze.start, int(limit), states, ages)
@@ -81,12 +82,14 @@ class MazeVectorEnv(CompiledVectorEnv):
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[np.ndarray, Info]:
         """Start new episodes: everywhere, or where the Boolean array `options["reset_mask"]` is true."""
         super().reset(seed=seed)
-        mask = self._reset_mask(options)
+        mask = reset_mask(options, self.num_envs)
         self.world.states[mask], self.world.ages[mask] = self.world.start, 0
         return self.observe()
 
     def step(self, actions: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, Info]:
-        reached, rewards, terminateds, truncateds = _step(self.world, self._checked(actions))
+        reached, rewards, terminateds, truncateds = _step(
+            self.world, checked_actions(self, actions).astype(np.int64)
+        )
         info = self._info(self.world.states, self._everyone)
         if (ends := terminateds | truncateds).any():
             info["final_obs"], info["_final_obs"] = reached, ends

@@ -22,7 +22,6 @@ LEAST_DISCOUNT, MOST_DISCOUNT = 0.9, 0.99
 HORIZON_SHARE = 0.04  # that n-step returns cover. Under another goal, later steps were not the policy's
 FEW_ACTIONS, FEW_BYTES = 256, 2**14  # of an observation. With more of either, replay is slow
 REPLAY_BYTES = 2**30
-NO_BOUND = 1e30  # some envs give the largest float in place of infinity
 
 
 def action_repeat(task: Task) -> int:
@@ -80,6 +79,5 @@ def goal_defaults(chosen: Config, layers: Layers, task: Task) -> Table:
 def _agent_for(task: Task, most_actions: int = MOST_ACTIONS) -> str | None:
     actions = ActionCodec(task.spaces.action_space)
     if actions.continuous:
-        bounds = np.array([actions.space.low, actions.space.high], np.float64)  # type: ignore[attr-defined]
-        return "sac" if abs(bounds).max() < NO_BOUND else None
+        return "sac" if np.isfinite(actions.bounds()).all() else None
     return "dqn" if math.prod(actions.sizes) <= most_actions else None

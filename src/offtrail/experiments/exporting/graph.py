@@ -120,9 +120,7 @@ class PolicyGraph(nn.Module):
         """As `ActionCodec.unpack`. Discrete actions are int64, and continuous ones float32."""
         space = self.actions.space
         if self.actions.continuous:
-            low, high = (
-                torch.tensor(np.ravel(getattr(space, side)).astype(np.float32)) for side in ("low", "high")
-            )
+            low, high = torch.tensor(self.actions.bounds(), dtype=torch.float32)
             actions = actions.maximum(low).minimum(high)
             actions = actions if np.dtype(space.dtype).kind == "f" else actions.round().long()
         else:

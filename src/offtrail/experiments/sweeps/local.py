@@ -62,11 +62,10 @@ class Child:
         last = last_lines(self.folder / OUTPUT_FILE)[-1:]
         return last[0] if code == 1 and last else f"It left with status {code} before it had finished."
 
-    def share_done(self) -> float:
+    def steps_done(self) -> int:
         with suppress(ValueError, LookupError):
-            steps = json.loads(last_lines(self.folder / "metrics.jsonl")[-1])["steps"]
-            return min(steps / self.job.settings["steps"], 1.0)
-        return 0.0
+            return json.loads(last_lines(self.folder / "metrics.jsonl")[-1])["steps"]
+        return 0
 
 
 def gpus() -> list[str]:
@@ -93,11 +92,11 @@ def run_locally(jobs: Sequence[Job], out: Path, workers: int, display: Display, 
             while waiting and len(running) < workers:
                 job = waiting.popleft()
                 running.append(Child(job, out, _choose_gpu(job, running)))
-            time.sleep(0.05)
+            time.sleep(0.1)
             for child in [child for child in running if child.process.poll() is not None]:
                 running.remove(child)
                 display.ended(child.job, child.wait())
-            display.update(len(running), (child.share_done() for child in running))
+            display.update(len(running), (child.steps_done() for child in running))
     finally:
         for child in running:
             child.stop()

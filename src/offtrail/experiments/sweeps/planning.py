@@ -1,6 +1,5 @@
 """From a sweep to its runs, with every setting checked."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -65,9 +64,8 @@ def _resolve(choices: list[tuple[Table, list[Any]]], idle: set[str]) -> list[Job
             settings = config.to_table()
             for module in sorted(named_modules(settings)):  # its process may import these and no others
                 import_user_module(module, "This sweep")
-            if (
-                pair := repr((config.run.env, config.task.options, config.run.agent, config.run.init))
-            ) not in tried:
+            pair = repr((config.run.env, config.task.options, config.run.agent, config.run.init))
+            if pair not in tried:
                 tried.add(pair)
                 _try_agent(config)
         except InputError as error:
@@ -75,13 +73,12 @@ def _resolve(choices: list[tuple[Table, list[Any]]], idle: set[str]) -> list[Job
                 error.add_note(f"In the runs with {_words(shown)}. Nothing was started.")
             raise
         idle = {section for section in idle if not config.uses(section)}
-        label = _words(
-            {
-                key: shown[key]
-                for key in shown
-                if "." not in key or key == "search.enabled" or config.uses(key.split(".")[0])
-            }
+        used = (
+            key
+            for key in shown
+            if "." not in key or key == "search.enabled" or config.uses(key.split(".")[0])
         )
+        label = _words({key: shown[key] for key in used})
         digest = fingerprint(settings)
         for seed in (checked[repr(seed)] for seed in listed):
             jobs.setdefault((digest, seed), Job(settings, seed, digest, f"{label} seed={seed}".strip()))
@@ -115,11 +112,8 @@ def _try_agent(config: Config) -> None:
 
 
 def _varied(tables: list[dict[str, Any]]) -> set[str]:
-    values = defaultdict(list)
-    for table in tables:
-        for key, value in table.items():
-            values[key].append(value)
-    return {key for key, given in values.items() if given.count(given[0]) < len(tables)}
+    keys = {key for table in tables for key in table}
+    return {key for key in keys if any(table.get(key) != tables[0].get(key) for table in tables)}
 
 
 def _matches(table: Table, wanted: Mapping[str, Any]) -> bool:

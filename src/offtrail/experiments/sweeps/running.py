@@ -1,6 +1,7 @@
 """Running a sweep: skip what is finished, go on with what is not, and say what failed."""
 
 from collections.abc import Sequence
+from contextlib import closing
 from pathlib import Path
 
 from offtrail.core.cores import cores
@@ -8,7 +9,10 @@ from offtrail.core.errors import InputError, RunError
 from offtrail.core.files import write_text
 from offtrail.core.signals import Interrupted, stop_requests
 from offtrail.experiments.folder import RunFolder
+from offtrail.experiments.sweeps.cluster import run_on_cluster
+from offtrail.experiments.sweeps.display import Display
 from offtrail.experiments.sweeps.jobs import PLAN_FILE, Job
+from offtrail.experiments.sweeps.local import gpus, run_locally
 
 FOREIGN = "Its folder holds a run with other settings, or a damaged config.toml. Move that folder away."
 MOST_ERRORS_SHOWN = 10
@@ -35,10 +39,6 @@ def run(
     Raises:
         RunError: If any run failed, after all the others have ended.
     """
-    from offtrail.experiments.sweeps.cluster import run_on_cluster
-    from offtrail.experiments.sweeps.display import Display
-    from offtrail.experiments.sweeps.local import run_locally
-
     if scheduler is not None and workers is not None:
         raise InputError(
             "With --scheduler, the cluster decides how many runs go at once. Leave out --workers."
@@ -49,7 +49,8 @@ def run(
     with home.writing():
         write_text(out / PLAN_FILE, "".join(f"{job.name}\n" for job in jobs))
         open_jobs = [(job, state) for job in jobs if (state := job.state(out)) != "finished"]
-        with stop_requests() as stops, Display(out, len(open_jobs), quiet=not progress) as display:
+        display = Display(out, [job for job, _ in open_jobs], quiet=not progress)
+        with stop_requests() as stops, closing(display):
             display.say(f"Runs in {out}: {len(jobs) - len(open_jobs):,} finished, {len(open_jobs):,} to do.")
             for job in (job for job, state in open_jobs if state == "foreign"):
                 display.ended(job, FOREIGN)
@@ -72,7 +73,6 @@ def run(
 
 def _local_workers(jobs: Sequence[Job], workers: int | None) -> int:
     """How many runs go at once, after checking that this machine has the devices."""
-    from offtrail.experiments.sweeps.local import gpus
     from offtrail.nets.devices import choose_device
 
     devices = {choose_device(name).type for name in {job.settings["device"] for job in jobs}}
