@@ -116,7 +116,7 @@ class Steps:
         if self.device is not None and not (isinstance(last, list) or getattr(last, "dtype", 0) == object):  # noqa: E721
             return _choose(ends, self._read(last, self._lead), current), ends & False
         successors, missing = map_leaves(self.copy, current), self.copy(ends)
-        for i in np.flatnonzero(ends) if self.device is None else range(len(ends)):
+        for i in np.flatnonzero(ends).tolist() if self.device is None else range(len(ends)):
             if (entry := last_observation(info, i)) is not None:
                 entry, missing[i] = self._read(entry, (), f"the last observation of env {i}"), False
                 for rows, row in zip(leaves_of(successors), leaves_of(entry), strict=True):

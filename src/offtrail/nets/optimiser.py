@@ -69,7 +69,7 @@ class Optimiser:
             flat = torch.cat([grad.ravel() for grad in grads])
             excess = (flat @ flat).sqrt_().div_(self.max_grad_norm).clamp_(min=1).float()
         if self.kind == "adam":
-            options = {"lr": self.lr, "eps": self.eps, "grad_scale": excess} | _ADAM
+            options: Any = {"lr": self.lr, "eps": self.eps, "grad_scale": excess} | _ADAM
             adam(parameters, grads, means, squares, [], steps, fused=True, **options)
         else:
             for parameter, grad, square in zip(parameters, grads, squares, strict=True):
