@@ -103,7 +103,43 @@ def test_they_do_under_every_normaliser(kind, gamma):
     for seed in range(4):
         samples = eventful(VECTORS, seed)
         samples.valid[:] &= seed != 2
-        torch.testing.assert_close(plain.compute(tensors(samples), check=seed < 2), compiled.compute(samples))
+        torch.testing.assert_close(plain.compute(tensors(samples)), compiled.compute(samples))
+
+
+def costly(seed, steps=40):
+    """A cost of time in 16 envs, among states that never repeat."""
+    samples = walk(VECTORS, steps, 16, seed=seed)
+    states = np.random.default_rng(seed).normal(size=samples.observations.shape).astype(np.float32)
+    return changed(samples, rewards=np.full((steps, 16), -2.0), next_observations=states)
+
+
+@pytest.mark.parametrize("name", ["count", "count+e3b*count"])
+def test_the_weight_follows_a_cost_and_its_cells_as_on_the_host(name):
+    compiled, plain, weights = build(name), on_tensors(build(name)), []
+    for seed in range(18):
+        plain.compute(tensors(costly(seed)), sync=False), compiled.compute(costly(seed), sync=False)
+        plain.state_dict()
+        weights.append(compiled.weight)
+        assert plain.weight == pytest.approx(compiled.weight)
+    assert max(weights) > 1000 * weights[-1]
+
+
+@pytest.mark.parametrize("then", ["compute", "update", "update from the host", "save", "move", "many more"])
+@pytest.mark.parametrize("name", ["count", "count+rnd"])
+def test_unchecked_steps_move_the_weight_at_the_next_wait(name, then):
+    reward, paid = on_tensors(build(name)), changed(walk(), rewards=np.full((12, 3), 1000.0))
+    first = reward.weight
+    reward.compute(tensors(paid), check=False)
+    assert reward.weight == first
+    {
+        "compute": lambda: reward.compute(tensors(walk())),
+        "update": lambda: reward.update(tensors(walk())),
+        "update from the host": lambda: reward.update(walk()),
+        "save": reward.state_dict,
+        "move": lambda: reward.to("cpu"),
+        "many more": lambda: [reward.compute(tensors(walk()), False, False) for _ in range(22)],
+    }[then]()
+    assert reward.weight == pytest.approx(first * 100 * (1 + 10 * np.exp(-36 / 20)))
 
 
 @pytest.mark.parametrize("kind", SPACES)
@@ -176,7 +212,7 @@ def test_watch_never_reads_and_compute_once(name, monkeypatch):
         assert len(reads) == rollouts
         reward.compute()
     reward.compute(samples, check=False)
-    assert reads == ["tolist"] * 2
+    assert reads == ["numpy"] * 2
 
 
 @pytest.mark.parametrize("name", ["noveld", "re3", "cfn", "deir", "e3b*rnd+0.5*etd"])

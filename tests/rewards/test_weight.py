@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-import torch
 
 from offtrail.core.migration.weight import weight_from_format_1, weight_from_format_2
 from offtrail.core.state import snapshot
@@ -12,7 +11,7 @@ ENVS = 8
 RNG = np.random.default_rng
 
 
-def play(weight, steps, rewards, cells=0, terminated=True, zero=0.0, convert=np.asarray):
+def play(weight, steps, rewards, cells=0, terminated=True, zero=0.0):
     """Equal episodes in every env for about `steps` steps. Gives what a bonus of 1 earned in the last.
 
     `rewards` [time] or [time, env], and `cells`, may be functions that draw them for each episode.
@@ -23,10 +22,16 @@ def play(weight, steps, rewards, cells=0, terminated=True, zero=0.0, convert=np.
         shape = len(drawn), ENVS
         ends = np.broadcast_to(np.arange(shape[0])[:, None] == shape[0] - 1, shape)
         keys = cells(shape) if callable(cells) else np.full(shape, cells)
-        fields = drawn.reshape(shape[0], -1) + np.zeros(shape), ends & terminated, ends & (not terminated)
-        arrays = map(convert, (*fields, np.ones(shape, bool), keys))
-        earned, done = weight.advance(convert(np.ones(shape)), zero, *arrays), done + ends.size
+        fields = drawn.reshape(shape[0], -1) + np.zeros(shape), ends, ends & terminated, keys
+        earned, done = take(weight, zero, *fields), done + ends.size
     return earned[:, 0]
+
+
+def take(weight, zero, rewards, ends, terminateds, cells):
+    valid = np.ones(ends.shape, bool)
+    weight.automatic.update(rewards, ends, valid)
+    weight.automatic.visit(cells, valid)
+    return weight.advance(np.ones(ends.shape), zero, terminateds, valid)
 
 
 def prize(size, length=32):
@@ -49,19 +54,19 @@ def distance(scale=1.0):
     return lambda: -scale * abs(rng.normal(size=ENVS) + 0.1 * rng.normal(size=(32, ENVS)).cumsum(0))
 
 
-def fresh(rewards, steps=2048, convert=np.asarray):
+def fresh(rewards, steps=2048):
     weight = Weight("auto", 0)
-    play(weight, steps, rewards, drawn_from(500), convert=convert)
+    play(weight, steps, rewards, drawn_from(500))
     return weight
 
 
 STORIES = {
-    "one step": lambda scale, **how: fresh([-scale], 1, **how),
-    "sparse": lambda scale, **how: fresh(prize(scale), 512, **how),
-    "dense": lambda scale, **how: fresh(distance(scale), **how),
-    "effort": lambda scale, **how: fresh(effort(scale), **how),
-    "time": lambda scale, **how: fresh(np.full(32, -scale), **how),
-    "death": lambda scale, **how: fresh(prize(-scale), **how),
+    "one step": lambda scale: fresh([-scale], 1),
+    "sparse": lambda scale: fresh(prize(scale), 512),
+    "dense": lambda scale: fresh(distance(scale)),
+    "effort": lambda scale: fresh(effort(scale)),
+    "time": lambda scale: fresh(np.full(32, -scale)),
+    "death": lambda scale: fresh(prize(-scale)),
 }
 
 
@@ -69,17 +74,6 @@ STORIES = {
 @pytest.mark.parametrize("scale", [1e-6, 1e6])
 def test_it_is_proportional_to_the_tasks_rewards(story, scale):
     assert story(scale).value / scale == pytest.approx(story(1.0).value)
-
-
-@pytest.mark.parametrize("story", STORIES.values(), ids=STORIES)
-def test_tensors_give_the_same_weight(story):
-    assert float(story(1.0, convert=torch.tensor).value) == pytest.approx(story(1.0).value)
-
-
-def test_it_runs_on_a_device_without_values():
-    weight = fresh(effort(), convert=lambda array: torch.tensor(array, device="meta"))
-    weight.catch_up()
-    assert weight.steps.is_meta
 
 
 def test_it_leads_while_a_prize_is_rare_and_then_yields():
@@ -185,13 +179,14 @@ def test_a_state_of_format_1_keeps_its_weight():
 
 @pytest.mark.parametrize("story", ["sparse", "dense", "effort", "time", "death"])
 def test_single_steps_give_the_weight_of_whole_episodes(story, monkeypatch):
-    whole, advance = STORIES[story](1.0), Weight.advance
+    whole, together = STORIES[story](1.0), take
 
-    def step_by_step(weight, bonus, zero, *arrays):
-        rows = [advance(weight, bonus[[t]], zero, *(x[[t]] for x in arrays)) for t in range(len(bonus))]
-        return np.concatenate(rows)
+    def step_by_step(weight, zero, *arrays):
+        return np.concatenate(
+            [together(weight, zero, *(x[[t]] for x in arrays)) for t in range(len(arrays[0]))]
+        )
 
-    monkeypatch.setattr(Weight, "advance", step_by_step)
+    monkeypatch.setitem(globals(), "take", step_by_step)
     single = STORIES[story](1.0)
     assert single.steps == whole.steps
     assert single.value == pytest.approx(whole.value, rel=0.05)

@@ -119,15 +119,13 @@ class BaseReward:
     def compute(self, samples: Any = None, sync: bool = True, check: bool = True) -> torch.Tensor:
         """The weighted bonus [time, env] of new experience, given in order and once. Trains if `sync`.
 
-        It waits for a GPU once, to report bad values. With `check=False` it never waits: steps with
-        bad values earn 0 and touch nothing, and the next call that checks reports them.
+        It waits for a GPU once, to report bad values. With `check=False` it does not: steps with bad
+        values earn 0 and touch nothing. The next call that waits reports them, and moves beta="auto".
         """
         batch = self._stream.accept(samples, check)
         if not self._has_formula and self._overrides("compute"):  # a handwritten `compute` called super()
             return self._tensor(np.zeros(batch.packed.valid.shape))
         self._stream.mark(batch)
-        if check:
-            self._weight.catch_up()
         self._last = bonus = self._pay(batch)
         if sync:
             self.update(batch)
@@ -207,17 +205,20 @@ class BaseReward:
     @isolated
     def state_dict(self) -> dict[str, Any]:
         """A snapshot on the CPU, which `torch.load(weights_only=True)` opens."""
+        self._stream.wait()
         return saving.save(self)
 
     @isolated
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Restore a snapshot of a reward with the same settings. If it does not fit, nothing changes."""
+        self._stream.wait()
         saving.load(self, state)
 
     @isolated
     def to(self, device: str | torch.device, tensor_path: bool | None = None) -> Self:
         """Move to `device`. With `tensor_path=True`, a CPU runs the code that a GPU would."""
         self.device = choose_device(device)
+        self._stream.wait()
         self._move()
         wanted = self.device.type != "cpu" if tensor_path is None else tensor_path
         able = all(part._runs_on_tensors() for part in self._parts())
@@ -312,11 +313,13 @@ class BaseReward:
     def _scale(self, raw: Array, batch: Batch) -> torch.Tensor:
         raw, packed = self._finite(raw, "bonus", batch.valid), batch.packed
         self._normaliser.update(raw, batch)
-        bonus = self._schedule.advance(
-            batch.spread(self._normaliser(raw, batch.valid)), self._normaliser.zero_bonus,
-            cast(packed.rewards, "float64"), packed.terminateds, packed.truncateds, packed.valid,
-            self._cell_keys(batch) if self.beta == "auto" and self._weight.automatic.needs_cells else None,
-        )  # fmt: skip
+        if self.beta == "auto":
+            automatic, later = self._weight.automatic, self._stream.deferred.call
+            later(automatic.update, *batch.outcomes)
+            if automatic.needs_cells:
+                later(automatic.visit, self._cell_keys(batch), packed.valid)
+        bonus, zero = batch.spread(self._normaliser(raw, batch.valid)), self._normaliser.zero_bonus
+        bonus = self._schedule.advance(bonus, zero, packed.terminateds, packed.valid)
         self._log_raw(raw, batch)
         self._log(bonus, batch)
         return self._tensor(bonus)

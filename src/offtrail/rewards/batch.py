@@ -11,7 +11,7 @@ from typing import Any, Literal
 import numpy as np
 import torch
 
-from offtrail.core.numeric import Array, Scalar, arange, device_of, namespace, placed, total
+from offtrail.core.numeric import Array, Scalar, arange, cast, device_of, namespace, placed, total
 from offtrail.core.transitions import Step
 from offtrail.kernels.hashing import distinct, hash_rows
 from offtrail.kernels.row_keys import WIDEST, row_keys
@@ -165,6 +165,7 @@ class Batch:
     longest: int = 0
     extra: dict[str, Any] = field(default_factory=dict)
     faults: list[Fault] | None = None  # what a device found wrong; None once it needs no check
+    fetched: list[np.ndarray] | None = None  # the `outcomes`, once a check has brought them to the host
     observer: Any = None  # what `observe` applied to the samples
     source: Step | None = None  # the samples before that
     views: dict[Any, "Batch"] = field(default_factory=dict)  # the same samples, as other rewards read them
@@ -203,6 +204,11 @@ class Batch:
     def count(self) -> Scalar:
         """The number of real transitions."""
         return len(self.step) if self.valid is None else total(self.valid)
+
+    @property
+    def outcomes(self) -> list[Array]:
+        """The rewards, the episodes' ends and `valid` [time, env]; on the host if a check has read them."""
+        return self.fetched or [cast(self.packed.rewards, "float64"), self.packed.ends, self.packed.valid]
 
     @property
     def first_step(self) -> Array:

@@ -1,6 +1,6 @@
-"""Faults that a device finds. Reading them means waiting for it, so they are read together."""
+"""What the host needs of a device: the faults that it found, and some values. They are read in one wait."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +8,7 @@ import torch
 
 from offtrail.core.arrays import check_all
 from offtrail.core.errors import InputError, RunError
+from offtrail.core.numeric import Array, is_tensor
 
 
 class Fault(NamedTuple):
@@ -19,15 +20,24 @@ class Fault(NamedTuple):
     note: str = ""
 
 
-def wait(faults: Sequence[Fault], numbers: Iterable[torch.Tensor] = ()) -> list[int] | None:
-    """Wait for the device once, raise the first fault that it found, and give the values of `numbers`.
-
-    The "meta" device holds no values, so there it gives None.
-    """
-    flags = [fault.bad.any() for fault in faults]
-    if not (wanted := [*flags, *numbers]) or any(value.is_meta for value in wanted):
+def fetch(tensors: Sequence[torch.Tensor]) -> list[np.ndarray] | None:
+    """Float64, int64 and Boolean tensors as arrays, in one wait. The "meta" device gives None."""
+    if not tensors or any(x.is_meta for x in tensors):
         return None
-    values = torch.stack([value.to(wanted[0].device, torch.int64) for value in wanted]).tolist()
+    words = [(x.view(torch.int64) if x.is_floating_point() else x.long()).reshape(-1) for x in tensors]
+    joined = torch.cat([x.to(words[0].device) for x in words]).numpy(force=True)
+    pieces = np.split(joined, np.cumsum([len(x) for x in words])[:-1])
+    arrays = []
+    for x, piece in zip(tensors, pieces, strict=True):
+        piece = piece.view(np.float64) if x.is_floating_point() else piece
+        arrays.append((piece != 0 if x.dtype == torch.bool else piece).reshape(x.shape))
+    return arrays
+
+
+def wait(faults: Sequence[Fault], tensors: Sequence[torch.Tensor] = ()) -> list[np.ndarray] | None:
+    """`fetch` the tensors, but raise the first fault that the device has found."""
+    if (values := fetch([*(fault.bad.any() for fault in faults), *tensors])) is None:
+        return None
     for fault, found in zip(faults, values, strict=False):
         if found and not fault.name:
             raise RunError(fault.what)
@@ -36,14 +46,15 @@ def wait(faults: Sequence[Fault], numbers: Iterable[torch.Tensor] = ()) -> list[
                 check_all(np.asarray(~fault.bad.cpu()), tuple(fault.bad.shape), fault.name, fault.what)
             except InputError as error:
                 raise InputError(f"{error} {fault.note}".strip()) from None
-    return values[len(flags) :]
+    return values[len(faults) :]
 
 
 class Deferred:
-    """Faults that wait for the next check. Those of one kind are merged, so that they take bounded room."""
+    """What waits for the next check: faults, merged so that they take bounded room, and calls on the host."""
 
     def __init__(self) -> None:
         self._faults: dict[tuple[object, ...], Fault] = {}
+        self.calls: list[tuple[Callable[..., None], tuple[torch.Tensor, ...]]] = []
 
     def add(self, fault: Fault) -> None:
         key = fault.name, fault.what, fault.bad.shape, fault.bad.device
@@ -53,3 +64,10 @@ class Deferred:
     def take(self) -> list[Fault]:
         faults, self._faults = list(self._faults.values()), {}
         return faults
+
+    def call(self, function: Callable[..., None], *values: Array) -> None:
+        """Give `function` the values as arrays: at once if they are, and else after the next wait."""
+        if is_tensor(values[0]):
+            self.calls.append((function, values))
+        else:
+            function(*values)

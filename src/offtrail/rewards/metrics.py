@@ -2,21 +2,21 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping
+from itertools import repeat
 
+import numpy as np
 import torch
 
 from offtrail.core.numeric import Array, Scalar, maximum, total
+from offtrail.rewards.faults import fetch
 
 
 def read(numbers: dict[str, Scalar]) -> dict[str, float]:
     """Turn the tensors among `numbers` into floats, in place, with one wait. "meta" tensors give NaN."""
     if tensors := {name: value for name, value in numbers.items() if isinstance(value, torch.Tensor)}:
-        device = next(iter(tensors.values())).device
-        values = torch.stack(
-            [value.detach().to(device, torch.float64).reshape(()) for value in tensors.values()]
-        )
+        values = fetch([value.detach().double() for value in tensors.values()])
         numbers.update(
-            zip(tensors, [math.nan] * len(values) if values.is_meta else values.tolist(), strict=True)
+            zip(tensors, map(np.ndarray.item, values) if values else repeat(math.nan), strict=False)
         )
     return numbers
 

@@ -1,6 +1,8 @@
 """From whatever a reward is given to a checked `Batch`, on the host or on the reward's device."""
 
 import copy
+from collections.abc import Sequence
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -21,6 +23,7 @@ from offtrail.rewards.reading.record import Record
 from offtrail.rewards.reading.samples import Fields, Reader, stays
 
 UNCHECKED = "That was in a call with check=False, where those steps earned 0."
+MOST_UNCHECKED = 256  # vector steps that an automatic weight may fall behind, whatever the caller asks
 
 
 class Stream(Stateful):
@@ -40,7 +43,7 @@ class Stream(Stateful):
     def __init__(self, spaces: Spaces, observe: Any) -> None:
         self.device: torch.device | None = None
         self.inner: list[Stream] = []
-        self.deferred = Deferred()
+        self.deferred, self._unchecked = Deferred(), 0
         self.observed, self.widest, self.marked, self._observe = False, WIDEST, 0, observe
         self._start(spaces)
 
@@ -65,9 +68,9 @@ class Stream(Stateful):
         self.record.add(fields, self.device)
 
     def read(self, samples: Any) -> Batch:
-        """Experience in any order. It waits for a device only if that has values to check."""
+        """Experience in any order. It waits for a device only if that has something for the host."""
         batch = self._batch_of(samples)
-        if batch.faults:
+        if batch.faults or (batch.faults is not None and self._unchecked and self._calls()):
             self._check(batch)
         return batch
 
@@ -78,11 +81,15 @@ class Stream(Stateful):
             for stream in self._all():
                 stream.episodes.check(batch.packed.valid.shape)
             if batch.faults is not None and check:
-                self._check(batch)
+                self._check(batch, batch.outcomes)
         except InputError:
             if samples is None:
                 self.record.clear()
             raise
+        if batch.faults is not None:
+            if self._unchecked >= MOST_UNCHECKED:
+                self.wait()
+            self._unchecked += len(batch.packed.valid)
         for fault in batch.faults or ():
             self.deferred.add(fault._replace(bad=fault.bad.any(0), note=UNCHECKED))
         batch.faults = None
@@ -95,18 +102,32 @@ class Stream(Stateful):
         self.episodes.mark(batch)
         self.marked += 1
 
-    def end_episodes(self, mask: Any) -> Array | None:
-        """End the episodes in `mask`, or all. Returns those that end now, and not at a watched step."""
+    def end_episodes(self, mask: Any) -> None:
+        """End the episodes in `mask`, or all: at the last watched step, or else now."""
         if not (num_envs := self.record.num_envs or len(self.episodes.open)):
-            return None
+            return
         everywhere = mask is None and not self.record.num_envs
         mask = np.ones(num_envs, bool) if mask is None else mask
         mask = cast(mask if stays(mask, self.device) else as_array(mask, "mask"), "bool")
         if mask.shape != (num_envs,):
             raise InputError(f"mask should have the shape {(num_envs,)}, but has {tuple(mask.shape)}.")
-        mask = placed(self.record.cut(mask), self.device)
-        self.episodes.end(mask, everywhere)
-        return mask
+        self.episodes.end(placed(self.record.cut(mask), self.device), everywhere)
+
+    def wait(self, faults: Sequence[Fault] = (), tensors: Sequence[Array] = ()) -> list[np.ndarray] | None:
+        """`faults.wait`, which also makes the deferred calls. With nothing to read it does not wait."""
+        calls = self._calls()
+        values = wait(faults, [*tensors, *(x for _, arguments in calls for x in arguments)])
+        for stream in self._all():
+            stream.deferred.calls, stream._unchecked = [], 0
+        if values is None:
+            return None
+        rest = iter(values[len(tensors) :])
+        for function, arguments in calls:
+            function(*islice(rest, len(arguments)))
+        return values[: len(tensors)]
+
+    def _calls(self) -> list[Any]:
+        return [call for stream in self._all() for call in stream.deferred.calls]
 
     def _start(self, spaces: Spaces) -> None:
         self.spaces, self.source = spaces, Reader(spaces)
@@ -133,7 +154,7 @@ class Stream(Stateful):
         ):  # a product's terms follow its episodes
             view.starts, view.episode, view.longest = samples.starts, samples.episode, samples.longest
         if samples.on_device and view.on_device and samples.faults is None:  # a mix has checked it
-            view.most, view.faults = samples.most, None
+            view.most, view.faults, view.fetched = samples.most, None, samples.fetched
         return view
 
     def _batch(self, packed: Step, faults: list[Fault], observed: bool = False) -> Batch:
@@ -154,13 +175,14 @@ class Stream(Stateful):
         batch.faults = None if self.device is None else faults
         return batch
 
-    def _check(self, batch: Batch) -> None:
-        """The one wait. It also tells the host how much room the memories need."""
+    def _check(self, batch: Batch, outcomes: Sequence[Array] = ()) -> None:
+        """The one wait. It also brings what the weight reads, and how much room the memories need."""
         streams = self._all()
         faults = [*(fault for stream in streams for fault in stream.deferred.take()), *(batch.faults or ())]
         known = [stream.episodes for stream in streams if stream.episodes.lengths is not None]
-        if numbers := wait(faults, [batch.valid.sum(), *(episodes.lengths.max() for episodes in known)]):
-            batch.most = numbers[0]
-            for episodes, longest in zip(known, numbers[1:], strict=True):
-                episodes.longest = longest
+        sizes = [batch.valid.sum(), *(episodes.lengths.max() for episodes in known)]
+        if values := self.wait(faults, [*sizes, *outcomes]):
+            batch.most, batch.fetched = int(values[0]), values[len(sizes) :]
+            for episodes, longest in zip(known, values[1:], strict=False):
+                episodes.longest = int(longest)
         batch.faults = None

@@ -58,10 +58,8 @@ class AutomaticWeight(Stateful):
     def needs_cells(self) -> bool:
         return self.cost > 0 or self._steps < FIRST_STEPS
 
-    def update(
-        self, rewards: np.ndarray, ends: np.ndarray, valid: np.ndarray, cells: np.ndarray | None
-    ) -> None:
-        """Take in steps [time, env]. `cells` are keys of the states reached, if it `needs_cells`."""
+    def update(self, rewards: np.ndarray, ends: np.ndarray, valid: np.ndarray) -> None:
+        """Take in steps [time, env]."""
         if (earned := rewards[valid]).any():
             largest = max(self.largest, float(earned.max()))
             if largest > 2 * self.largest:
@@ -71,7 +69,10 @@ class AutomaticWeight(Stateful):
         first, self._steps = self._steps < FIRST_STEPS, self._steps + len(earned)
         if first:
             self._note_first(np.where(valid & ~ends, rewards, np.nan))
-        if self.cost and cells is not None:
+
+    def visit(self, cells: np.ndarray, valid: np.ndarray) -> None:
+        """Take in keys of the states that those steps reached, if it `needs_cells`."""
+        if self.cost:
             self._cells.update(cells[valid].tolist())
             if len(self._cells) > GROWTH * self._known or len(self._cells) == 1:  # unfitted cells are one
                 self._known, self._grew_at = len(self._cells), self._steps
