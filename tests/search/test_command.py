@@ -92,6 +92,7 @@ def test_best_json_says_how_to_replay_it_exactly(env, tmp_path, monkeypatch):
 )
 def test_a_crash_is_recorded_with_the_way_to_it(at, how, settings, tmp_path, monkeypatch):
     settings = settings | {"task": {"options": {"at": at, "how": how}}, "progress": False}
+    settings["search"] = {"explorers": 3}  # finding the one that crashed may take processes for each
     monkeypatch.setattr(results, "write_gif", lambda *_: None)
     with pytest.raises(RunError, match=r"crash\.json"):
         offtrail.search(search_envs.Buggy, out=tmp_path, **settings)
@@ -115,7 +116,8 @@ def test_a_crash_is_recorded_with_the_way_to_it(at, how, settings, tmp_path, mon
 
 def test_an_env_that_opens_only_once_is_searched(tmp_path, monkeypatch):
     monkeypatch.setattr(search_envs.OneAtATime, "owner", os.getpid(), raising=False)
-    run = offtrail.search(search_envs.OneAtATime, out=tmp_path, until_return=1, progress=False)
+    settings = {"until_return": 1, "search": {"explorers": 2}, "progress": False}
+    run = offtrail.search(search_envs.OneAtATime, out=tmp_path, **settings)
     assert (run.success, search_envs.OneAtATime.open) == (True, False)
 
 
@@ -150,7 +152,7 @@ def test_a_foreign_folder_imports_nothing_without_trust(tmp_path, capsys):
     assert "--trust" in capsys.readouterr().err
 
 
-def test_a_killed_search_resumes_to_the_same_result(tmp_path):
+def test_a_killed_search_resumes_to_the_same_result(tmp_path, monkeypatch):
     pytest.importorskip("minigrid")
     env, killed, whole = "MiniGrid-KeyCorridorS6R3-v0", tmp_path / "killed", tmp_path / "whole"
     process = spawn("search", env, "--steps", "10M", "--out", killed, "--set", "log.checkpoint_seconds=0.02")
@@ -163,6 +165,7 @@ def test_a_killed_search_resumes_to_the_same_result(tmp_path):
     process.communicate()
     assert process.returncode == -signal.SIGKILL
     total = rows(killed)[-1]["steps"] + 100_000
+    monkeypatch.setattr(results, "write_gif", lambda *_: None)
     resumed = offtrail.resume(killed, total, progress=False)
     run = offtrail.search(env, out=whole, steps=total, progress=False)
     assert (resumed.steps, resumed.coverage) == (run.steps, run.coverage)
