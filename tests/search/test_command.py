@@ -1,3 +1,4 @@
+import itertools
 import json
 import os
 import signal
@@ -13,6 +14,8 @@ from PIL import Image
 import offtrail
 from offtrail import InputError
 from offtrail.core.errors import RunError
+from offtrail.core.signals import Interrupted
+from offtrail.experiments.checkpoint import read_checkpoint
 from offtrail.experiments.search import results
 
 pytestmark = pytest.mark.filterwarnings("ignore::offtrail.core.errors.Notice")
@@ -150,6 +153,23 @@ def test_a_foreign_folder_imports_nothing_without_trust(tmp_path, capsys):
     config.write_text(config.read_text().replace('cell = "auto"', 'cell = "stranger:cell"'))
     assert call("resume", tmp_path, "--steps", 5000) == 2
     assert "--trust" in capsys.readouterr().err
+
+
+def test_a_signal_saves_a_search_at_its_step(tmp_path):
+    calls = itertools.count()
+
+    def cell(observation, info):
+        if next(calls) == 3000:
+            signal.raise_signal(signal.SIGTERM)
+        return observation[0]
+
+    settings = {"search": {"cell": cell}, "progress": False}
+    with pytest.raises(Interrupted) as stop:
+        offtrail.search(search_envs.Copyable, out=tmp_path, steps=10**6, **settings)
+    summary = json.loads((tmp_path / "summary.json").read_text())
+    assert "offtrail resume" in stop.value.__notes__[0]
+    assert summary["status"] == "interrupted"
+    assert read_checkpoint(tmp_path / "checkpoint.pt")["search"]["steps"] == summary["steps"] > 2000
 
 
 def test_a_killed_search_resumes_to_the_same_result(tmp_path, monkeypatch):

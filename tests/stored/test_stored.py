@@ -9,6 +9,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
+from commands import call
 from reward_data import build
 
 import offtrail
@@ -65,6 +66,18 @@ def test_a_search_resumes_and_keeps_its_best_path(tmp_path):
     assert after.steps >= 2 * before["steps"]
     assert after.best_return >= before["best_return"] > 0
     assert after.coverage >= before["coverage"]
+
+
+@pytest.mark.parametrize("name", ["format-1/dqn", "format-2/ppo-search", "format-2/search"])
+def test_the_command_line_shows_the_result_of_a_finished_run(name, tmp_path, capsys):
+    folder = RunFolder(shutil.copytree(HERE / name, tmp_path / "run"))
+    assert call("resume", folder.path) == 0
+    assert f"{folder.read_summary()['steps']:,} steps" in capsys.readouterr().out
+
+
+def test_reports_read_a_search(tmp_path):
+    (row,) = reports.report(HERE / "format-2/search", tmp_path / "report.html").tables["searches"].rows
+    assert (row["status"], row["best return"], row["coverage"]) == ("finished", 1, 6)
 
 
 @every_format

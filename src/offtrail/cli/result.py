@@ -36,7 +36,7 @@ def print_result(run: Run) -> None:
     print_cut_episodes(run.summary, f"{evaluate} --max-length N")
     for sentence in run.diagnosis:
         print(sentence.replace("offtrail resume FOLDER", resume))
-    video = " --video agent.gif" if run.summary.get("renders") else ""
+    video = " --video agent.gif" if run.renders else ""
     print(f"Next: {evaluate}{video}")
 
 

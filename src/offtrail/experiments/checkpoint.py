@@ -18,13 +18,13 @@ from offtrail.core import values
 from offtrail.core.actions import ActionCodec
 from offtrail.core.errors import InputError, shell_quote
 from offtrail.core.files import replace
-from offtrail.core.migration import FORMAT, PICKLED_TYPES, upgrade_checkpoint
+from offtrail.core.migration import FORMAT, PICKLED_TYPES, check_format, upgrade_checkpoint
 from offtrail.core.observations import ObservationCodec
 from offtrail.core.parts import label_of
 from offtrail.core.readings import leaves, parts_of
 from offtrail.core.spaces import Spaces, describe, rebuild
 from offtrail.core.state import decode, encode
-from offtrail.experiments.folder import RunFolder, check_format
+from offtrail.experiments.folder import RunFolder
 
 _ASIDE = "archive/values"  # PyTorch wants every record in the folder of its own
 

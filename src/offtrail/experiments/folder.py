@@ -14,7 +14,7 @@ import tomli_w
 from offtrail.core.errors import InputError, shell_quote
 from offtrail.core.files import refuse_link, write_text
 from offtrail.core.imports import FROM_PYTHON
-from offtrail.core.migration import FORMAT
+from offtrail.core.migration import FORMAT, check_format
 from offtrail.core.migration.runs import upgrade_summary
 from offtrail.core.migration.search import upgrade_config
 from offtrail.core.tables import Table, read_table, read_text
@@ -150,11 +150,3 @@ def new_folder(label: str, seed: int) -> Path:
 def read_changes(config: Path) -> list[str]:
     """The changes to its settings that a config file says were made while its run trained."""
     return [line.removeprefix(_CHANGE) for line in read_text(config).splitlines() if line.startswith(_CHANGE)]
-
-
-def check_format(data: Any, path: Path) -> None:
-    found = data.get("format") if isinstance(data, dict) else None
-    if not isinstance(found, int):
-        raise InputError(f"{path} was not written by offtrail.")
-    if found > FORMAT:
-        raise InputError(f"{path} has format {found}, but this offtrail reads up to {FORMAT}. Upgrade it.")

@@ -1,12 +1,23 @@
 """Bringing stored states up to the present format. Each step works on plain data and builds nothing."""
 
+from pathlib import Path
 from typing import Any
 
+from offtrail.core.errors import InputError
 from offtrail.core.migration import cells, loops, nets, poter, runs, search
 
 FORMAT = 3  # of run folders
 STATE_FORMAT = 2  # of the states of rewards
 PICKLED_TYPES: list[Any] = [bytes]  # beyond what `torch.load` allows. Format 2 may hold empty bytes
+
+
+def check_format(data: Any, path: Path) -> None:
+    """Raise unless a summary or a checkpoint has a format that this version reads."""
+    found = data.get("format") if isinstance(data, dict) else None
+    if not isinstance(found, int):
+        raise InputError(f"{path} was not written by offtrail.")
+    if found > FORMAT:
+        raise InputError(f"{path} has format {found}, but this offtrail reads up to {FORMAT}. Upgrade it.")
 
 
 def upgrade_checkpoint(state: dict[str, Any]) -> dict[str, Any]:

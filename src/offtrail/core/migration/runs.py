@@ -20,7 +20,7 @@ def upgrade_summary(summary: State) -> State:
     if summary["format"] > 2 or "kind" in summary:
         return summary
     unknown = dict.fromkeys(["stopped_by", "return_interval", "success_interval", "target"])
-    return unknown | {"cut_episodes": 0, "diagnosis": []} | summary
+    return unknown | {"cut_episodes": 0, "diagnosis": [], "renders": False} | summary
 
 
 def from_format_2(checkpoint: State) -> None:
