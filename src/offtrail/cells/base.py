@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from offtrail.core.arrays import own_info
 from offtrail.core.errors import InputError
 from offtrail.core.observations import ObservationCodec
 from offtrail.core.state import Stateful
@@ -126,7 +127,7 @@ class FunctionCells(Cells):
     def keys(self, rows: np.ndarray, info: Info) -> np.ndarray:
         keys = np.full(len(rows), NOWHERE)
         for i, row in enumerate(rows):
-            cell = self._function(_scalars(self._codec.unpack(row)), of_env(info, i))
+            cell = self._function(_scalars(self._codec.unpack(row)), own_info(info, i))
             if cell is None:
                 continue
             numbers = np.ravel(cell)
@@ -152,7 +153,8 @@ def _scalars(observation: Any) -> Any:
 def arrays_of(info: Mapping[str, Any], ends: np.ndarray | None = None) -> dict[str, np.ndarray]:
     """The arrays of a vector env's info. Where an episode `ends`, they hold the values of its last state."""
     arrays = {key: value for key, value in info.items() if isinstance(value, np.ndarray) and value.ndim}
-    arrays.pop("final_obs", None)
+    for key in ("final_obs", "_final_obs", "_final_info"):
+        arrays.pop(key, None)
     if ends is not None:
         for key, last in arrays_of(info.get("final_info", {})).items():
             arrays[key] = (
@@ -160,11 +162,3 @@ def arrays_of(info: Mapping[str, Any], ends: np.ndarray | None = None) -> dict[s
             )
             arrays[key][ends] = last[ends]
     return arrays
-
-
-def of_env(info: Info, env: int) -> dict[str, Any]:
-    """One env's part of `arrays_of`."""
-    present = (
-        key for key in info if not key.startswith("_") and (f"_{key}" not in info or info[f"_{key}"][env])
-    )
-    return {key: info[key][env] for key in present}

@@ -42,6 +42,17 @@ def leaves_of(tree: Any) -> list[Any]:
     return leaves
 
 
+def own_info(info: Mapping[str, Any], env: int) -> dict[str, Any]:
+    """One env's part of a vector env's info, without the keys that say which envs gave an entry."""
+    return {
+        key: values[env] if isinstance(values, np.ndarray) else own_info(values, env)
+        for key, values in info.items()
+        if (values.ndim if isinstance(values, np.ndarray) else isinstance(values, Mapping))
+        and not (str(key).startswith("_") and key[1:] in info)
+        and (f"_{key}" not in info or info[f"_{key}"][env])
+    }
+
+
 def on_host(state: Any) -> Any:
     """A state with its tensors on the CPU, wherever `torch.load` or its caller has put them."""
     if isinstance(state, Mapping):

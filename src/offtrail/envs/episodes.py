@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from offtrail.core.arrays import own_info
 from offtrail.core.state import Stateful, state_keys
 from offtrail.core.transitions import Step
 from offtrail.envs import success
-from offtrail.envs.infos import own_info
 from offtrail.envs.task import Episode, Task
 
 Outcome = dict[str, Any]  # "env", "score", "length", "success", "rewarded" (any positive reward) and "extras"

@@ -8,10 +8,10 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.vector import VectorEnv
 
+from offtrail.core.arrays import own_info
 from offtrail.core.errors import RunError
 from offtrail.core.observations import ObservationCodec
 from offtrail.core.parts import Path
-from offtrail.envs.infos import own_info
 
 NO_GOALS = (
     "--her needs an env with goals: a Dict observation whose achieved_goal and desired_goal are arrays of "

@@ -1,4 +1,4 @@
-"""Batching the `info` dicts of single envs, whatever they hold, and taking one out again."""
+"""Batching the `info` dicts of single envs, whatever they hold."""
 
 import functools
 from collections import defaultdict
@@ -27,17 +27,6 @@ def batch_infos(infos: Sequence[Any]) -> dict[str, Any]:
         batched[key] = objects(column, len(infos)) if key == "final_obs" else _batch(column, given)
         batched.setdefault(f"_{key}", given)
     return batched
-
-
-def own_info(info: Mapping[str, Any], env: int) -> dict[str, Any]:
-    """One env's part of a vector env's info: the inverse of `batch_infos`."""
-    return {
-        key: values[env] if isinstance(values, np.ndarray) else own_info(values, env)
-        for key, values in info.items()
-        if (values.ndim if isinstance(values, np.ndarray) else isinstance(values, Mapping))
-        and not (str(key).startswith("_") and key[1:] in info)
-        and (f"_{key}" not in info or info[f"_{key}"][env])
-    }
 
 
 def objects(column: Mapping[int, Any], count: int) -> np.ndarray:

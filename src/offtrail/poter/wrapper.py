@@ -9,9 +9,10 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 from gymnasium.vector.utils import batch_space
 
-from offtrail.cells.base import CellFunction, Cells, arrays_of, of_env
+from offtrail.cells.base import CellFunction, Cells, arrays_of
 from offtrail.cells.choice import CellChoice
 from offtrail.cells.sampling import FIT_LENGTH, FIT_STEPS, first_episodes
+from offtrail.core.arrays import own_info
 from offtrail.core.errors import InputError
 from offtrail.core.migration.poter import WRAPPER_FORMAT, upgrade_wrapper
 from offtrail.core.observations import ObservationCodec
@@ -208,7 +209,7 @@ class PotER(VectorWrapper):
     ) -> np.ndarray:
         if self._died is not None:
             steps = enumerate(zip(rewards, terminateds, truncateds, strict=True))
-            return np.array([bool(self._died(*step, of_env(reached, i))) for i, step in steps])
+            return np.array([bool(self._died(*step, own_info(reached, i))) for i, step in steps])
         if self._task is not None:
             return self._task.died(rewards, terminateds, truncateds, info)
         before, self._lives = self._lives, np.array(reached.get("lives", self._lives), np.int64)

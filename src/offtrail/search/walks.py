@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from offtrail.cells.base import arrays_of, of_env
+from offtrail.cells.base import arrays_of
+from offtrail.core.arrays import own_info
 from offtrail.envs import success
 from offtrail.envs.restoring.faults import EnvCrash
 from offtrail.envs.restoring.restorers import Reached, Restorer
@@ -74,7 +75,7 @@ def succeeded(task: Task, step: Reached, position: int, score: float, length: in
     ended = terminated or step.truncateds[position]
     if not (ended or position in flagged(task, step)):
         return None
-    episode = Episode(score, length, terminated, reward, of_env(arrays_of(step.info), position))
+    episode = Episode(score, length, terminated, reward, own_info(arrays_of(step.info), position))
     won = success.succeeded(task, episode)
     return won if won or ended else None
 
