@@ -92,17 +92,21 @@ class Collector:
         except InputError as error:
             raise RunError(f"The env went wrong after step {self.steps:,}: {error}") from error
         self.steps += int(np.count_nonzero(step.valid))
-        self.finished = self.tally.add(step, self.info)
-        if self.finished:
-            for outcome in self.finished:
+        self.finish(self.tally.add(step, self.info))
+        if self.finished and self.maker.mode is AutoresetMode.DISABLED:
+            self.restart(step.ends)
+        return step
+
+    def finish(self, outcomes: list[dict[str, Any]]) -> None:
+        """Count the episodes that the latest steps have ended."""
+        self.finished = outcomes
+        if outcomes:
+            for outcome in outcomes:
                 outcome["counted"] = bool(self._counted[outcome["env"]])
                 self._counted[outcome["env"]] = True
-            counted = [outcome for outcome in self.finished if outcome["counted"]]
+            counted = [outcome for outcome in outcomes if outcome["counted"]]
             self.episodes += len(counted)
             self.recent = (self.recent + counted)[-RECENT_EPISODES:]
-            if self.maker.mode is AutoresetMode.DISABLED:
-                self.restart(step.ends)
-        return step
 
     def count(self, steps: int) -> None:
         """Count env steps that were taken elsewhere for this run."""

@@ -8,6 +8,7 @@ from offtrail.agents import tabular_kernels as kernels
 from offtrail.agents.tabular import QLearning
 from offtrail.loops.base import Loop, Taken
 from offtrail.loops.strategies.sub_goals import SubGoals
+from offtrail.loops.strategies.visits import VisitMap
 from offtrail.loops.tabular_maze import CompiledMaze
 from offtrail.poter.curriculum import Change
 from offtrail.replay.rollout import Rollout
@@ -38,7 +39,8 @@ class TabularLoop(Loop):
             self._maze is not None
             and self.bonus is None
             and not self.coverage.reads_info
-            and self._maze.can_train(self.strategies)
+            and collector.num_envs == 1
+            and all(isinstance(each, SubGoals | VisitMap) for each in self.strategies)
         )
 
     def advance(self) -> None:
@@ -52,7 +54,6 @@ class TabularLoop(Loop):
         collector, most = self.collector, self._stop - self.collector.steps
         if self.compiled and self._maze is not None:
             rollout = self._maze.train(most)
-            rollout.total_steps = collector.steps
             if self._poter is not None:
                 ended = bool(rollout.steps.ends[-1, 0])
                 self._follow_goals(self._poter.curriculum.decide(ended), [self._maze.start_key] * ended)
@@ -87,11 +88,8 @@ class TabularLoop(Loop):
         new["reward"] = new["task_reward"] + rollout.bonus[0] + rollout.added_rewards[0]
         if self._poter is not None:
             progress = self._poter.progress
-            new["next_stage"], new["cell"], new["since"] = (
-                progress.next_stages,
-                progress.cells,
-                progress.since,
-            )
+            new["next_stage"] = progress.next_stages
+            new["cell"], new["since"] = progress.cells, progress.since
         agent.update(new, taken.next_masks)
         if self._poter is not None:
             starts = (step.ends | ~step.valid) & ~maker.filler

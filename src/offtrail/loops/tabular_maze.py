@@ -5,7 +5,6 @@ same steps as the general loop.
 """
 
 import math
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -14,14 +13,11 @@ from offtrail.agents import tabular_kernels as q
 from offtrail.agents.tabular import QLearning
 from offtrail.cells.base import Cells
 from offtrail.core.transitions import Step
-from offtrail.envs.collector import RECENT_EPISODES, Collector
+from offtrail.envs.collector import Collector
 from offtrail.envs.maze import MazeVectorEnv
 from offtrail.envs.maze.vector import World, move, step_one
 from offtrail.kernels.compiling import kernel
 from offtrail.kernels.hashing import hash_rows
-from offtrail.loops.strategies.sub_goals import SubGoals
-from offtrail.loops.strategies.visits import VisitMap
-from offtrail.loops.strategy import Strategy
 from offtrail.poter import tracking
 from offtrail.poter.curriculum import Curriculum
 from offtrail.poter.settings import CurriculumSettings
@@ -45,9 +41,12 @@ class Constants(NamedTuple):
     epsilon: float
     reward_weight: float
     goal_reward: float
+    random_actions: bool  # whether PotER explores by them
 
 
 class CompiledMaze:
+    """Takes the steps of `TabularLoop` in a bare maze, two hundred times as fast."""
+
     def __init__(
         self,
         maze: MazeVectorEnv,
@@ -67,10 +66,10 @@ class CompiledMaze:
             epsilon=float(agent.settings.epsilon),
             reward_weight=float(reward_weight),
             goal_reward=float(self._curriculum.settings.goal_reward),
+            random_actions=self._curriculum.settings.random_actions,
         )
         self.start_key = self._constants.keys[self._world.start]
         self._positions = np.indices(maze.grid_shape).reshape(2, -1).T[:, ::-1].copy()  # (x, y) of each state
-        self._scratch = np.zeros(1, q.TRANSITION)
 
     @classmethod
     def of(
@@ -85,40 +84,30 @@ class CompiledMaze:
             else None
         )
 
-    def can_train(self, strategies: Sequence[Strategy]) -> bool:
-        """Whether there is one env, and no other strategy that has to act on single steps."""
-        return self._collector.num_envs == 1 and all(
-            isinstance(each, SubGoals | VisitMap) for each in strategies
-        )
-
     def train(self, most: int) -> Rollout:
-        """Take and learn from up to `most` steps. The rollout's observations have no stages."""
-        agent, collector, trace = self._agent, self._collector, np.empty(most, TRACE)
+        """Take and learn from up to `most` steps of one env. The rollout's observations have no stages."""
+        agent, trace = self._agent, np.empty((most, 1), TRACE)
         agent.make_room(most)
         shared = self._world, agent.table, self._curriculum.state, self._constants
-        random_actions = self._curriculum.settings.random_actions
-        trace = trace[: _train(*shared, random_actions, agent.stream, self._scratch, trace)]
-
-        ends = trace["terminated"] | trace["truncated"]
-        collector.finished = [
-            {"env": 0, "score": score, "length": length, "success": score > 0, "rewarded": score > 0}
-            | {"extras": {}, "counted": True}
-            for length, score in zip(
-                trace["length"][ends].tolist(), trace["reward"][ends].tolist(), strict=True
-            )
+        trace = trace[: _train(*shared, agent.stream, np.zeros(1, q.TRANSITION), trace[:, 0])]
+        before, after, valid = _rows(trace["state"]), _rows(trace["reached"]), np.ones(trace.shape, bool)
+        results = (trace[name].copy() for name in ("reward", "terminated", "truncated"))
+        steps = Step._make([before, trace["action"][..., None], *results, after, valid])
+        outcomes = [
+            {
+                "env": 0,
+                "score": score,
+                "length": length,
+                "success": score > 0,
+                "rewarded": score > 0,
+                "extras": {},
+            }
+            for length, score in trace[steps.ends][["length", "reward"]].tolist()
         ]
-        collector.count(len(trace))
-        collector.episodes += len(collector.finished)
-        collector.recent = (collector.recent + collector.finished)[-RECENT_EPISODES:]
-
-        trace, valid = trace[:, None], np.ones((len(trace), 1), bool)
-        rewards, terminated, truncated = (
-            trace[name].copy() for name in ("reward", "terminated", "truncated")
-        )
-        before, after, actions = _rows(trace["state"]), _rows(trace["reached"]), trace["action"][..., None]
-        steps = Step(before, actions, rewards, terminated, truncated, after, valid)
-        positions = self._positions[trace["reached"]]
-        return Rollout(steps, ~valid, notes={"positions": positions, "task_rewards": steps.rewards})
+        self._collector.count(len(trace))
+        self._collector.finish(outcomes)
+        notes = {"positions": self._positions[trace["reached"]], "task_rewards": steps.rewards}
+        return Rollout(steps, ~valid, notes=notes, total_steps=self._collector.steps)
 
     def greedy_succeeds(self, target: float) -> bool:
         """Whether the share `target` of 20 greedy episodes reaches the goal. Nothing changes."""
@@ -139,7 +128,6 @@ def _train(
     table: q.QTable,
     curriculum: tracking.CurriculumState,
     constants: Constants,
-    random_actions: bool,
     rng: np.ndarray,
     scratch: np.ndarray,
     trace: np.ndarray,
@@ -152,10 +140,9 @@ def _train(
         if not episode["open"]:
             tracking.begin(curriculum, 0, keys[state], state % width, state // width)
         stage = episode["stage"]
-        exploring = random_actions and status["phase"] == tracking.EXPLORE and stage == status["goals"]
-        action = q.act(
-            table, keys[state], stage, constants.illegal, 1.0 if exploring else constants.epsilon, rng
-        )
+        exploring = status["phase"] == tracking.EXPLORE and stage == status["goals"]
+        epsilon = 1.0 if exploring and constants.random_actions else constants.epsilon
+        action = q.act(table, keys[state], stage, constants.illegal, epsilon, rng)
         reached, reward, terminated, truncated = step_one(world, 0, action)
         key, ended, seen = keys[reached], terminated or truncated, reward if constants.reward_weight else 0.0
         x, y = reached % width, reached // width
@@ -172,12 +159,8 @@ def _train(
         q.learn(table, 0, step)
 
         record = trace[t]
-        record["state"], record["reached"], record["action"], record["length"] = (
-            state,
-            reached,
-            action,
-            length,
-        )
+        record["state"], record["reached"] = state, reached
+        record["action"], record["length"] = action, length
         record["reward"], record["terminated"], record["truncated"] = reward, terminated, truncated
         full = status["cells"] == len(curriculum.cells) and status["phase"] < tracking.FROZEN
         if full or (ended and (tracking.decision_due(curriculum) or q.can_retire(table, keys[world.start]))):
