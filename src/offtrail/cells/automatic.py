@@ -88,5 +88,5 @@ class PictureCells(AutomaticCells):
 
     def __init__(self, codec: ObservationCodec) -> None:
         if codec.kind != "picture":
-            raise InputError("The cells called pixels need an observation that holds a picture.")
+            raise InputError("cell=pixels needs an observation that holds a picture. Choose other cells.")
         super().__init__(codec)

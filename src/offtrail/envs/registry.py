@@ -12,24 +12,24 @@ from offtrail.core.imports import object_label
 from offtrail.core.seeds import derive_seed
 from offtrail.envs.task import Task, check_num_envs
 
-# Asked in order; the last claims every id. Each module has a `TASK`, and imports its simulator late.
-SUITES = (
-    "maze",
-    "grid_pictures",
-    "minigrid",
-    "atari",
-    "procgen",
-    "mario",
-    "robotics",
-    "vizdoom",
-    "traps",
-    "gymnasium",
-)
+# Each suite's module and task, asked in order; the last claims every id. They import their simulators late.
+SUITES = {
+    "maze": "MazeTask",
+    "grid_pictures": "GridPicturesTask",
+    "minigrid": "MiniGridTask",
+    "atari": "AtariTask",
+    "procgen": "ProcgenTask",
+    "mario": "MarioTask",
+    "robotics": "RoboticsTask",
+    "vizdoom": "ViZDoomTask",
+    "traps": "TrapTask",
+    "gymnasium": "GymnasiumTask",
+}
 
 
 def suites() -> Iterator[tuple[str, type[Task]]]:
-    for name in SUITES:
-        yield name, importlib.import_module(f"offtrail.envs.suites.{name}").TASK
+    for name, task in SUITES.items():
+        yield name, getattr(importlib.import_module(f"offtrail.envs.suites.{name}"), task)
 
 
 def suite_of(id: str) -> type[Task]:

@@ -78,7 +78,7 @@ def _searching(config: Config, task: Task, collector: Collector, settings: PathS
 def _background(wrapper: PotER, task: Task) -> np.ndarray | None:
     """The first frame of a task whose cells lie on its picture."""
     inner = wrapper.unwrapped
-    if not wrapper.cells.screen and (not hasattr(inner, "grid_shape") or hasattr(inner, "maze")):
+    if not wrapper.cells.screen and (not hasattr(inner, "grid_shape") or hasattr(inner, "backdrop")):
         return None
     with closing(task.make(1, 0, render=True)) as envs:
         envs.reset(seed=0)

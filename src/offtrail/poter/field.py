@@ -3,8 +3,6 @@
 import math
 
 import numpy as np
-from scipy.sparse import csr_array
-from scipy.sparse.csgraph import dijkstra
 
 
 def distances(successors: np.ndarray, sources: np.ndarray) -> np.ndarray:
@@ -17,10 +15,14 @@ def distances(successors: np.ndarray, sources: np.ndarray) -> np.ndarray:
 
 def shortest_paths(successors: np.ndarray, sources: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The `distances`, and each cell's predecessor on a shortest path, or a negative number."""
+    from scipy.sparse import csgraph, csr_array  # slow to import, and every run imports this module
+
     moves = np.nonzero(successors >= 0)
     ends = np.array([moves[0], successors[moves]], np.int32)
     graph = csr_array((np.ones(ends.shape[1]), ends), shape=(len(successors),) * 2)
-    return dijkstra(graph, indices=sources, unweighted=True, min_only=True, return_predecessors=True)[:2]
+    return csgraph.dijkstra(graph, indices=sources, unweighted=True, min_only=True, return_predecessors=True)[
+        :2
+    ]
 
 
 def frequency(visits: np.ndarray) -> np.ndarray:

@@ -18,7 +18,7 @@ def draw(envs: PotER, background: np.ndarray | None = None) -> "Figure | None":
     """Two panels: the field, and the chain of goals. None if the cells have no place to be drawn at.
 
     The field shows each candidate's highest potential in any round, as a share of that round's highest.
-    `background` is an RGB picture of the first scene; a maze brings its own.
+    `background` is an RGB picture of the first scene; an env may bring its own, as `backdrop`.
     """
     from matplotlib.figure import Figure
 
@@ -26,8 +26,8 @@ def draw(envs: PotER, background: np.ndarray | None = None) -> "Figure | None":
     cells = curriculum.cells[curriculum.cells["x"] >= 0]
     if not len(cells):
         return None
-    if maze := getattr(envs.unwrapped, "maze", None):
-        background = maze.picture()
+    if hasattr(envs.unwrapped, "backdrop"):
+        background = envs.unwrapped.backdrop
     elif background is None and isinstance(envs.cells, ForegroundCells):
         background = np.dstack([envs.cells.background] * 3)
     (height, width), size = _canvas(envs, cells)

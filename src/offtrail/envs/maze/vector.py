@@ -74,7 +74,7 @@ class MazeVectorEnv(CompiledVectorEnv):
                 f"shortest way to the goal, but is {limit!r}."
             )
         super().__init__(num_envs, spaces.Discrete(maze.tiles.size), len(DIRECTIONS))
-        self.maze, self.grid_shape = maze, maze.tiles.shape
+        self.maze, self.grid_shape, self.backdrop = maze, maze.tiles.shape, maze.picture()
         states, ages = np.full(num_envs, maze.start, np.int64), np.zeros(num_envs, np.int64)
         self.world = World(maze.tiles.ravel(), maze.moves, maze.start, int(limit), states, ages)
         self._positions = np.stack(np.divmod(np.arange(maze.tiles.size), self.grid_shape[1])[::-1], 1)
@@ -124,7 +124,7 @@ class MazeVectorEnv(CompiledVectorEnv):
         self.world.ages[which] = age
 
     def render(self) -> tuple[Any, ...]:
-        pictures = np.repeat(self.maze.picture()[None], self.num_envs, 0)
+        pictures = np.repeat(self.backdrop[None], self.num_envs, 0)
         x, y = self._positions[self.world.states].T
         pictures[np.arange(self.num_envs), y, x] = AGENT_COLOUR
         scale = max(1, min(TILE_PIXELS, 1024 // max(self.grid_shape)))

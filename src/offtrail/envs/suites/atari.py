@@ -183,6 +183,3 @@ class AtariTask(Task):
         self, rewards: np.ndarray, terminateds: np.ndarray, truncateds: np.ndarray, info: Mapping[str, Any]
     ) -> np.ndarray:
         return successor_info(info, "life_lost", terminateds | truncateds)
-
-
-TASK = AtariTask

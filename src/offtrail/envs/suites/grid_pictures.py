@@ -34,6 +34,3 @@ class GridPicturesTask(Task):
 
     def success(self, episode: Episode) -> bool:
         return self._grids.success(episode)
-
-
-TASK = GridPicturesTask

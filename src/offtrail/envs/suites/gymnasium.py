@@ -227,6 +227,3 @@ def unknown_env(id: str) -> InputError:
 
 def _subclasses(cls: type[Task]) -> list[type[Task]]:
     return [found for child in cls.__subclasses__() for found in (child, *_subclasses(child))]
-
-
-TASK = GymnasiumTask

@@ -140,6 +140,3 @@ class MarioTask(Task):
 
     def extras(self, episode: Episode) -> dict[str, float]:
         return {"progress": episode.info["progress"]}
-
-
-TASK = MarioTask

@@ -40,6 +40,3 @@ class MazeTask(Task):
 
     def success(self, episode: Episode) -> bool:
         return episode.last_reward > 0
-
-
-TASK = MazeTask

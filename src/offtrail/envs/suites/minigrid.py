@@ -58,6 +58,3 @@ class MiniGridTask(Task):
 
     def success(self, episode: Episode) -> bool:
         return episode.terminated and episode.last_reward > 0
-
-
-TASK = MiniGridTask

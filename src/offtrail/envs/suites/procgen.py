@@ -115,6 +115,3 @@ class ProcgenTask(Task):
         envs = ProcgenVectorEnv(self.id.removeprefix(PREFIX), self._options, num_envs, seed, threads)
         self.time_limit = envs.time_limit
         return envs
-
-
-TASK = ProcgenTask

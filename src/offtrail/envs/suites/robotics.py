@@ -155,6 +155,3 @@ class RoboticsTask(Task):
             return None
         size = self.spaces.observation_space.shape[0]  # type: ignore[index]
         return GoalPlaces(Place((), slice(0, 2)), Place((), slice(size - 2, size)))
-
-
-TASK = RoboticsTask

@@ -52,6 +52,3 @@ class TrapTask(GymnasiumTask):
     @classmethod
     def claims(cls, id: str) -> bool:
         return id in TRAPS or _DEEP_SEA.fullmatch(id) is not None
-
-
-TASK = TrapTask

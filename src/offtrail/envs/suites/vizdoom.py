@@ -94,6 +94,3 @@ class ViZDoomTask(Task):
 
     def success(self, episode: Episode) -> bool:
         return episode.terminated
-
-
-TASK = ViZDoomTask
