@@ -26,7 +26,7 @@ from offtrail.core.numeric import (
 from offtrail.core.state import state_keys
 from offtrail.kernels.hashing import distinct, hash_rows
 
-CLOCK_STEPS, CLOCK_EPISODES = 64, 4  # a clock's course is compared over so many first steps and episodes
+CLOCK_EPISODES = 4  # a clock's course is compared over at least so many
 LEAST_CHANGES = 64  # of an entry, before they are judged
 ACTION_BINS = 16  # more choices than this are grouped
 CONTEXTS = 509  # pairs of a label and an action are hashed into this many
@@ -38,6 +38,7 @@ class EntryStatistics(Portable):
     Args:
         labels: Marks the entries whose values have no order.
         choices: Of each entry of an action, or 0 for each number of a Box.
+        horizon: How many first steps of each episode are compared, to find clocks.
 
     Attributes:
         origin: The first observation. Values are taken from it, so that large offsets cost no precision.
@@ -58,7 +59,7 @@ class EntryStatistics(Portable):
         "squares", "by_context", "last", "open_lengths",
     )  # fmt: skip
 
-    def __init__(self, labels: np.ndarray, choices: Sequence[int]) -> None:
+    def __init__(self, labels: np.ndarray, choices: Sequence[int], horizon: int = 64) -> None:
         size, self._labels, self._choices = len(labels), np.flatnonzero(labels), np.array(choices, np.int64)
         self._bins = min(ACTION_BINS, max(1, *choices))
         features = 1 + 2 * len(choices) * self._bins
@@ -66,7 +67,7 @@ class EntryStatistics(Portable):
         self.sums, self.squares = np.zeros((5, size)), np.zeros(size)
         self.by_change, self.by_sign = np.zeros((2, features, size))
         self.pace_features, self.by_pace = np.zeros((2, 2 * features)), np.zeros((2 * features + 1, size))
-        self.by_time, self.times = np.zeros((CLOCK_STEPS, size)), np.zeros(CLOCK_STEPS)
+        self.by_time, self.times = np.zeros((horizon, size)), np.zeros(horizon)
         self.by_context = np.zeros((len(self._labels), CONTEXTS + 1, 2))
         self.last, self.open_lengths = np.zeros((1, 0, size + features), np.float32), np.zeros(0)
 
@@ -187,7 +188,7 @@ class EntryStatistics(Portable):
     def _add_times(self, y: Array, starts: Array, valid: Array) -> None:
         ends = namespace(y).concatenate([starts[1:], starts[:1] & False])
         lengths, self.open_lengths = episode_sums(valid, self.open_lengths * ~starts[0], ends)
-        at_time = cast((lengths * valid).reshape(-1, 1) == 1 + arange(CLOCK_STEPS, y), "float64")
+        at_time = cast((lengths * valid).reshape(-1, 1) == 1 + arange(len(self.times), y), "float64")
         self.by_time, self.times = self.by_time + at_time.T @ y, self.times + at_time.sum(0)
         self.squares = self.squares + at_time.sum(1) @ (y * y)
 
@@ -227,7 +228,7 @@ def find_nuisances(values: list[np.ndarray], samples: list[Sample], labels: np.n
 
     def judge(entries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         x, y = (np.concatenate([own[at, entries] for own in values]) for at in (np.s_[:-1], np.s_[1:]))
-        whole, seeded = (EntryStatistics(labels[entries], choices) for _ in range(2))
+        whole, seeded = (EntryStatistics(labels[entries], choices, max(map(len, values))) for _ in range(2))
         for sums, valid in ((whole, np.ones_like(alike)), (seeded, alike)):
             sums.update(*(column[:, None] for column in (x, actions, y, starts, valid)))
         again = (x != y)[earliest] & (earliest != np.arange(len(x)))[:, None]
