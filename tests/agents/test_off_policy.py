@@ -59,7 +59,9 @@ def assert_gradients(loss, module, grads):
 @pytest.mark.parametrize("observed", OBSERVED)
 @pytest.mark.parametrize("modern", [False, True])
 def test_the_gradient_of_dqn_is_that_of_its_loss(observed, modern):
-    settings = DQNSettings(hidden=8, features=8, dueling=modern, layer_norm=modern, huber=not modern)
+    settings = DQNSettings(
+        hidden=8, features=8, dueling=modern, layer_norm=modern, huber=not modern, gap=modern / 2
+    )
     agent, batch, grads = shaken(DQN, settings, OBSERVED[observed], spaces.Discrete(4))
     agent.update(batch)
 
@@ -70,6 +72,7 @@ def test_the_gradient_of_dqn_is_that_of_its_loss(observed, modern):
     best = q(agent.network, batch.next_observations).argmax(1)
     targets = batch.rewards + batch.discounts * q(agent.target, batch.next_observations)[range(9), best]
     values = q(agent.network, batch.observations)[range(9), batch.actions[:, 0]]
+    targets -= settings.gap * (q(agent.network, batch.observations).amax(1) - values).detach()
     losses = (values - targets) ** 2 / 2 if modern else nn.SmoothL1Loss(reduction="none")(values, targets)
     assert_gradients((batch.weights * losses).mean(), agent.network, grads)
 

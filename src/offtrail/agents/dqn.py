@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from offtrail.agents.off_policy import Features, OffPolicyAgent, Tensor
+from offtrail.agents.off_policy import Features, OffPolicyAgent, Replayed, Tensor
 from offtrail.agents.settings import DQNSettings
 from offtrail.core.seeds import derive_seed
 from offtrail.core.spaces import Spaces
@@ -22,6 +22,9 @@ class DQN(OffPolicyAgent):
     """It has a value for each combination of a MultiDiscrete or MultiBinary action.
 
     A dueling network's last output is V, and Q = V + A - mean(A). Otherwise its outputs are Q.
+
+    Advantage learning (Bellemare et al. 2016) lowers each target by gap (max Q - Q). That keeps the best
+    action and widens its lead, so that the network's errors less often change which action looks best.
     """
 
     settings: DQNSettings
@@ -50,6 +53,10 @@ class DQN(OffPolicyAgent):
         with torch.no_grad():
             outputs = _infer(self.network, self.inputs(self.tensor(observations)))
         return self._actions[to_array(self._best(outputs, self.tensor(masks)))]
+
+    def update(self, batch: Replayed) -> tuple[dict[str, float], Tensor]:
+        self._gap = self.settings.gap if batch.next_masks is None else 0.0  # illegal actions have no values
+        return super().update(batch)
 
     def _best(self, outputs: Tensor, masks: Tensor | None) -> Tensor:
         """The index [n] of the legal action with the highest value."""
@@ -80,6 +87,10 @@ class DQN(OffPolicyAgent):
         features, head = self.network
         outputs, pull_back = head.vjp(x := features.forward(parts))
         errors = torch.linalg.vecdot(outputs, actions).sub_(targets)
+        if self._gap:
+            own = outputs[:, : len(self._actions)]
+            taken = own.gather(1, actions[:, : len(self._actions)].argmax(1, keepdim=True))
+            errors.add_(own.amax(1) - taken[:, 0], alpha=self._gap)
         slopes = errors.clamp(-1, 1) if self.settings.huber else errors
         if (grad := pull_back((slopes * weights).unsqueeze_(1) * actions)) is not None:
             x.backward(grad)

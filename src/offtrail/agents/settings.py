@@ -145,6 +145,9 @@ class DQNSettings(OffPolicySettings):
     lr: float = setting(1e-3, "The learning rate", positive=True)
     double: bool = setting(True, "The online network picks the action that the target network values")
     dueling: bool = setting(False, "Learn a state's value apart from the advantages of its actions")
+    gap: float = setting(
+        0.0, "Advantage learning: an action's target falls by this share of its regret", below=1
+    )
     huber: bool = setting(True, "Errors beyond 1 count linearly, which understates rare large losses")
     max_grad_norm: float = setting(10.0, "The gradient's norm is clipped to this", positive=True)
 

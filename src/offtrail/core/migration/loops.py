@@ -21,7 +21,6 @@ def from_format_2(checkpoint: State) -> None:
     loop["coverage"] = {"coverage": FRESH} | loop["strategies"].pop("coverage")
     loop["progress"] = FRESH
     loop.setdefault("overlap", None)
-    checkpoint["record"]["evaluator"] |= {"spent": 0, "dearest": 0}
     if "buffer" in loop:
         loop |= dict.fromkeys(["owed", "largest_reward", "turns", "behaviour"], FRESH)
         if "critics" in loop["agent"]:

@@ -7,7 +7,14 @@ import numpy as np
 State = dict[str, Any]
 
 # Settings that format 2 did not have, with the values under which a run is what it was then.
-_ADDED = {"her": False, "task.success_at": "auto", "ppo.keep_best": False, "a2c.keep_best": False}
+_ADDED = {
+    "dqn.gap": 0.0,
+    "sac.lazy_critics": False,
+    "her": False,
+    "task.success_at": "auto",
+    "ppo.keep_best": False,
+    "a2c.keep_best": False,
+}
 
 
 def without_added(settings: State) -> State:

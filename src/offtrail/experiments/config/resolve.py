@@ -16,6 +16,7 @@ from offtrail.envs.registry import find_task
 from offtrail.envs.task import Task
 from offtrail.experiments.config import finetuning
 from offtrail.experiments.config.schema import Config, overlay, run_settings
+from offtrail.experiments.config.strategy_defaults import strategy_defaults
 from offtrail.experiments.config.task_defaults import (
     fitting_replay,
     goal_defaults,
@@ -51,28 +52,21 @@ def resolve(given: Mapping[str, Any], task: Task | None = None) -> Config:
     task = task or find_task(chosen.run.env, chosen.task.options)
     probed = _probed(task)
     codec = ObservationCodec.of(probed.spaces)
-    kind = codec.kind
+    automatic = not ("bonus" in given or chosen.run.preset or chosen.run.poter or chosen.run.sil)
+    her = chosen.run.her or (automatic and wants_hindsight(chosen, given, source, probed))
+    planes = codec.kind == "grid" and all(part.boolean_planes for part in codec.parts if part.kind == "grid")
     defaults = [
-        _recipes()["all"],
-        _recipes()[kind],
+        {
+            "search": isinstance(given.get("search"), Mapping) and not chosen.run.demo
+        },  # its settings ask for it
+        learner_defaults(chosen, given, probed, codec) if automatic and not her else {},
+        *(_recipes()[name] for name in ["all", codec.kind, *["planes"] * planes, *["goals"] * her]),
         {"task": {"clip_rewards": task.clip_rewards}, "sac": turn_defaults(probed)},
         task.defaults,
+        strategy_defaults(chosen, task),
+        goal_defaults(chosen, layers, probed) if her else {},
     ]
-    if chosen.run.poter or chosen.run.sil:
-        from offtrail.experiments.config.strategy_defaults import strategy_defaults
-
-        defaults.append(strategy_defaults(chosen, task))
-    automatic = not ("bonus" in given or chosen.run.preset or chosen.run.poter or chosen.run.sil)
-    if chosen.run.her or (automatic and wants_hindsight(chosen, given, source, probed)):
-        defaults.insert(2, _recipes()["goals"])
-        defaults.append(goal_defaults(chosen, layers, probed))
-    elif automatic:
-        defaults.insert(0, learner_defaults(chosen, given, probed))
-    if kind == "grid" and all(part.boolean_planes for part in codec.parts if part.kind == "grid"):
-        defaults.insert(2, _recipes()["planes"])
-    if isinstance(given.get("search"), Mapping) and not chosen.run.demo:  # that asks for it, unless automatic
-        defaults.insert(0, {"search": True})
-    config = Config.from_table(_flatten([*defaults, *layers], kind, automatic))
+    config = Config.from_table(_flatten([*defaults, *layers], codec.kind, automatic))
 
     run, reward = config.run, config.reward
     if run.stops_early and not any("steps" in layer for layer in layers):

@@ -33,9 +33,8 @@ def turn_defaults(task: Task) -> Table:
     return {"repeat": (repeat := action_repeat(task)), "gamma": round(MOST_DISCOUNT**repeat, 2)}
 
 
-def learner_defaults(chosen: Config, given: Mapping[str, Any], task: Task) -> Table:
+def learner_defaults(chosen: Config, given: Mapping[str, Any], task: Task, codec: ObservationCodec) -> Table:
     """An agent that replays, for small vectors and categories, unless the user's settings speak of PPO."""
-    codec = ObservationCodec.of(task.spaces)
     small = codec.kind in ("vector", "categories") and codec.width <= FEW_BYTES
     agent = _agent_for(task, FEW_ACTIONS)
     return {"agent": agent} if agent and small and "ppo" not in given and chosen.task.reward_weight else {}
