@@ -71,6 +71,7 @@ nav:
   - Measurements:
       - yardstick.md
       - results.md
+      - ablation.md
       - speed.md
       - study.md
   - Reference:

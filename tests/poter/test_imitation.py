@@ -48,6 +48,7 @@ def show(imitation, states, rewards, action=0, since=-1, change=None):
     )
     cells = np.array(states)[:, None] + 1
     notes = {"cells": cells, "stages": 0 * cells, "exploring": valid & (since >= 0)}
+    notes |= {"succeeded": ~valid, "timed_out": ~valid}
     notes["goal_change"] = valid * (0 if change is None else 1 if change.added else -1)
     imitation.keep(Rollout(steps, ~valid, notes=notes))
 

@@ -2,12 +2,12 @@
 
 import numpy as np
 
+from offtrail.core.progress import is_stuck
 from offtrail.core.state import Stateful, state_keys
 from offtrail.core.statistics import Moments
 from offtrail.envs.collector import Collector
 
 RARE = 0.1  # the share of episodes below which a reward or a success is rare
-PATIENCE = 3.0  # a run is stuck once it is this many times as long as at its last record
 WINDOW, LEAST_WINDOW = 0.1, 1000  # episodes are compared in windows of this share of the run, or these steps
 FEWEST_EPISODES = 4  # in a window
 STANDARD_ERRORS = 2.0
@@ -50,7 +50,7 @@ class Progress(Stateful):
 
     def is_stuck(self, after: int) -> bool:
         """Whether the run is past step `after`, and has set no record in its last two thirds."""
-        return self._collector.steps >= max(after, PATIENCE * self.last_record_step)
+        return is_stuck(self._collector.steps, self.last_record_step, after)
 
     def update(self) -> None:
         """Take in the episodes since the last call, or as many of them as the collector has kept."""

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from offtrail.core.state import FRESH
 
 State = dict[str, Any]
@@ -20,7 +22,9 @@ def from_format_2(checkpoint: State) -> None:
         return
     loop["coverage"] = {"coverage": FRESH} | loop["strategies"].pop("coverage")
     loop["progress"] = FRESH
-    loop.setdefault("overlap", None)
+    if (overlap := loop.setdefault("overlap", None)) and (pending := overlap["pending"]):
+        nothing = np.zeros_like(pending["forced"])
+        pending["notes"] |= {"succeeded": nothing, "timed_out": nothing}
     if "buffer" in loop:
         loop |= dict.fromkeys(["owed", "largest_reward", "turns", "behaviour"], FRESH)
         if "critics" in loop["agent"]:

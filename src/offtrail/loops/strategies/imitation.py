@@ -38,6 +38,7 @@ class Imitation(Strategy):
             "actions": ((self.agent.action_codec.width,), self.agent.action_codec.dtype),
             "hidden_states": ((self.agent.network.state_size,), np.float32),
             "rewards": ((), np.float64),
+            **dict.fromkeys(self.noted, ((), bool)),
         }
         longest, num_envs = min(settings.longest, settings.capacity), loop.collector.num_envs
         self.store = EpisodeStore(self.agent.observation_codec, layout, settings.capacity, num_envs, longest)
@@ -50,8 +51,7 @@ class Imitation(Strategy):
         """Store a rollout's steps, and consider the episodes that it ends."""
         steps, ends = rollout.steps, rollout.steps.ends
         columns = {"actions": steps.actions, "hidden_states": rollout.hidden_states, "rewards": steps.rewards}
-        blank = np.zeros_like(ends)  # for a stored rollout that lacks a note
-        columns |= {name: rollout.notes.get(name, blank) for name in self.noted}
+        columns |= {name: rollout.notes[name] for name in self.noted}
         if rollout.masks is not None:
             columns["illegal"] = ~rollout.masks
         if self.goals is not None:

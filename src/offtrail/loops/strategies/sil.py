@@ -139,8 +139,8 @@ class SelfImitation(Imitation):
         self._priorities.add(np.flatnonzero(self.returns != before))
 
     def _set_returns(self, indices: np.ndarray, rewards: np.ndarray) -> None:
-        gamma, timed_out = self.agent.settings.gamma, self.store.columns.get("timed_out")
-        if timed_out is not None and timed_out[self.slots[indices[-1]]] and rewards.max() <= 0 and gamma < 1:
+        gamma, timed_out = self.agent.settings.gamma, self.store.columns["timed_out"]
+        if timed_out[self.slots[indices[-1]]] and rewards.max() <= 0 and gamma < 1:
             # The values count the costs past a time limit, so without them every late step would look good.
             rewards = np.append(rewards[:-1], rewards[-1] / (1 - gamma))
         self.returns[indices] = returns_to_go(rewards, gamma)
@@ -184,5 +184,5 @@ class LateImitation(SelfImitation):
 
 def _is_penalised(rollout: Rollout) -> bool:
     """The cost of a successful last step is no penalty."""
-    failures = rollout.steps.terminateds & ~np.asarray(rollout.notes.get("succeeded", False))
+    failures = rollout.steps.terminateds & ~rollout.notes["succeeded"]
     return rollout.steps._replace(terminateds=failures).ends_in_penalty
