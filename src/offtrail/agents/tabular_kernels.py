@@ -39,6 +39,8 @@ TRANSITION = np.dtype(
 
 
 class QTable(NamedTuple):
+    """All that compiled code reads and writes of a Q-learner."""
+
     status: np.ndarray  # [1] of STATUS
     rows: np.ndarray  # of ROW
     slots: np.ndarray  # of the hash table over the rows' keys

@@ -7,6 +7,8 @@ from offtrail.core.settings import setting
 
 @dataclass(frozen=True)
 class QSettings:
+    """The table `[q]` of a config."""
+
     lr: float = setting(0.1, "The learning rate", positive=True, most=1)
     gamma: float = setting(0.95, "The discount", most=1)
     epsilon: float = setting(0.1, "The share of random actions", most=1)

@@ -35,6 +35,8 @@ TRACE = np.dtype(
 
 
 class Constants(NamedTuple):
+    """What stays the same through a run."""
+
     keys: np.ndarray  # [state]: the key of its observation, which is also its cell
     illegal: np.ndarray  # [action]: none is
     width: int

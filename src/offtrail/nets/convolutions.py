@@ -98,6 +98,8 @@ def _resnet(shape: Shape) -> nn.Module:
 
 
 class Network(NamedTuple):
+    """A named network: the smallest picture that it takes, and what builds it for a shape."""
+
     smallest_side: int
     build: Callable[[Shape], nn.Module]
 

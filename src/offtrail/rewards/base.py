@@ -313,7 +313,7 @@ class BaseReward:
     def _scale(self, raw: Array, batch: Batch) -> torch.Tensor:
         raw, packed = self._finite(raw, "bonus", batch.valid), batch.packed
         self._normaliser.update(raw, batch)
-        if self.beta == "auto":
+        if self.beta == "auto" and batch.most:
             automatic, later = self._weight.automatic, self._stream.deferred.call
             later(automatic.update, *batch.outcomes)
             if automatic.needs_cells:

@@ -255,10 +255,10 @@ class Batch:
         if self.on_device or len(self) == 1:
             return function(self)
         first, inverse = self.distinct("transitions")
-        by_env = np.argsort(self.env[first], kind="stable")  # so that a piece's steps share their states
-        pieces = np.array_split(first[by_env], -(-len(first) // PIECE))
-        values = torch.cat([function(self[piece]) for piece in pieces])
-        return values.index_select(0, to_tensor(np.argsort(by_env)[inverse], values.device))
+        values = torch.cat(
+            [function(self[piece]) for piece in np.array_split(first, -(-len(first) // PIECE))]
+        )
+        return values.index_select(0, to_tensor(inverse, values.device))
 
     def only(self, mask: Array, function: Callable[["Batch"], Array], other: Array) -> Array:
         """`function` of the batch where `mask` [n] holds, and `other` elsewhere, which may be written to.

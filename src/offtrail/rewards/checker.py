@@ -21,6 +21,8 @@ Subject = str | BaseReward | Callable[..., BaseReward]
 
 
 class Outcome(NamedTuple):
+    """The result of one check. `error` is None if it passed."""
+
     name: str
     title: str
     error: Exception | None
