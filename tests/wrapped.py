@@ -4,7 +4,6 @@ import sys
 
 import gymnasium as gym
 import numpy as np
-import torch
 from toy_envs import Counting
 
 from offtrail import Spaces, Transitions
@@ -83,12 +82,3 @@ def direct(name, lengths, steps, rollout):
     del fields["valid"]
     rollouts = [{key: x[t : t + rollout] for key, x in fields.items()} for t in range(0, steps, rollout)]
     return np.concatenate([bonus.compute(samples) for samples in rollouts])
-
-
-def same(a, b):
-    """Whether two states are equal to the bit."""
-    if isinstance(a, dict):
-        return a.keys() == b.keys() and all(same(a[key], b[key]) for key in a)
-    if isinstance(a, list | tuple):
-        return len(a) == len(b) and all(map(same, a, b))
-    return np.array_equal(a, b) if isinstance(a, torch.Tensor | np.ndarray) else a == b

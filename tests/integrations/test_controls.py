@@ -9,12 +9,13 @@ import torch
 from gymnasium.vector import AutoresetMode
 from hypothesis import given
 from hypothesis import strategies as st
-from wrapped import COUNTING, Spy, counting_envs, play, same
+from wrapped import COUNTING, Spy, counting_envs, play
 
 from offtrail import InputError
 from offtrail.integrations.exploration import Exploration
 from offtrail.integrations.gymnasium import IntrinsicReward
 from offtrail.rewards import Count, make
+from offtrail.rewards.checking.checks import same_state
 
 
 def wrapped(bonus="e3b+rnd", seed=0, lengths=(3, 5), **options):
@@ -35,7 +36,7 @@ def test_a_frozen_wrapper_pays_the_task_alone_and_changes_nothing():
     envs.freeze()
     assert rewards(envs, 5)[:, 0].tolist() == [3, 4, 5, 6, 7]
     envs.reset()
-    assert same(before, envs.bonus.state_dict())
+    assert same_state(before, envs.bonus.state_dict())
     envs.unfreeze()
     assert (rewards(envs, 3)[:, 0] != [1, 2, 3]).any()
 
@@ -68,7 +69,7 @@ def test_a_state_saved_between_updates_gives_the_same_next_bonuses_and_updates(t
     assert list(path.parent.iterdir()) == [path]
     other.load_bonus(str(path))
     assert np.array_equal(rewards(envs, 9), rewards(other, 9))
-    assert same(envs.bonus.state_dict(), other.bonus.state_dict())
+    assert same_state(envs.bonus.state_dict(), other.bonus.state_dict())
 
 
 @pytest.mark.parametrize("lengths", [(3, 5), (3, 4, 5)])
@@ -157,4 +158,4 @@ def test_a_wrong_file_is_refused_and_changes_nothing(tmp_path):
         with pytest.raises(InputError, match="not written by save_bonus"):
             envs.load_bonus(path)
     assert not (tmp_path / "ran").exists()
-    assert same(before, envs.bonus.state_dict())
+    assert same_state(before, envs.bonus.state_dict())

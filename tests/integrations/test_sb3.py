@@ -11,10 +11,11 @@ import numpy as np
 import pytest
 import torch
 from toy_envs import Corridor, Counting, Noise, picture
-from wrapped import COUNTING, FORK, Spy, direct, same, truth, unscaled
+from wrapped import COUNTING, FORK, Spy, direct, truth, unscaled
 
 from offtrail import InputError
 from offtrail.rewards import E3B, METHODS, RND
+from offtrail.rewards.checking.checks import same_state
 
 sb3 = pytest.importorskip("stable_baselines3")
 
@@ -71,8 +72,8 @@ def test_beta_0_gives_exactly_the_weights_of_no_wrapper_and_the_default_does_not
         return model.policy.state_dict()
 
     plain = weights(None)
-    assert same(plain, weights(0.0))
-    assert not same(plain, weights("auto"))
+    assert same_state(plain, weights(0.0))
+    assert not same_state(plain, weights("auto"))
 
 
 @pytest.mark.parametrize("kind", ["dummy", "subprocess"])
@@ -258,7 +259,7 @@ def test_checkpoints_hold_the_bonus_and_training_goes_on_from_them(tmp_path):
     venv, fresh = make(0), make(1)
     build("PPO", venv).learn(32, callback=CheckpointWithBonus(16, str(tmp_path)))
     fresh.load_bonus(tmp_path / "rl_model_bonus_32_steps.pt")
-    assert same(fresh.bonus.state_dict(), venv.bonus.state_dict())
+    assert same_state(fresh.bonus.state_dict(), venv.bonus.state_dict())
     sb3.PPO.load(tmp_path / "rl_model_32_steps.zip", fresh, device="cpu").learn(32, reset_num_timesteps=False)
     assert fresh.bonus.global_step == 64
 

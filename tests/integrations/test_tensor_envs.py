@@ -9,11 +9,12 @@ from gymnasium.vector import AutoresetMode
 from hypothesis import given
 from hypothesis import strategies as st
 from tensor_envs import ManiSkillEnv, ManiSkillVectorEnv, TensorBatch, TensorVector, without_last_observations
-from wrapped import COUNTING, MODES, Spy, counting_envs, direct, same, truth, unscaled
+from wrapped import COUNTING, MODES, Spy, counting_envs, direct, truth, unscaled
 
 from offtrail import InputError
 from offtrail.integrations.gymnasium import IntrinsicReward
 from offtrail.rewards import E3B, METHODS, make
+from offtrail.rewards.checking.checks import same_state
 
 
 def started(envs, bonus, **options):
@@ -129,13 +130,24 @@ def test_gymnasiums_own_conversion_inside():
     assert [rewards[0].item() for _, rewards, *_ in play(envs, 5)] == [102, 104, 106, 0, 102]
 
 
+def test_last_observations_may_come_as_one_entry_for_each_env():
+    class Listed(TensorVector):
+        def step(self, actions):
+            *results, info = super().step(actions)
+            ends = results[2] | results[3]
+            return *results, {"final_obs": [info["final_obs"][0] if ends[0] else None, None]}
+
+    play(envs := started(Listed(last="final_obs"), Spy(COUNTING)), 6)
+    assert [envs.bonus.of(i) for i in (0, 1)] == [truth(3, 6), without_last_observations(truth(5, 6))]
+
+
 def test_a_saved_state_gives_the_same_next_bonuses_and_opens_for_numpy_envs(tmp_path):
     envs, other = (started(TensorVector(), E3B(COUNTING, seed=seed), update_every=8) for seed in (0, 1))
     play(envs, 7), play(other, 7)
     envs.save_bonus(path := tmp_path / "bonus.pt")
     other.load_bonus(path)
     assert torch.equal(bonuses(envs, 9), bonuses(other, 9))
-    assert same(envs.bonus.state_dict(), other.bonus.state_dict())
+    assert same_state(envs.bonus.state_dict(), other.bonus.state_dict())
     arrays = IntrinsicReward(counting_envs(AutoresetMode.SAME_STEP), E3B(COUNTING), update_every=8)
     arrays.load_bonus(path)
     arrays.reset()

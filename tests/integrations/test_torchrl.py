@@ -9,11 +9,12 @@ import torch
 from gymnasium.vector import AutoresetMode
 from tensor_envs import TensorCounting, without_last_observations
 from toy_envs import Counting
-from wrapped import COUNTING, Spy, counting_envs, same, truth
+from wrapped import COUNTING, Spy, counting_envs, truth
 
 from offtrail import InputError
 from offtrail.integrations.gymnasium import IntrinsicReward
 from offtrail.rewards import RND, make
+from offtrail.rewards.checking.checks import same_state
 
 torchrl_envs = pytest.importorskip("torchrl.envs")
 
@@ -136,7 +137,7 @@ def test_a_clone_on_another_env_has_its_own_bonus(other):
     assert clone.transform.bonus.global_step == 6 + 6 * clone.batch_size.numel()
     clone.transform.freeze()
     assert not bonuses(clone, 3).any()
-    assert same(transform.bonus.state_dict(), state)
+    assert same_state(transform.bonus.state_dict(), state)
     assert bonuses(env, 3).any()
     torchrl_envs.check_env_specs(clone)
 

@@ -27,7 +27,7 @@ def linear(
     if large and has_bfloat16(x.device):
         halves = (None if tensor is None else tensor.bfloat16() for tensor in (x, weight, bias))
         return nn.functional.linear(*halves).float()  # type: ignore[arg-type]
-    if runs_compiled(x) and prefers_onednn() and x.dtype == weight.dtype == torch.float32:
+    if x.ndim == 2 and runs_compiled(x) and prefers_onednn() and x.dtype == weight.dtype == torch.float32:
         (outputs, inputs), count = weight.shape, x.shape[0]
         # oneDNN compiles and keeps code for each shape, so batches of odd sizes, which vary, go without it.
         training = torch.is_grad_enabled()

@@ -12,8 +12,8 @@ class GRUCell(nn.GRUCell):
     use_bfloat16 = False
 
     def forward(self, x: torch.Tensor, h: torch.Tensor) -> torch.Tensor:  # type: ignore[override]
-        reset_x, keep_x, new_x = linear(x, self.weight_ih, self.bias_ih, self.use_bfloat16).chunk(3, 1)
-        reset_h, keep_h, new_h = linear(h, self.weight_hh, self.bias_hh, self.use_bfloat16).chunk(3, 1)
+        reset_x, keep_x, new_x = linear(x, self.weight_ih, self.bias_ih, self.use_bfloat16).chunk(3, -1)
+        reset_h, keep_h, new_h = linear(h, self.weight_hh, self.bias_hh, self.use_bfloat16).chunk(3, -1)
         new = torch.addcmul(new_x, (reset_x + reset_h).sigmoid_(), new_h)
         half = (new + new).sigmoid_()  # tanh(x) = 2 sigmoid(2 x) - 1, which is quicker on some processors
         return torch.lerp((half + half).sub_(1), h.to(half.dtype), (keep_x + keep_h).sigmoid_())

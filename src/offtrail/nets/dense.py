@@ -11,10 +11,10 @@ from offtrail.kernels.linear import linear
 
 
 class Linear(nn.Linear):
-    """`nn.Linear` for batches [n, size], on the fastest product."""
+    """`nn.Linear` on the fastest product."""
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        return linear(x, self.weight, self.bias) if x.ndim == 2 else super().forward(x)
+        return linear(x, self.weight, self.bias)
 
 
 def mlp(*sizes: int, layer_norm: bool = False) -> nn.Sequential:
