@@ -1,6 +1,7 @@
 """One optimiser step: gradients, clipping and the update."""
 
 from collections.abc import Iterable
+from itertools import compress
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -60,14 +61,14 @@ class Optimiser:
             if (matrix := self._parameters[i]).grad is not None:
                 muon.descend(matrix, matrix.grad, self._state["means"][i], self.lr)
                 matrix.grad = None
-        used = [i for i, parameter in enumerate(self._parameters) if parameter.grad is not None]
-        parameters: list[Any] = [self._parameters[i] for i in used]
-        grads = [parameter.grad for parameter in parameters]
-        means, squares, steps = ([tensors[i] for i in used] for tensors in self._state.values())
+        columns: Any = self._parameters, [each.grad for each in self._parameters], *self._state.values()
+        if not all(used := [grad is not None for grad in columns[1]]):
+            columns = [list(compress(column, used)) for column in columns]
+        parameters, grads, means, squares, steps = columns
         excess = None  # what the gradients are divided by
         if self.max_grad_norm is not None and grads:
             flat = torch.cat([grad.ravel() for grad in grads])
-            excess = (flat @ flat).sqrt_().div_(self.max_grad_norm).clamp_(min=1).float()
+            excess = torch.linalg.vector_norm(flat).div_(self.max_grad_norm).clamp_(min=1).float()
         if self.kind == "adam":
             options: Any = {"lr": self.lr, "eps": self.eps, "grad_scale": excess} | _ADAM
             adam(parameters, grads, means, squares, [], steps, fused=True, **options)
