@@ -41,7 +41,8 @@ PATHS = (
 )
 REPLAYED = trials(TRAP, "Snake RoomsLure KeyDoor DeepSea20", 100_000, 4, "search-replay", restore="replay")
 NOT_STICKY = {"repeat_action_probability": 0.0}
-GAME = trials("ALE/{}-v5", "MontezumaRevenge", 40_000, 2, until_return=400, options=NOT_STICKY)
+GAME = trials("ALE/{}-v5", "MontezumaRevenge", 80_000, 2, until_return=2500, options=NOT_STICKY)
+JUNGLE = trials("ALE/{}-v5", "Pitfall", 100_000, 2, until_return=1, options=NOT_STICKY)
 
 RULES = {
     "chosen": Rule("Seldom chosen entries", SELECTION, '2 * entry["chosen"] + ', "", ALL),
@@ -49,7 +50,9 @@ RULES = {
     "region": Rule("Seldom visited regions", SELECTION, ' * (1 + region["visits"][entry["kind"]])', "", ALL),
     "time-left": Rule("Entries with time left", SELECTION, 'if totals["time_limit"] > 0:', "if False:", ALL),
     "open": Rule("Entries with an untried action", SELECTION, "TRIED = 0.001", "TRIED = 1.0", ALL),
-    "stale": Rule("Stale entries are replaced", SELECTION, "VARY = 0.5", "VARY = 0.0", ALL + SCORES),
+    "stale": Rule(
+        "Stale entries are replaced", SELECTION, "VARY = 0.5", "VARY = 0.0", ALL + SCORES + GAME + JUNGLE
+    ),
     "shortened": Rule(
         "A shorter path resets the counts",
         SELECTION,
@@ -64,7 +67,9 @@ RULES = {
         "if False:",
         LURES + SCORES,
     ),
-    "return-share": Rule("Returns near the best", SELECTION, "value * share**2 *", "value *", LURES + SCORES),
+    "return-share": Rule(
+        "Returns near the best", SELECTION, "value * share**2 *", "value *", LURES + SCORES + GAME
+    ),
     "best-of-region": Rule(
         "The best return of a region",
         SELECTION,
