@@ -2,6 +2,9 @@
 
 A "search" stops at its first success or at its target return, and a "search-replay" does so without copies of
 the state. A "search-path" takes all its steps, and is judged by the length of its best path.
+
+The table also has rows for nine rules that search does not have, and its "none" has them all. The source as
+it stands is "nine-together". Delete the table to measure the present rules against the present source.
 """
 
 from typing import Any
@@ -43,22 +46,14 @@ REPLAYED = trials(TRAP, "Snake RoomsLure KeyDoor DeepSea20", 100_000, 4, "search
 NOT_STICKY = {"repeat_action_probability": 0.0}
 GAME = trials("ALE/{}-v5", "MontezumaRevenge", 80_000, 2, until_return=2500, options=NOT_STICKY)
 JUNGLE = trials("ALE/{}-v5", "Pitfall", 100_000, 2, until_return=1, options=NOT_STICKY)
+HAZARDS = trials(GRID, "Dynamic-Obstacles-16x16-v0 Dynamic-Obstacles-8x8-v0", 150_000, 20)
 
 RULES = {
-    "chosen": Rule("Seldom chosen entries", SELECTION, '2 * entry["chosen"] + ', "", ALL),
-    "visits": Rule("Seldom visited entries", SELECTION, ' + entry["visits"]) ** 2', ") ** 2", ALL),
-    "region": Rule("Seldom visited regions", SELECTION, ' * (1 + region["visits"][entry["kind"]])', "", ALL),
-    "time-left": Rule("Entries with time left", SELECTION, 'if totals["time_limit"] > 0:', "if False:", ALL),
+    "visits": Rule("Seldom visited entries", SELECTION, 'entry["visits"] += share', "pass", ALL),
+    "region": Rule("Seldom visited regions", SELECTION, " * (1 + region_visits)", "", ALL),
     "open": Rule("Entries with an untried action", SELECTION, "TRIED = 0.001", "TRIED = 1.0", ALL),
     "stale": Rule(
-        "Stale entries are replaced", SELECTION, "VARY = 0.5", "VARY = 0.0", ALL + SCORES + GAME + JUNGLE
-    ),
-    "shortened": Rule(
-        "A shorter path resets the counts",
-        SELECTION,
-        'elif shorter and (totals["time_limit"] > 0 or totals["shortens"]):',
-        "elif False:",
-        ALL + PATHS,
+        "Stale entries are replaced", SELECTION, "< share / 2", "< 0", ALL + SCORES + GAME + JUNGLE + HAZARDS
     ),
     "second-entry": Rule(
         "An entry for the highest return",
@@ -67,19 +62,7 @@ RULES = {
         "if False:",
         LURES + SCORES,
     ),
-    "return-share": Rule(
-        "Returns near the best", SELECTION, "value * share**2 *", "value *", LURES + SCORES + GAME
-    ),
-    "best-of-region": Rule(
-        "The best return of a region",
-        SELECTION,
-        'exceeds(region["score"], entry["score"])',
-        "False",
-        LURES + SCORES,
-    ),
-    "kind-share": Rule(
-        "A largest share for the highest returns", SELECTION, "RICHEST = 0.7", "RICHEST = 1.0", LURES + SCORES
-    ),
+    "return-share": Rule("Returns near the best", SELECTION, "0.1) ** 2", "0.1) ** 0", LURES + SCORES + GAME),
     "untried": Rule("Untried actions first", EXPLORERS, "TRACKED_ACTIONS = 64", "TRACKED_ACTIONS = 0", ALL),
     "useful": Rule(
         "Actions that do nothing in a region are left out",
@@ -89,15 +72,7 @@ RULES = {
         EXACT,
     ),
     "retry": Rule("What is known of actions is sometimes ignored", EXPLORERS, "RY = 0.1", "RY = 0.0", EXACT),
-    "hold": Rule("Actions are held", EXPLORERS, "random) < 0.8", "random) < 0.0", ALL),
-    "no-hold": Rule("A fifth of attempts hold no action", EXPLORERS, "random) < 0.8", "random) < 1.0", ALL),
-    "release": Rule(
-        "An action that moves nothing is let go",
-        EXPLORERS,
-        "            holds = False",
-        "            pass",
-        ALL,
-    ),
+    "hold": Rule("Actions are held", EXPLORERS, "int(per_cell * cells *", "int(0 *", ALL),
     "stretch": Rule(
         "Continuous actions are pushed outwards",
         EXPLORERS,
@@ -105,22 +80,14 @@ RULES = {
         "else 1.0",
         BINNED + CONTROL[2:] + PHYSICS,
     ),
-    "doomed": Rule("A quick death counts double", EXPLORERS, "DEATH = 3", "DEATH = -1", BINNED + SCORES),
-    "shorter-is-progress": Rule(
-        "A shorter path extends an attempt",
-        EXPLORERS,
-        'elif store.totals[0]["time_limit"]:',
-        "elif False:",
-        ALL,
-    ),
     "reopen": Rule(
         "Actions are tried again after a success",
         EPISODE,
-        "if prize and not self._can_shorten:",
+        'if prize and not self._totals["shortens"]:',
         "if False:",
         PATHS,
     ),
-    "shortcuts": Rule("Shortcuts of the best path", EPISODE, "    0.25  #", "    0.0  #", PATHS),
+    "shortcuts": Rule("Shortcuts of the best path", EPISODE, "SHARE = 0.25", "SHARE = 0.0", PATHS),
     "replay-shortcuts": Rule(
         "Shortcuts in place of replays", EPISODE, "< max(arrived, 0.2)", "< 0", REPLAYED
     ),
@@ -135,6 +102,10 @@ RULES = {
         BINNED + CONTROL + SCORES + PHYSICS,
     ),
     "refining": Rule(
-        "Cells shrink after a stall", SEARCHING, "STALLS = 2.5", "STALLS = 1e9", BINNED + CONTROL + SCORES
+        "Cells shrink after a stall",
+        SEARCHING,
+        "self._refine(episode.archive)",
+        "pass",
+        BINNED + CONTROL + SCORES,
     ),
 }

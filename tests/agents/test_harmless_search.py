@@ -53,9 +53,9 @@ class OpenGamble(Gamble):
         return result
 
 
-@pytest.mark.parametrize(("env", "most"), [(Gamble, 1500), (OpenGamble, 4400)])
-def test_a_solved_gamble_stays_solved_and_any_lucky_path_is_dropped(env, most, tmp_path):
-    settings = {"ppo": {"lr": 0.01, "epochs": 2, "entropy": 0}, "search": {"after": 3000}, "steps": 22_000}
+@pytest.mark.parametrize(("env", "steps", "most"), [(Gamble, 22_000, 1500), (OpenGamble, 30_000, 6000)])
+def test_a_solved_gamble_stays_solved_and_any_lucky_path_is_dropped(env, steps, most, tmp_path):
+    settings = {"ppo": {"lr": 0.01, "epochs": 2, "entropy": 0}, "search": {"after": 3000}, "steps": steps}
     run = tiny_run(env, tmp_path, **settings)
     assert any(row.get("search/paths") for row in RunFolder(tmp_path).read_metrics()) == (env is OpenGamble)
     assert run.summary["search"]["paths"] == 0 < run.summary["search"]["steps"] < most

@@ -179,5 +179,6 @@ def test_a_checkpoint_holds_many_small_values_in_one_record(tmp_path):
 
 
 def test_a_checkpoint_of_format_2_with_empty_bytes_opens(tmp_path):
-    torch.save(HEADER | {"format": 2, "unread": b""}, tmp_path / "checkpoint.pt")
+    stored = torch.load(Path(__file__).parents[1] / "stored/format-2/dqn/checkpoint.pt", weights_only=True)
+    torch.save(stored | {"unread": b""}, tmp_path / "checkpoint.pt")
     assert read_checkpoint(tmp_path / "checkpoint.pt")["unread"] == b""

@@ -16,7 +16,8 @@ from search_envs import Copyable, Corridor, search_of, solve
 from tangled_env import Tangled
 
 from offtrail.core.values import to_bytes
-from offtrail.envs.restoring import generators, single
+from offtrail.envs import generators
+from offtrail.envs.restoring import single
 from offtrail.envs.restoring.faults import NotCopyable
 from offtrail.envs.simulators import SimulatorVectorEnv
 
@@ -148,7 +149,7 @@ def test_names_logs_and_counters_are_left_alone():
     for _ in range(3):
         later.reset(seed=9)
         later.step(0)
-    assert single.can_copy(later)
+    assert not single.copying_fault(later)
     single.set_state(later, search.archive.items[5])
     assert (later.log, later.episodes) == ([0, 0, 0], 3)
 
@@ -166,7 +167,7 @@ def test_what_is_counted_at_an_episodes_end_is_left_alone():
     path = solve(search, 5000)
     search.restorer.replay(np.arange(1), path.seed, [path.actions[:10]])
     later.reset(seed=0)
-    assert single.can_copy(later)
+    assert not single.copying_fault(later)
     later.wins = 70
     single.set_state(later, search.restorer.copy(np.arange(1))[0])
     assert (later.t, later.wins) == (10, 70)

@@ -5,7 +5,7 @@ from offtrail import InputError
 from offtrail.search import Archive, selection
 
 
-def test_it_keeps_the_shortest_and_the_richest_visit_to_each_cell():
+def test_it_keeps_the_shortest_and_the_best_paid_visit_to_each_cell():
     rng, archive, visits = np.random.default_rng(0), Archive(1000), {}
     for item in range(3000):
         cell, score, length = (int(rng.integers(40)), 7), int(rng.integers(1, 20)), int(rng.integers(1, 50))
@@ -23,13 +23,11 @@ def test_draws_follow_the_true_weights_though_the_stored_ones_are_stale():
         archive.add(cell, 0, 1, cell)
     for cell in (1, 2, 2, 2, 3, 3, 3, 3, 3, 3):
         archive.add(cell, 0, 2)
-    counts = np.zeros(4)
+    counts, visits = np.zeros(4), archive.entries["visits"].copy()
     for _ in range(4000):
         counts[archive.choose().item] += 1
-        archive.entries["chosen"] = 0
-        for index in range(4):
-            selection.refresh(archive.store, index)
-        archive.store.trees[0] *= 2
+        archive.entries["visits"] = visits
+        selection.set_weights(archive.store.tree, selection.weights(archive.store) * [1, 2, 3, 4])
     weights = 1 / np.array([2, 3, 5, 8]) ** 2
     assert counts / 4000 == pytest.approx(weights / weights.sum(), abs=0.025)
 

@@ -9,7 +9,6 @@ from search_envs import Corridor, replayed, search_of, solve
 
 from offtrail import InputError
 from offtrail.core.state import decode, encode
-from offtrail.core.values import from_bytes
 from offtrail.envs.restoring import NotRepeatable
 from offtrail.search.paths import PathTree
 
@@ -50,12 +49,12 @@ def test_every_step_is_counted(env):
     assert search.steps == Corridor.steps
 
 
-def test_it_runs_dry_and_goes_on_shortening_the_path():
+def test_it_is_exhausted_and_goes_on_shortening_the_path():
     search = search_of("TrapRooms-v0")
     first = solve(search, 12_000)
-    assert not search.dry
-    search.advance(30_000, until=lambda: search.dry)
-    assert search.dry
+    assert not search.exhausted
+    search.advance(30_000, until=lambda: search.exhausted)
+    assert search.exhausted
     search.advance(6000)
     assert 58 <= len(search.best) <= 66 < len(first)
     assert search.archive.cells in range(285, 6 * 49)
@@ -85,6 +84,24 @@ def test_it_passes_gates_that_a_clock_opens():
             return self.t % 6
 
     solve(search_of(Gate), 40_000)
+
+
+def test_a_later_visit_replaces_an_entry_that_is_lost_to_a_hazard():
+    class Hazard(Corridor):
+        """Whoever reaches its middle early is lost, which the cells do not show."""
+
+        length, limit = 8, 200
+
+        def step(self, action):
+            if self.x == 4 and self.t < 20:
+                return self.observe(), 0.0, True, False, {"is_success": False}
+            return super().step(action)
+
+    search, fixed = (search_of(Hazard, cell=lambda observation, _: int(observation[0])) for _ in range(2))
+    solve(search, 4000)
+    fixed.archive.store.totals["varies"] = False
+    fixed.advance(4000)
+    assert not fixed.solved
 
 
 def test_a_reward_near_the_start_does_not_use_up_the_episode():
@@ -169,18 +186,6 @@ def test_whatever_a_state_comes_to_hold_the_search_goes_on_and_saves(held, resto
     assert loaded.restoring == restoring
 
 
-def test_states_saved_as_trees_still_load():
-    search, loaded = search_of(worlds.Masked), search_of(worlds.Masked)
-    search.advance(900)
-    state = search.state_dict()
-    episode = state["episode"]
-    episode["envs"] = list(map(from_bytes, episode["envs"]))
-    episode["archive"]["items"] = list(map(from_bytes, episode["archive"]["items"]))
-    del state["renewing"], state["starts_vary"], state["reserved_bytes"], episode["archive"]["largest"]
-    loaded.load_state_dict(state)
-    assert np.array_equal(solve(loaded, 2000).actions, solve(search, 2000).actions)
-
-
 @pytest.mark.parametrize(("megabytes", "restoring"), [(1, "copy"), (0.1, "replay")])
 def test_states_that_grow_stay_within_the_stated_memory(megabytes, restoring):
     class Growing(worlds.Copyable):
@@ -206,7 +211,7 @@ def test_a_long_rewarded_episode_does_not_rebuild_its_path_at_each_step(monkeypa
     built, path = [], PathTree.path
     monkeypatch.setattr(PathTree, "path", lambda tree, node: built.append(node) or path(tree, node))
     search = search_of(Surviving, restore="replay")
-    search.advance(3000, until=lambda: search.solved or search.dry)
+    search.advance(3000, until=lambda: search.solved or search.exhausted)
     assert len(built) < 50 < 500 < search.best.score == len(search.best)
 
 

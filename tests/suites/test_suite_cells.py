@@ -88,7 +88,7 @@ def test_montezuma_starts_with_four_keys_to_find_and_a_fall_is_nowhere():
         2,
         ram[2, 67] & 0b11111011,
     )  # a key that is held counts as much as one that was used
-    assert cells.missing_milestones(ram[:3], {"ram": ram[:3]}).tolist() == [4, 3, 3]
+    assert cells.ranks(ram[:3], {"ram": ram[:3]}).tolist() == [4, 3, 3]
 
 
 def test_pitfalls_map_puts_the_next_screen_beside_the_first():

@@ -81,8 +81,8 @@ class Cells(Stateful):
         finally:
             self.level = present
 
-    def missing_milestones(self, rows: np.ndarray, info: Info) -> np.ndarray:
-        """How many known milestones of the task each state [n] has yet to pass. A search prefers few."""
+    def ranks(self, rows: np.ndarray, info: Info) -> np.ndarray:
+        """A small whole number for each state [n]. A search strongly prefers the lowest."""
         return np.zeros(len(rows), np.int8)
 
     def places(self, rows: np.ndarray, info: Info) -> np.ndarray:

@@ -17,7 +17,8 @@ import sys
 import types
 import uuid
 from collections import ChainMap, Counter, OrderedDict, defaultdict, deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from decimal import Decimal
 from fractions import Fraction
 from functools import lru_cache
@@ -30,7 +31,7 @@ import numpy as np
 from offtrail.core.errors import InputError
 
 _ATOMS = frozenset({type(None), bool, int, float, str, bytes})
-BIT_GENERATORS = (np.random.PCG64, np.random.PCG64DXSM, np.random.MT19937, np.random.Philox, np.random.SFC64)
+_BITS = {name: getattr(np.random, name) for name in ["PCG64", "PCG64DXSM", "MT19937", "Philox", "SFC64"]}
 _PLAIN_FACTORIES = (bool, int, float, str, list, tuple, set, dict, deque, Counter, OrderedDict)
 
 # The classes and `defaultdict` factories that this process has saved, by name.
@@ -164,25 +165,26 @@ def _join_tensor(parts: list[Any]) -> Any:
 
 
 def _join_bits(parts: list[Any]) -> Any:
-    state, seeds = parts
-    bits = next(kind for kind in BIT_GENERATORS if kind.__name__ == state["bit_generator"])(seeds or 0)
+    state, seeds = parts  # the second decides what `spawn` gives
+    bits = _BITS[state["bit_generator"]](seeds or 0)
     bits.state = state
     return bits
 
 
-def _split_bits(bits: Any) -> tuple[Any, ...]:
-    return bits.state, bits.seed_seq  # the second decides what `spawn` gives
-
-
 def _join_random_state(parts: list[Any]) -> np.random.RandomState:
-    generator = np.random.RandomState(_join_bits([parts[0], None]))
+    generator = np.random.RandomState(_BITS[parts[0]["bit_generator"]](0))
     generator.set_state(parts[0])
     return generator
 
 
+def _split_random(generator: random.Random) -> tuple[Any, ...]:
+    version, words, gauss = generator.getstate()
+    return version, array.array("I", words), gauss
+
+
 def _join_random(parts: list[Any]) -> random.Random:
     generator = random.Random(0)
-    generator.setstate(tuple(parts))
+    generator.setstate((parts[0], tuple(parts[1]), parts[2]))
     return generator
 
 
@@ -221,36 +223,35 @@ def _noted(value: Any) -> str:
 
 
 def _find_class(name: str, kind: str) -> Any:
-    if name not in _classes and (defined := _defined(name)):
-        _classes[name] = defined
+    """Only the fields tell apart the classes of one name."""
+    if name not in _classes:
+        for cls in defined_as(name.partition("(")[0]):
+            if isinstance(cls, type) and _kind(cls) and _class_name(cls).endswith(name[name.find("(") :]):
+                _classes[name] = cls
+                break
     if name not in _classes or _kind(_classes[name]) != kind:
         raise InputError(f"The state holds the {kind} {name}, which this program has not defined.")
     return _classes[name]
 
 
-def _defined(name: str) -> type | None:
-    """The class that this process has defined under a name: in a module, in a function or by cloudpickle."""
-    module, _, path = name.partition("(")[0].partition(":")
+def defined_as(name: str) -> Iterator[Any]:
+    """What this process has defined as `module:qualname`: in the module, in a function, or by cloudpickle."""
+    module, _, path = name.partition(":")
     public: Any = sys.modules.get(module)
     for part in path.split("."):
         public = getattr(public, "__dict__", {}).get(part)
-    if isinstance(public, type) and _kind(public) and _class_name(public) == name:
-        return public
-    short = re.sub(r":.*\.", ":", name)  # cloudpickle drops the outer part of a name
-    named = {
-        _class_name(cls): cls for cls in defined_classes() if f":{cls.__name__}(" in short and _kind(cls)
-    }
-    return named.get(name) or named.get(short)
-
-
-def defined_classes() -> Iterable[type]:
-    found: dict[int, type] = {}
+    if public is not None:
+        yield getattr(public, "__func__", public)
+    classes: dict[int, type] = {}
     waiting: list[type] = [object]
     while waiting:
-        if id(parent := waiting.pop()) not in found:
-            found[id(parent)] = parent
+        if id(parent := waiting.pop()) not in classes:
+            classes[id(parent)] = parent
             waiting += type.__subclasses__(parent)
-    return found.values()
+    for wanted in (path, path.rpartition(".")[2]):  # cloudpickle drops the outer part of a name
+        yield from (
+            cls for cls in classes.values() if cls.__qualname__ == wanted and cls.__module__ == module
+        )
 
 
 def _join_enum(parts: list[Any]) -> Any:
@@ -260,25 +261,30 @@ def _join_enum(parts: list[Any]) -> Any:
     return cls.__members__[parts[1]]
 
 
+@lru_cache(1024)
 def slots_of(cls: type) -> dict[str, Any]:
-    members = (item for base in cls.__mro__ for item in vars(base).items())
+    if cls is types.CellType:
+        return {"cell_contents": vars(cls)["cell_contents"]}
+    members = (item for base in cls.__mro__ if hasattr(base, "__slots__") for item in vars(base).items())
     return {name: slot for name, slot in members if isinstance(slot, types.MemberDescriptorType)}
 
 
-def _split_dataclass(value: Any) -> list[Any]:
-    slots = slots_of(type(value)) if hasattr(value, "__slots__") else {}
-    held = {name: getattr(value, name) for name in slots if hasattr(value, name)}
-    return [_noted(value), *_flat(getattr(value, "__dict__", {}) | held)]
+def attributes_of(value: Any) -> dict[str, Any]:
+    """What an object holds in its `__dict__` and slots, or a closure's cell. None of its code is run."""
+    found = dict(getattr(value, "__dict__", ()))
+    for name, slot in slots_of(type(value)).items():  # type: ignore[arg-type]
+        with suppress(AttributeError, ValueError):  # an empty slot or cell
+            found[name] = slot.__get__(value)
+    return found
 
 
-def _join_dataclass(parts: list[Any]) -> Any:
-    cls = _find_class(parts[0], "dataclass")
-    value, slots = object.__new__(cls), slots_of(cls) if hasattr(cls, "__slots__") else {}
-    for name, held in _paired(parts[1:]).items():
-        if name in slots:
-            slots[name].__set__(value, held)
-        else:
-            vars(value)[name] = held
+def set_attributes(value: Any, attributes: dict[str, Any], absent: Iterable[str] = ()) -> Any:
+    """Write them past any `__setattr__`, delete the `absent` ones, and return the object."""
+    slots, own = slots_of(type(value)), getattr(value, "__dict__", {})  # type: ignore[arg-type]
+    for name in absent:
+        slots[name].__delete__(value) if name in slots else own.pop(name)
+    for name, held in attributes.items():
+        slots[name].__set__(value, held) if name in slots else own.__setitem__(name, held)
     return value
 
 
@@ -337,11 +343,11 @@ _FORMS: dict[Any, tuple[str, Split, Join]] = {
         attrgetter("data", "mask", "fill_value"),
         lambda parts: np.ma.MaskedArray(parts[0], parts[1], fill_value=parts[2]),
     ),
-    random.Random: ("Random", random.Random.getstate, _join_random),
+    random.Random: ("Random", _split_random, _join_random),
     np.random.RandomState: ("RandomState", lambda value: [value.get_state(legacy=False)], _join_random_state),
     np.random.Generator: ("Generator", lambda v: [v.bit_generator], lambda p: np.random.Generator(p[0])),
     np.random.SeedSequence: ("seeds", lambda v: [v.state], lambda p: np.random.SeedSequence(**p[0])),
-    **dict.fromkeys(BIT_GENERATORS, ("bits", _split_bits, _join_bits)),
+    **dict.fromkeys(_BITS.values(), ("bits", attrgetter("state", "seed_seq"), _join_bits)),
 }
 # The same by tag, for families of types.
 _FAMILIES: dict[str, tuple[Split, Join]] = {
@@ -355,7 +361,10 @@ _FAMILIES: dict[str, tuple[Split, Join]] = {
         lambda value: [_noted(value), *value],
         lambda parts: tuple.__new__(_find_class(parts[0], "named tuple"), parts[1:]),
     ),
-    "dataclass": (_split_dataclass, _join_dataclass),
+    "dataclass": (
+        lambda value: [_noted(value), attributes_of(value)],
+        lambda parts: set_attributes(object.__new__(_find_class(parts[0], "dataclass")), parts[1]),
+    ),
 }
 _JOINS = {tag: join for tag, _, join in _FORMS.values()} | {tag: join for tag, (_, join) in _FAMILIES.items()}
 

@@ -1,13 +1,32 @@
-"""What a checkpoint keeps of a user's env. A state that cannot be saved or loaded never stops a run."""
+"""An env's own `state_dict`, for a search's copies and for checkpoints.
+
+A state that cannot be saved or loaded never stops a run.
+"""
 
 import warnings
+from collections.abc import Iterator
 from typing import Any
 
 import gymnasium as gym
 from gymnasium.vector import VectorEnv, VectorWrapper
+from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 
 from offtrail.core.errors import Notice
 from offtrail.core.values import from_bytes, to_bytes
+from offtrail.envs import generators
+
+_ADDED_BY_MAKE = OrderEnforcing, PassiveEnvChecker, TimeLimit
+
+
+def layers(env: Any) -> Iterator[Any]:
+    """The env's wrappers from the outside in, then the env itself."""
+    yield env
+    while isinstance(env, gym.Wrapper | VectorWrapper):
+        yield (env := env.env)
+
+
+def time_limits(env: Any) -> list[Any]:
+    return [layer for layer in layers(env) if isinstance(layer, TimeLimit)]
 
 
 def has_state(env: Any) -> bool:
@@ -16,48 +35,46 @@ def has_state(env: Any) -> bool:
 
 def _holder(env: Any) -> Any:
     """The outermost layer that has a state, or None."""
-    while not has_state(env):
-        if not isinstance(env, gym.Wrapper | VectorWrapper):
-            return None
-        env = env.env
-    return env
+    return next(filter(has_state, layers(env)), None)
+
+
+def is_covered(env: Any) -> bool:
+    """Whether `get_state` gives all of its state. A wrapper that `gym.make` did not add may hold more."""
+    return has_state(next(layer for layer in layers(env) if type(layer) not in _ADDED_BY_MAKE))
+
+
+def get_state(env: Any) -> tuple[Any, ...]:
+    """Its `state_dict`, the state of its `np_random`, and the clocks of its time limits."""
+    random = env.np_random  # Gymnasium's vector envs only show those of their envs, in a tuple
+    clocks = [limit._elapsed_steps for limit in time_limits(env)]
+    return _holder(env).state_dict(), None if type(random) is tuple else generators.get_state(random), clocks
+
+
+def set_state(env: Any, state: tuple[Any, ...]) -> None:
+    own, random, clocks = state
+    _holder(env).load_state_dict(own)
+    if random is not None:
+        generators.set_state(env.np_random, random)
+    for limit, clock in zip(time_limits(env), clocks, strict=False):
+        limit._elapsed_steps = clock
 
 
 def save_env(env: Any, _: Any = None) -> bytes | str | None:
-    """The env's state with its generator's. Text says why it cannot be saved, and None that it has none."""
-    if (holder := _holder(env)) is None:
-        return None
+    """The env's state. Text says why it cannot be saved, and None that it has none."""
     try:
-        return to_bytes((holder.state_dict(), env.np_random), "Its state_dict")
+        return None if _holder(env) is None else to_bytes(get_state(env), "Its state_dict")
     except Exception as error:
         return str(error) or repr(error)
 
 
-def load_env(env: Any, saved: Any) -> bool | str:
-    """Whether the open episode goes on, which it cannot under wrappers that were not saved; or the fault."""
-    if (holder := _holder(env)) is None:
-        return False
+def load_env(env: Any, saved: bytes) -> bool | str:
+    """Whether the open episode goes on, which it does only for an env without wrappers; or the fault."""
     try:
-        if isinstance(saved, bytes):  # format 2 may hold the env's own state alone
-            save_env(env)  # shows which factories its defaultdicts have
-            saved, generator = from_bytes(saved)
-            if not isinstance(generator, tuple):  # Gymnasium's vector envs only show those of their envs
-                _set_generator(env, generator)
-        holder.load_state_dict(saved)
+        if save_env(env) is not None:  # saving also shows which factories its defaultdicts have
+            set_state(env, from_bytes(saved))
     except Exception as error:
         return f"{type(error).__name__}: {error}"
-    return holder is env
-
-
-def _set_generator(env: Any, saved: Any) -> None:
-    """In place where it can be, as the env may know its generator under other names too."""
-    own = env.np_random
-    if type(own) is type(saved) and hasattr(own, "set_state"):
-        own.set_state(saved.get_state(legacy=False))
-    elif type(getattr(own, "bit_generator", None)) is type(getattr(saved, "bit_generator", ())):
-        own.bit_generator.state = saved.bit_generator.state
-    else:
-        env.np_random = saved
+    return has_state(env)
 
 
 class Reporter:

@@ -88,15 +88,16 @@ class OffPolicyLoop(Loop):
         super().take_steps(count, None, first_reward)
         if explored is None:
             return
-        steps = Explored._make(None if each is None else each[-self.buffer.capacity :] for each in explored)
+        last = slice(-self.buffer.capacity, None)
+        steps = Step._make(field[last] for field in explored.steps)
         numbers = np.arange(len(steps.rewards))
-        firsts = np.maximum.accumulate(numbers * ~steps.repeats)
+        firsts = np.maximum.accumulate(numbers * ~explored.repeats[last])
         firsts = numbers - (numbers - firsts) % self.agent.settings.repeat
         columns = {name: getattr(steps, name) for name in _STORED} | {
             "rewards": self._weighted(steps.rewards)
         }
-        if steps.next_masks is not None:
-            columns["next_illegal"] = ~steps.next_masks
+        if explored.next_masks is not None:
+            columns["next_illegal"] = ~explored.next_masks[last]
         indices = self.buffer.extend(steps.observations, steps.next_observations, firsts < numbers, **columns)
         self.buffer.columns["turn"][indices] = indices[firsts]
         if self._priorities is not None:

@@ -1,9 +1,12 @@
-"""Prioritised sampling (Schaul et al. 2016)."""
+"""Prioritised sampling (Schaul et al. 2016), and the sum tree that a search draws from too.
+
+In a sum tree, node i is the sum of nodes 2i and 2i + 1, and the second half of the nodes are the items.
+"""
 
 import numpy as np
 
 from offtrail.core.state import Stateful, state_keys
-from offtrail.kernels.compiling import compiled
+from offtrail.kernels.compiling import compiled, helper
 
 
 class Priorities(Stateful):
@@ -34,27 +37,37 @@ class Priorities(Stateful):
         return indices, weights.astype(np.float32)
 
 
+@helper
+def set_weight(sums: np.ndarray, index: int, weight: float) -> None:
+    node = len(sums) // 2 + index
+    sums[node] = weight
+    while node > 1:
+        node //= 2
+        sums[node] = sums[2 * node] + sums[2 * node + 1]
+
+
+@helper
+def item_at(sums: np.ndarray, mass: float) -> int:
+    """The item at which the running sum of the weights passes `mass`."""
+    node, leaves = 1, len(sums) // 2
+    while node < leaves:
+        node *= 2
+        if mass >= sums[node] and sums[node + 1] > 0:  # rounding must not lead to an empty leaf
+            node, mass = node + 1, mass - sums[node]
+    return node - leaves
+
+
 @compiled
 def _set(sums: np.ndarray, minima: np.ndarray, indices: np.ndarray, values: np.ndarray) -> None:
     for i in range(len(indices)):
+        set_weight(sums, indices[i], values[i])
         node = len(sums) // 2 + indices[i]
-        sums[node] = minima[node] = values[i]
+        minima[node] = values[i]
         while node > 1:
             node //= 2
-            sums[node] = sums[2 * node] + sums[2 * node + 1]
             minima[node] = min(minima[2 * node], minima[2 * node + 1])
 
 
 @compiled
 def _find(sums: np.ndarray, masses: np.ndarray) -> np.ndarray:
-    leaves = len(sums) // 2
-    indices = np.empty(len(masses), np.int64)
-    for i in range(len(masses)):
-        node, mass = 1, masses[i]
-        while node < leaves:
-            node *= 2
-            if mass >= sums[node] and sums[node + 1] > 0:  # rounding must not lead to an empty leaf
-                mass -= sums[node]
-                node += 1
-        indices[i] = node - leaves
-    return indices
+    return np.array([item_at(sums, mass) for mass in masses], np.int64)

@@ -9,7 +9,6 @@ import numpy as np
 
 from offtrail.core.errors import InputError
 from offtrail.core.state import Stateful, fill, snapshot
-from offtrail.core.values import to_bytes
 from offtrail.envs.restoring.faults import NotCopyable
 from offtrail.envs.restoring.starts import size_of
 from offtrail.kernels.hash_table import make_slots
@@ -91,7 +90,7 @@ class Archive(Stateful):
         return max(kept) >= 0
 
     def choose(self) -> Entry:
-        """An entry to explore from. Those that are seldom chosen and seldom visited are preferred."""
+        """An entry to explore from. Those that are seldom chosen or visited are preferred."""
         if not len(self):
             raise InputError("The archive is empty. Add the state after the reset first.")
         index = selection.draw_one(self.store)
@@ -113,17 +112,21 @@ class Archive(Stateful):
 
     def forget_counts(self) -> None:
         """Make every entry as likely to be chosen as a new one."""
-        for name, value in {"visits": 0, "chosen": 0, "tried": 0, "useless": 0, "open": True}.items():
+        for name, value in {"visits": 0, "tried": 0, "useless": 0, "open": True}.items():
             self.entries[name] = value
         self.store.regions["visits"] = self.store.regions["tried"] = 0
-        selection.reweigh(self.store)
+        self.reweigh()
+
+    def reweigh(self) -> None:
+        """Take in a change of the entries that may have raised their weights."""
+        selection.set_weights(self.store.tree, selection.weights(self.store))
 
     def state_dict(self) -> dict[str, Any]:
         items = self.items[: len(self)]
         state = {name: getattr(self.store, name) for name in _WHOLE_ARRAYS}
         state |= {"keys": self.store.keys[: len(self)], "entries": self.entries}
-        state = snapshot(state | {"weights": self.store.trees[self._leaves()]})
-        state |= {"rows": self.rows[: len(self)]} if self.rows.size else {}
+        state = snapshot(state | {"weights": self.store.tree[len(self.store.tree) // 2 :][: len(self)]})
+        state |= {"rows": self.rows[: len(self)]}
         return state | {"items": snapshot(items.tolist(), "Archive") if items.dtype == object else items}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -135,19 +138,14 @@ class Archive(Stateful):
         for name in (*_WHOLE_ARRAYS, "keys", "entries"):
             fill(getattr(self.store, name), state[name])
         self.items[: len(self)] = unlisted(state["items"])
-        if "rows" in state:
-            fill(self.rows, state["rows"])
-        else:
-            self.rows = self.rows[:, :0]
-        self._index()
-        trees, width = self.store.trees, self.store.trees.shape[1] // 2
-        trees[self._leaves()] = state["weights"]  # stale ones too, so that the same entries are drawn
-        while width := width // 2:
-            trees[:, width : 2 * width] = trees[:, 2 * width : 4 * width].reshape(2, -1, 2).sum(2)
+        self.rows = self.rows[:, : state["rows"].shape[1]]
+        fill(self.rows, state["rows"])
+        self.store.slots[:] = make_slots(self.store.keys, len(self))
+        selection.set_weights(self.store.tree, np.array(state["weights"]))  # stale ones too, to draw the same
 
     def _ranked(self) -> np.ndarray:
         """The first entry, and then the others from the most likely to be chosen to the least."""
-        weights = selection.reweigh(self.store)
+        weights = selection.weights(self.store)
         weights[0] = np.inf
         return np.argsort(-weights)
 
@@ -160,14 +158,8 @@ class Archive(Stateful):
             array[len(kept) : size] = np.zeros((), array.dtype)
         self._totals["size"] = len(kept)
         self._totals["cells"] = np.count_nonzero(self.entries["kind"] == SHORTEST)
-        self._index()
-
-    def _leaves(self) -> tuple[np.ndarray, np.ndarray]:
-        return self.entries["kind"], self.store.trees.shape[1] // 2 + np.arange(len(self))
-
-    def _index(self) -> None:
         self.store.slots[:] = make_slots(self.store.keys, len(self))
-        selection.reweigh(self.store)
+        self.reweigh()
 
 
 class CopyArchive(Archive):
@@ -199,8 +191,8 @@ class CopyArchive(Archive):
         return super().state_dict() | {"largest": self._largest}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        super().load_state_dict(state | {"items": as_copies(state["items"])})
-        self._bytes, self._largest = int(self._sizes().sum()), state.get("largest", 0)
+        super().load_state_dict(state)
+        self._bytes, self._largest = int(self._sizes().sum()), state["largest"]
 
     def _keep_only(self, indices: np.ndarray) -> None:
         super()._keep_only(indices)
@@ -210,13 +202,6 @@ class CopyArchive(Archive):
 
     def _sizes(self) -> np.ndarray:
         return np.fromiter(map(size_of, self.items[: len(self)]), np.int64, len(self))
-
-
-def as_copies(saved: Any) -> np.ndarray:
-    """Saved states as a restorer takes them. Format 2 may hold them as trees, in place of bytes."""
-    if isinstance(saved, list):
-        saved = [state if isinstance(state, bytes) else to_bytes(state) for state in saved]
-    return unlisted(saved)
 
 
 def listed(items: np.ndarray) -> Any:

@@ -1,25 +1,62 @@
 """A search's first steps: checking that the env can be restored, and playing samples for the cells."""
 
+from collections.abc import Iterator
+from contextlib import suppress
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from offtrail.cells.base import Cells, Sample
-from offtrail.envs.restoring.faults import EnvCrash, NotCopyable, not_repeatable
+from offtrail.envs.restoring.faults import EnvCrash, NotCopyable
 from offtrail.envs.restoring.restorers import Reached, Restorer
 from offtrail.envs.task import Task
+from offtrail.search.paths import Path
 from offtrail.search.walks import FIRST, Walk
 
-SAMPLE_STEPS, OTHER_SEED_STEPS, CHECK_STEPS, COMPARED_STEPS = 80, 12, 40, 12
+SAMPLE_STEPS, CHECK_STEPS, SHORT_STEPS = 80, 40, 12
 RESET_EVERY = 4
 FEWEST_SAMPLES, MOST_SAMPLES, OTHER_SEEDS, ENOUGH_STEPS = 5, 24, 5, 300
 
 
 class Played(NamedTuple):
-    sample: Sample
+    """Packed actions [steps, width], and what the env had come to before the first and after each."""
+
+    actions: np.ndarray
     reached: list[Reached]
-    ended: bool
+
+    def sample(self, seed: int) -> Sample:
+        rows, infos = [step.rows for step in self.reached], [step.info for step in self.reached]
+        info = {"ram": np.concatenate([info["ram"] for info in infos])} if "ram" in infos[-1] else {}
+        return Sample(np.concatenate(rows), self.actions, seed, info)
+
+
+def play(
+    walk: Walk, rng: np.random.Generator, steps: int, repeat: float = 0.0, task: Task | None = None
+) -> Played:
+    """Random actions, each repeated with a probability, until the episode ends or a task's agent dies."""
+    codec, reached, died = walk.restorer.action_codec, [walk.last], False
+    actions: list[np.ndarray] = [np.zeros((0, codec.width), codec.dtype)]
+    while len(reached) <= steps and not (walk.ended or died):
+        held = len(reached) > 1 and rng.random() < repeat and walk.allows(actions[-1])
+        actions.append(actions[-1] if held else codec.sample(1, rng, walk.masks))
+        reached.append(walk.step(actions[-1]))
+        died = task is not None and task.died(*walk.last[1:])[0]
+    return Played(np.concatenate(actions), reached)
+
+
+def differences(walk: Walk, played: Played) -> Iterator[str]:
+    """Take the actions again, and name for each what came out differently, or give ""."""
+    for action, before in zip(played.actions[:, None], played.reached[1:], strict=False):
+        if not walk.allows(action):
+            yield "action mask"
+        step = walk.step(action)
+        same = {
+            "observation": np.array_equal(step.rows, before.rows),
+            "reward": step.rewards[0] == before.rewards[0],
+            "ending": walk.ended == (before.terminateds[0] or before.truncateds[0]),
+        }
+        yield next((name for name in same if not same[name]), "")
 
 
 class Calibration:
@@ -27,29 +64,32 @@ class Calibration:
 
     def __init__(self, task: Task, restorer: Restorer, seed: int, rng: np.random.Generator) -> None:
         self._task, self._restorer, self._seed, self._rng = task, restorer, seed, rng
-        self._first = self._play(seed, SAMPLE_STEPS, 0.0)
+        self._first = self._play(seed, SAMPLE_STEPS)
 
     def check_replay(self) -> None:
         """Raise `NotRepeatable` unless the first episode comes out the same again."""
-        actions = self._first.sample.actions[:CHECK_STEPS]
-        walk, difference = Walk(self._restorer, self._seed), "the first observation differed"
-        if np.array_equal(walk.last.rows[0], self._first.sample.rows[0]):
-            difference = self._follow(walk, len(actions))
-        if difference:
-            raise not_repeatable(difference, self._restorer.find_cause(self._seed, actions))
+        restorer, seed, actions = self._restorer, self._seed, self._first.actions[:CHECK_STEPS]
+        if not self._starts_alike(walk := Walk(restorer, seed)):
+            raise restorer.not_repeatable("the first observation differed", seed, actions)
+        steps = differences(walk, self._first)
+        for t in range(len(actions)):
+            if restorer.num_envs > 1 and t % RESET_EVERY == 0:  # shows whether the envs disturb each other
+                Walk(restorer, seed, which=FIRST + restorer.num_envs - 1)
+            if name := next(steps):
+                raise restorer.not_repeatable(f"the {name} of step {t + 1} differed", seed, actions)
 
     def check_copies(self) -> None:
         """Raise `NotCopyable` unless the env's copies of its state seem to work."""
-        self._restorer.prepare_copies(self._seed, self._first.sample.actions)
-        actions = self._first.sample.actions[:CHECK_STEPS]
-        path = actions[: len(actions) // 2]
-        Walk(self._restorer, self._seed, path)
-        check_copy(self._restorer, self._seed, path, self._restorer.copy(FIRST), self._rng)
+        self._restorer.prepare_copies(self._seed, self._first.actions)
+        actions = self._first.actions[: min(len(self._first.actions), CHECK_STEPS) // 2]
+        Walk(self._restorer, self._seed, actions)
+        path = Path(self._seed, actions, np.zeros(len(actions)))
+        check_copy(self._restorer, path, self._restorer.copy(FIRST), self._rng)
 
     def starts_vary(self) -> bool:
         """Whether the first observation depends on the seed."""
-        others = (Walk(self._restorer, self._seed + 1 + i).last.rows[0] for i in range(OTHER_SEEDS))
-        return any(not np.array_equal(row, self._first.sample.rows[0]) for row in others)
+        walks = (Walk(self._restorer, self._seed + 1 + i) for i in range(OTHER_SEEDS))
+        return not all(map(self._starts_alike, walks))
 
     def steps_per_cell(self, cells: Cells) -> float:
         """Of the steps that change the observation, how many it takes to change the cell."""
@@ -60,41 +100,20 @@ class Calibration:
 
     def samples(self) -> list[Sample]:
         """Episodes under the search's seed, some with repeated actions, and short ones under others."""
-        samples = [self._first.sample]
-        while len(samples) < FEWEST_SAMPLES or (
-            sum(len(sample.actions) for sample in samples) < ENOUGH_STEPS and len(samples) < MOST_SAMPLES
+        own = [self._first]
+        while len(own) < FEWEST_SAMPLES or (
+            sum(len(played.actions) for played in own) < ENOUGH_STEPS and len(own) < MOST_SAMPLES
         ):
-            samples.append(self._play(self._seed, SAMPLE_STEPS, (0.0, 0.85, 0.7)[len(samples) % 3]).sample)
+            own.append(self._play(self._seed, SAMPLE_STEPS, (0.0, 0.85, 0.7)[len(own) % 3]))
         others = self._rng.integers(2**30, size=OTHER_SEEDS).tolist()
-        return samples + [self._play(seed, OTHER_SEED_STEPS, 0.0).sample for seed in others]
+        samples = [played.sample(self._seed) for played in own]
+        return samples + [self._play(seed, SHORT_STEPS).sample(seed) for seed in others]
 
-    def _follow(self, walk: Walk, stop: int) -> str:
-        """Take the first episode's actions again, and describe the first difference, if there is one."""
-        (rows, actions, *_), reached, ended = self._first
-        last = FIRST + self._restorer.num_envs - 1
-        for t in range(stop):
-            if last[0] and t % RESET_EVERY == 0:  # which shows whether the envs disturb each other
-                self._restorer.replay(last, self._seed, [actions[:0]])
-            step = walk.step(actions[t : t + 1])
-            same = {
-                "observation": np.array_equal(step.rows[0], rows[t + 1]),
-                "reward": step.rewards[0] == reached[t + 1].rewards[0],
-                "ending": walk.ended == (ended and t + 1 == len(actions)),
-            }
-            for name in (name for name in same if not same[name]):
-                return f"the {name} of step {t + 1} differed"
-        return ""
+    def _starts_alike(self, walk: Walk) -> bool:
+        return np.array_equal(walk.last.rows, self._first.reached[0].rows)
 
-    def _play(self, seed: int, steps: int, repeat: float) -> Played:
-        walk, codec = Walk(self._restorer, seed), self._restorer.action_codec
-        reached, actions, died = [walk.last], walk.taken, False
-        while len(actions) < steps and not (walk.ended or died):
-            held = actions and self._rng.random() < repeat and walk.allows(actions[-1])
-            reached.append(step := walk.step(actions[-1] if held else codec.sample(1, self._rng, walk.masks)))
-            died = self._task.died(*step[1:])[0]
-        info = {"ram": np.concatenate([step.info["ram"] for step in reached])} if "ram" in step.info else {}
-        sample = Sample(np.concatenate([step.rows for step in reached]), np.concatenate(actions), seed, info)
-        return Played(sample, reached, walk.ended)
+    def _play(self, seed: int, steps: int, repeat: float = 0.0) -> Played:
+        return play(Walk(self._restorer, seed), self._rng, steps, repeat, self._task)
 
 
 def hides_luck(restorer: Restorer, seed: int) -> bool:
@@ -102,52 +121,34 @@ def hides_luck(restorer: Restorer, seed: int) -> bool:
 
     It is for envs whose first observation is always the same, as one that tosses its coins in `reset`.
     """
-    rng, actions, played = np.random.default_rng(seed), list[np.ndarray](), set()
-    for other in range(OTHER_SEEDS):
-        walk, outcomes = Walk(restorer, seed + other), []
-        for t in range(len(actions) if other else CHECK_STEPS):
-            if walk.ended or (other and not walk.allows(actions[t])):
-                break
-            actions += [] if other else [restorer.action_codec.sample(1, rng, walk.masks)]
-            step = walk.step(actions[t], reseed=int(restorer.copies and not t))
-            outcomes.append((step.rows.tobytes(), step.rewards[0]))
-        played.add(tuple(outcomes))
-    return len(played) > 1
+
+    def begin(other: int) -> Walk:
+        walk = Walk(restorer, seed + other)
+        if restorer.copies:
+            restorer.reseed(FIRST, [1])
+        return walk
+
+    played = play(begin(0), np.random.default_rng(seed), CHECK_STEPS)
+    return any(any(differences(begin(other), played)) for other in range(1, OTHER_SEEDS))
 
 
-def check_copy(
-    restorer: Restorer,
-    seed: int,
-    path: np.ndarray,
-    state: np.ndarray,
-    rng: np.random.Generator,
-    reseeds: np.ndarray | None = None,
-) -> None:
-    """Take the same steps after a replay and after loading its copy. Raises `NotCopyable` if they differ.
+def check_copy(restorer: Restorer, path: Path, state: np.ndarray, rng: np.random.Generator) -> None:
+    """Take the same steps after a path and after loading its copy. Raises `NotCopyable` if they differ.
 
     The copy is loaded into the last env and the first, each in the episode of another seed. Only the first
     loses its state.
     """
-
-    def outcome(step: Reached) -> tuple[Any, ...]:
-        return step.rows.tobytes(), step.rewards[0], step.terminateds[0] or step.truncateds[0]
-
-    walk, outcomes = Walk(restorer, seed, path, reseeds), list[Any]()
-    while len(outcomes) < COMPARED_STEPS and not walk.ended:
-        outcomes.append(outcome(walk.step(restorer.action_codec.sample(1, rng, walk.masks))))
+    played = play(Walk(restorer, path.seed, path.actions, path.reseeds), rng, SHORT_STEPS)
     last = FIRST + restorer.num_envs - 1
     interrupted = restorer.copy(last)
     for which in (last, FIRST):
-        restorer.replay(which, seed + 1, [path[:0]])
+        walk = Walk(restorer, path.seed + 1, which=which)
         restorer.set(which, state)
-        again = (outcome(restorer.step(which, action)) for action in walk.taken)
-        try:
-            same = outcomes and all(a == b for a, b in zip(again, outcomes, strict=True))
-        except EnvCrash:
-            same = False
-        if not same:
-            raise NotCopyable(
-                "The copy of its attributes or its state_dict leaves something out: once loaded, it differs "
-                "from a replay."
-            )
+        with suppress(EnvCrash):
+            if len(played.actions) and not any(differences(walk, played)):
+                continue
+        raise NotCopyable(
+            "The copy of its attributes or its state_dict leaves something out: once loaded, it differs "
+            "from a replay."
+        )
     restorer.set(last, interrupted)

@@ -9,12 +9,13 @@ import numpy as np
 from offtrail.cells.base import NOWHERE, Cells
 from offtrail.core.errors import InputError
 from offtrail.core.state import Stateful, state_keys
-from offtrail.envs.restoring.faults import EnvCrash, NotCopyable, not_repeatable
+from offtrail.core.transitions import Step
+from offtrail.envs.restoring.faults import EnvCrash, NotCopyable
 from offtrail.envs.restoring.restorers import Reached, Restorer
 from offtrail.envs.task import Task
 from offtrail.kernels.hashing import hash_rows
 from offtrail.search import explorers, selection
-from offtrail.search.archive import Archive, CopyArchive, as_copies, listed
+from offtrail.search.archive import Archive, CopyArchive, listed, unlisted
 from offtrail.search.calibration import check_copy
 from offtrail.search.paths import ROOT, Path, PathTree
 from offtrail.search.settings import SearchSettings
@@ -26,10 +27,8 @@ Policy = Callable[[np.ndarray, np.ndarray | None], np.ndarray]
 
 PATIENCE = 12  # in cells crossed
 PATIENCE_PER_REPLAYED_STEP = 0.6
-SHORTENING_SHARE = (
-    0.25  # of the steps after a prize is found, about the share that goes to shortening its path
-)
-POLICY_SHARE, POLICY_NOISE = 0.5, 0.1  # the runs that follow a policy, and their steps that do not
+SHORTENING_SHARE = 0.25  # of the steps after a prize is found, about the share that goes to shortcuts
+POLICY_SHARE, POLICY_NOISE = 0.5, 0.1  # the attempts that follow a policy, and their steps that do not
 UNBOUNDED_ACTION = 2.0  # how far random actions reach where a Box has no bound
 _START = NOWHERE + 1  # the key of a first state that is in no cell
 
@@ -42,13 +41,14 @@ class Record(NamedTuple):
     success: bool | None
     ended: bool
 
-    @property
-    def rank(self) -> tuple[bool, float, int]:
-        return bool(self.success), self.score, -self.length
+    def outranks(self, other: "Record") -> bool:
+        """Success comes first, then the return, then brevity."""
+        gain = selection.exceeds(self.score, other.score) - selection.exceeds(other.score, self.score)
+        return (bool(self.success), gain, other.length) > (bool(other.success), 0, self.length)
 
 
 class EpisodeSearch(Stateful):
-    """Each explorer returns to a drawn entry and explores from it, in a run that ends when it finds nothing.
+    """Each explorer returns to a drawn entry and explores from it, until that attempt finds nothing.
 
     Args:
         log: Is given every step that the explorers take. They then get fresh randomness with each copy.
@@ -63,7 +63,7 @@ class EpisodeSearch(Stateful):
     saved = state_keys(
         *("archive", "tree", "rewarded", "paths_improved"),
         **{name: f"_{name}" for name in ("rng", "explorers", "rules", "actions", "scripts", "known", "rows")},
-        **{name: f"_{name}" for name in ("best_node", "shortening_steps", "can_shorten")},
+        **{name: f"_{name}" for name in ("best_node", "shortening_steps")},
     )
 
     def __init__(
@@ -92,7 +92,7 @@ class EpisodeSearch(Stateful):
         self.tree = PathTree(codec.width)
         self.record: Record | None = None
         self.rewarded, self.paths_improved = False, 0
-        self._best_node, self._shortening_steps, self._can_shorten = np.array([ROOT]), 0.0, False
+        self._best_node, self._shortening_steps = np.array([ROOT]), 0.0
 
         start = start or Path(seed, self._actions[:0], np.zeros(0))
         first = restorer.replay(self._everyone, seed, [self._actions[:0]] * count)
@@ -100,7 +100,8 @@ class EpisodeSearch(Stateful):
             first = Walk(restorer, seed, start.actions, start.reseeds).last
         width = self._rows.shape[1] * (log is not None)
         self.archive = _make_archive(self._states(FIRST, first.rows[:1]), width, settings, count, rng_seed)
-        self.archive.store.totals["varies"] = self._copies  # a longer path costs nothing to return to
+        self._totals = self.archive.store.totals[0]
+        self._totals["varies"] = self._copies  # a longer path costs nothing to return to
         key, region = (int(values[0]) for values in cells.locate(first.rows, first.info))
         key = _START if key == NOWHERE else key
         selection.offer_one(self.archive.store, key, region, start.score, len(start))
@@ -112,8 +113,8 @@ class EpisodeSearch(Stateful):
         record = self.record
         return record and self._path(int(self._best_node[0]), record.success, record.ended)
 
-    def stop_runs(self) -> None:
-        """Give up the open runs, as their envs have been put to another use."""
+    def stop_attempts(self) -> None:
+        """Give up the open attempts, as their envs have been put to another use."""
         self._explorers["running"], self._running = False, self._everyone[:0]
 
     def try_first(self, paths: Sequence[np.ndarray]) -> None:
@@ -121,7 +122,7 @@ class EpisodeSearch(Stateful):
         self._known += [np.asarray(actions, np.float32) for actions in paths if len(actions)]
 
     def step(self, policy: Policy | None) -> None:
-        """Start new runs where they are due, and take one step in every run."""
+        """Start new attempts where they are due, and take one step in every one."""
         count = len(self._explorers)
         self.archive.make_room(2 * count)
         if self.tree.size + count > len(self.tree.nodes):
@@ -129,7 +130,7 @@ class EpisodeSearch(Stateful):
         # Envs that replay in other processes start together, so that they do not wait for each other.
         if len(self._running) <= (count // 2 if self._restorer.parallel and not self._copies else count - 1):
             self._rules["guided"] = POLICY_SHARE * (policy is not None)
-            self._start_runs(np.flatnonzero(~self._explorers["running"]))
+            self._start_attempts(np.flatnonzero(~self._explorers["running"]))
         which, store, masks = self._running, self.archive.store, self._restorer.masks
         arguments = store, self._explorers, self._rules, which
         legal = self._no_masks if masks is None else masks
@@ -141,8 +142,8 @@ class EpisodeSearch(Stateful):
         except EnvCrash as crash:
             raise crash.after(self.seed, self._actions_of) from None
         if logged := self._log is not None and self.archive.rows.size > 0:
-            ages = self._explorers["age"][which]
-            self._log.add(which, ages, self._rows[which], self._actions[which], step, self._restorer.masks)
+            taken = Step(self._rows[which], self._actions[which], *step[1:4], step.rows.copy(), which >= 0)
+            self._log.add(which, self._explorers["age"][which], taken, self._restorer.masks)
         if logged or policy is not None:
             self._rows[which] = step.rows
         deaths = np.asarray(self._task.died(*step[1:]), bool)
@@ -154,7 +155,7 @@ class EpisodeSearch(Stateful):
         tree.nodes["reseed"][tree.size : tree.size + len(which)] = self._reseeds[which]
         self._reseeds[:] = 0
         tree.size += len(which)
-        self._shortening_steps += SHORTENING_SHARE * len(which) * self._can_shorten
+        self._shortening_steps += SHORTENING_SHARE * len(which) * bool(self._totals["shortens"])
         if len(kept):
             self._keep(kept, which, step)
         for position in notable.tolist() + flagged(self._task, step):
@@ -183,12 +184,9 @@ class EpisodeSearch(Stateful):
 
     def check_copies(self) -> None:
         """Compare the deepest entry's state with a replay of it. Raises `NotCopyable` if they differ."""
-        restorer, index = self._restorer, self._deepest()
-        interrupted = restorer.copy(FIRST)
-        state = self.archive.items[index : index + 1]
-        path = self.deepest()
-        check_copy(restorer, self.seed, path.actions, state, self._rng, path.reseeds)
-        restorer.set(FIRST, interrupted)
+        interrupted, state = self._restorer.copy(FIRST), self.archive.items[[self._deepest()]]
+        check_copy(self._restorer, self.deepest(), state, self._rng)
+        self._restorer.set(FIRST, interrupted)
 
     def state_dict(self) -> dict[str, Any]:
         states, best = None, self.best
@@ -198,13 +196,13 @@ class EpisodeSearch(Stateful):
         return super().state_dict() | {"best": best and best.to_state(), "envs": states}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Envs whose state was not copied replay their open runs."""
+        """Envs whose state was not copied replay their open attempts."""
         super().load_state_dict(state)
         best = None if state["best"] is None else Path(**state["best"])
         self.record = None if best is None else Record(best.score, len(best), best.success, best.ended)
         self._running = which = np.flatnonzero(self._explorers["running"])
         if state["envs"] is not None:
-            self._restorer.set(self._everyone, as_copies(state["envs"]))
+            self._restorer.set(self._everyone, unlisted(state["envs"]))
         elif len(which):
             self._restorer.replay(which, self.seed, list(map(self._actions_of, which.tolist())))
 
@@ -224,7 +222,7 @@ class EpisodeSearch(Stateful):
         rules["shortcuts"], rules["best"] = 1, np.finfo(float).tiny
         return rules
 
-    def _start_runs(self, which: np.ndarray) -> None:
+    def _start_attempts(self, which: np.ndarray) -> None:
         indices = explorers.begin(self.archive.store, self._explorers, self._rules, which, -1)
         for j, i in enumerate(which.tolist()):
             if self._copies and not self._known and self._shortening_steps <= 0:
@@ -274,17 +272,17 @@ class EpisodeSearch(Stateful):
         entries = self.archive.entries[indices]
         paths = [self.tree.path(node)[0] for node in entries["node"].tolist()]
         reached = self._restorer.replay(which, self.seed, paths)
-        self._shortening_steps += SHORTENING_SHARE * entries["length"].sum() * self._can_shorten
+        self._shortening_steps += SHORTENING_SHARE * entries["length"].sum() * bool(self._totals["shortens"])
         same = (hash_rows(reached.rows) == expected) & (reached.rewards == entries["score"])
         for j in np.flatnonzero(~same | reached.terminateds):
-            cause = self._restorer.find_cause(self.seed, paths[j])
-            raise not_repeatable(f"a path of {len(paths[j])} steps came out differently", cause)
+            difference = f"a path of {len(paths[j])} steps came out differently"
+            raise self._restorer.not_repeatable(difference, self.seed, paths[j])
 
     def _follow(self, policy: Policy) -> None:
-        """Let the policy act in its runs. A run's first step is always a random one."""
-        runs = self._explorers
-        asked = runs["running"] & runs["guided"] & (runs["script"] == 0) & (runs["age"] > 0)
-        if len(which := np.flatnonzero(asked & (self._rng.random(len(runs)) >= POLICY_NOISE))):
+        """Let the policy act in its attempts. Their first step is always a random one."""
+        attempts = self._explorers
+        asked = attempts["running"] & attempts["guided"] & (attempts["script"] == 0) & (attempts["age"] > 0)
+        if len(which := np.flatnonzero(asked & (self._rng.random(len(attempts)) >= POLICY_NOISE))):
             masks = self._restorer.masks
             actions = policy(self._rows[which], None if masks is None else masks[which])
             self._actions[which] = np.reshape(actions, (len(which), -1))
@@ -303,7 +301,7 @@ class EpisodeSearch(Stateful):
             self.archive.rows[indices] = step.rows[positions]
         entries, places = self.archive.store.entries, self._cells.places(step.rows, step.info)
         entries["x"][indices], entries["y"][indices] = places[positions].T
-        entries["missing"][indices] = self._cells.missing_milestones(step.rows, step.info)[positions]
+        entries["rank"][indices] = self._cells.ranks(step.rows, step.info)[positions]
 
     def _consider(self, i: int, position: int, step: Reached) -> None:
         """Make explorer i's path the best one, if it is."""
@@ -313,29 +311,21 @@ class EpisodeSearch(Stateful):
         success = succeeded(self._task, step, position, score, length)
         self.rewarded |= reward > 0
         record = Record(score, length, success, ended)
-        if self.record is None or _outranks(record.rank, self.record.rank):
+        if self.record is None or record.outranks(self.record):
             self.record, self._best_node[0] = record, node
             self._rules["best"] = max(score, self._rules["best"][0])
             prize = bool(success or (success is None and terminated and reward > 0))
-            if prize and not self._can_shorten:  # actions tried on long paths are worth trying on short ones
-                self.archive.entries["tried"], self.archive.entries["open"] = (
-                    self.archive.entries["useless"],
-                    True,
-                )
-                selection.reweigh(self.archive.store)
-            self._can_shorten = prize
-            self.archive.store.totals["shortens"] = self._can_shorten
+            if prize and not self._totals["shortens"]:  # actions tried on long paths may help short ones
+                entries = self.archive.entries
+                entries["tried"], entries["open"] = entries["useless"], True
+                self.archive.reweigh()
+            self._totals["shortens"] = prize
             self.paths_improved += 1
 
     def _path(self, node: int, success: bool | None = None, ended: bool = False) -> Path:
         actions, rewards = self.tree.path(node)
         actions = actions.astype(self._restorer.action_codec.dtype)
         return Path(self.seed, actions, rewards, success, ended, self.tree.reseeds(node))
-
-
-def _outranks(rank: tuple[bool, float, int], other: tuple[bool, float, int]) -> bool:
-    tied = abs(rank[1] - other[1]) <= selection.TOLERANCE * abs(other[1])
-    return (rank[0], other[1] if tied else rank[1], rank[2]) > other
 
 
 def _action_bounds(codec: Any) -> np.ndarray:

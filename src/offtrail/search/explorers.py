@@ -11,8 +11,8 @@ from offtrail.kernels.compiling import compiled, helper
 from offtrail.kernels.splitmix import uniform
 from offtrail.search.paths import ROOT
 from offtrail.search.selection import (
-    RICHEST,
-    RICHEST_KEY,
+    SECOND_KEY,
+    SHORTEST,
     STALE,
     Store,
     draw,
@@ -25,7 +25,6 @@ from offtrail.search.selection import (
 MOST_TRACKED_ACTIONS = 64
 LONGEST_HOLD = 30  # in cells crossed
 RETRY = 0.1  # the chance of ignoring what is known of the actions, which may be wrong in a random env
-QUICK_DEATH = 3  # in cells crossed
 ONE, NONE = np.uint64(1), np.uint64(0)
 
 EXPLORER = np.dtype(
@@ -35,15 +34,13 @@ EXPLORER = np.dtype(
         ("score", "f8"),
         ("key", "i8"),  # of the cell that it is in
         ("region", "i8"),
-        ("origin", "i8"),  # the key of the entry from which the run started
+        ("origin", "i8"),  # the key of the entry from which the attempt started
         ("age", "i8"),  # steps since then
-        ("idle", "i8"),  # steps since the run last found something
+        ("idle", "i8"),  # steps since the attempt last found something
         ("hold", "i8"),  # how often it will still repeat its action
-        ("stuck", "i8"),  # steps in the same cell
         ("script", "i8"),  # given actions still to take; they are stored last first
         ("target", "i8"),  # the cell to which they should lead
         ("running", "?"),
-        ("repeats", "?"),
         ("guided", "?"),  # by the policy
     ]
 )
@@ -51,38 +48,37 @@ RULES = np.dtype(
     [
         ("steps_per_cell", "f8"),
         ("patience", "f8"),
-        ("patience_per_step", "f8"),  # more for each step of the path, as replaying it is what a run costs
-        ("guided", "f8"),  # the share of runs that follow the policy
+        ("patience_per_step", "f8"),  # more for each step of the path, as replaying it is its cost
+        ("guided", "f8"),  # the share of attempts that follow the policy
         ("tracked", "i8"),  # the number of discrete actions, if each has a bit; else 0
         ("discrete", "?"),
         ("shortcuts", "f8"),  # the running share of shortcuts that arrived
-        ("longest", "i8"),  # of the episodes so far; if two have that length, it is taken for the time limit
         ("best", "f8"),  # the return that an unfinished path must exceed to be of note
     ]
 )
-
-
-@helper
-def _begin(store: Store, explorer: np.void, rules: np.void, index: int) -> None:
-    entry = store.entries[index]
-    explorer["origin"] = store.keys[index]
-    explorer["key"] = store.keys[index] ^ (RICHEST_KEY if entry["kind"] == RICHEST else 0)
-    explorer["node"], explorer["length"], explorer["score"] = entry["node"], entry["length"], entry["score"]
-    explorer["region"], explorer["target"], explorer["running"] = entry["region"], NOWHERE, True
-    explorer["age"] = explorer["idle"] = explorer["hold"] = explorer["stuck"] = explorer["script"] = 0
-    explorer["repeats"] = uniform(store.random) < 0.8
-    explorer["guided"] = uniform(store.random) < rules["guided"]
 
 
 @compiled
 def begin(
     store: Store, explorers: np.ndarray, rules: np.ndarray, which: np.ndarray, index: int
 ) -> np.ndarray:
-    """Start the listed explorers' runs at entry `index`, or if it is -1 at drawn ones. Gives the entries."""
+    """Start the listed explorers at entry `index`, or if it is -1 at drawn ones. Gives the entries."""
     indices = np.empty(len(which), np.int64)
     for j, i in enumerate(which):
         indices[j] = index if index >= 0 else draw(store)
-        _begin(store, explorers[i], rules[0], indices[j])
+        explorer, entry, origin = explorers[i], store.entries[indices[j]], store.keys[indices[j]]
+        explorer["origin"], explorer["key"] = (
+            origin,
+            origin ^ (0 if entry["kind"] == SHORTEST else SECOND_KEY),
+        )
+        explorer["node"], explorer["length"], explorer["score"] = (
+            entry["node"],
+            entry["length"],
+            entry["score"],
+        )
+        explorer["region"], explorer["target"], explorer["running"] = entry["region"], NOWHERE, True
+        explorer["age"] = explorer["idle"] = explorer["hold"] = explorer["script"] = 0
+        explorer["guided"] = uniform(store.random) < rules[0]["guided"]
     return indices
 
 
@@ -99,7 +95,7 @@ def shortcut(
     while node != ROOT:
         index = find(store, nodes[node]["key"])
         if index >= 0 and exceeds(score, store.entries[index]["score"]):
-            index = find(store, nodes[node]["key"] ^ RICHEST_KEY)
+            index = find(store, nodes[node]["key"] ^ SECOND_KEY)
         entry = store.entries[max(index, 0)]
         better = index >= 0 and entry["length"] < length and not exceeds(score, entry["score"])
         if better and uniform(store.random) < chance:
@@ -199,8 +195,6 @@ def act(
                 continue
             explorer["script"] = 0
         holds = explorer["hold"] > 0 and _allowed(bounds, mask, action)
-        if explorer["stuck"] > 3 * (per_cell - 1) and (exact or not rules["discrete"]):
-            holds = False
         choices = _promising(store, explorer, rules["tracked"], mask) if rules["tracked"] else NONE
         if holds and not (exact and choices and not (choices >> np.uint64(action[0])) & ONE):
             explorer["hold"] -= 1
@@ -210,10 +204,7 @@ def act(
         else:
             _random_action(store.random, bounds, rules["discrete"], mask, action)
         cells = min(1 / (1 - uniform(store.random)), LONGEST_HOLD)  # a Pareto law, as in εz-greedy
-        explorer["hold"] = (
-            int(per_cell * cells * (0.5 + uniform(store.random))) - 1 if explorer["repeats"] else 0
-        )
-        explorer["stuck"] = 0
+        explorer["hold"] = int(per_cell * cells * (0.5 + uniform(store.random))) - 1
 
 
 @helper
@@ -229,19 +220,6 @@ def _note_action(store: Store, explorer: np.void, action: float, stayed: bool, e
         entry["open"] = ~entry["tried"] & (region["useful"] | ~region["tried"]) != NONE
 
 
-@helper
-def _end_run(store: Store, explorer: np.void, rules: np.void, died: bool) -> None:
-    """A run that soon dies counts double, as its entry may hold a state that is already lost."""
-    explorer["running"], index = False, find(store, explorer["origin"])
-    if index >= 0:
-        entry = store.entries[index]
-        per_cell = rules["steps_per_cell"]
-        doomed = died and per_cell > 1 and explorer["age"] <= QUICK_DEATH * per_cell
-        failed = explorer["idle"] + 1 >= explorer["age"]
-        entry["failures"] = min(entry["failures"] + 1 + doomed, STALE) if failed else 0
-        entry["chosen"] += doomed
-
-
 @compiled
 def record(
     store: Store,
@@ -254,13 +232,13 @@ def record(
     node_actions: np.ndarray,
     size: int,
 ) -> tuple[np.ndarray, np.ndarray, int]:
-    """Take in one step of the listed explorers: extend their paths, offer their visits, and end runs.
+    """Take in one step of the listed explorers: extend their paths, offer their visits, and end attempts.
 
     `outcome` has their keys, regions, rewards, whether each episode ended and whether a life was lost.
 
     Returns:
         Rows (entry, position in `which`) for the visits that were kept; the positions of the explorers
-        whose path may be the best; and how many runs ended.
+        whose path may be the best; and how many attempts ended.
     """
     keys, regions, rewards, ends, deaths = outcome
     rules, per_cell = all_rules[0], all_rules[0]["steps_per_cell"]
@@ -269,45 +247,36 @@ def record(
     for j, i in enumerate(which):
         explorer, over, node = explorers[i], ends[j] or deaths[j], size + j
         key = NOWHERE if over else keys[j]
-        stayed = key == explorer["key"]
         if rules["tracked"]:
-            exact = per_cell == 1
-            _note_action(
-                store, explorer, actions[i, 0], exact and stayed and not rewards[j], exact and deaths[j]
-            )
+            stayed = per_cell == 1 and key == explorer["key"] and not rewards[j]
+            _note_action(store, explorer, actions[i, 0], stayed, per_cell == 1 and deaths[j])
         nodes[node]["parent"], nodes[node]["key"], nodes[node]["reward"] = explorer["node"], key, rewards[j]
         node_actions[node] = actions[i]
         explorer["node"], explorer["key"], explorer["region"] = node, key, region_index(regions[j])
-        explorer["stuck"] = explorer["stuck"] + 1 if stayed else 0
         explorer["score"] += rewards[j]
         explorer["length"] += 1
         explorer["age"] += 1
         explorer["idle"] = 0 if rewards[j] > 0 and explorer["score"] > rules["best"] else explorer["idle"] + 1
-        if ends[j] and explorer["length"] >= rules["longest"]:
-            again = explorer["length"] == rules["longest"]
-            store.totals[0]["time_limit"], rules["longest"] = again * explorer["length"], explorer["length"]
         if ends[j] or (rewards[j] > 0 and explorer["score"] >= rules["best"]):
             notable[notable_count], notable_count = j, notable_count + 1
         if key != NOWHERE:
-            entries = store.totals[0]["size"]
-            for index in offer(
-                store, key, explorer["region"], explorer["score"], explorer["length"], 1 / per_cell
-            ):
+            entries, share = store.totals[0]["size"], 1 / per_cell
+            for index in offer(store, key, explorer["region"], explorer["score"], explorer["length"], share):
                 if index >= 0:
                     store.entries[index]["node"] = node
                     kept[kept_count, 0], kept[kept_count, 1], kept_count = index, j, kept_count + 1
-                    if index >= entries or store.entries[index]["visits"] <= 1 / per_cell:
+                    if index >= entries or store.entries[index]["visits"] <= share:
                         explorer["idle"] = 0
-                    elif store.totals[0]["time_limit"]:
-                        explorer["idle"] = max(0, explorer["idle"] - 1)
         if explorer["script"]:
             explorer["script"] -= 1
             explorer["idle"] = 0
             if explorer["target"] != NOWHERE and (over or not explorer["script"]):
                 rules["shortcuts"] += 0.1 * ((key == explorer["target"]) - rules["shortcuts"])
-        if over or explorer["idle"] >= max(
-            rules["patience"], rules["patience_per_step"] * explorer["length"]
-        ):
-            _end_run(store, explorer, rules, deaths[j])
+        patience = max(rules["patience"], rules["patience_per_step"] * explorer["length"])
+        if over or explorer["idle"] >= patience:
+            explorer["running"], origin = False, find(store, explorer["origin"])
+            if origin >= 0:
+                entry, failed = store.entries[origin], explorer["idle"] + 1 >= explorer["age"]
+                entry["failures"] = min(entry["failures"] + 1, STALE) if failed else 0
             finished += 1
     return kept[:kept_count], notable[:notable_count], finished

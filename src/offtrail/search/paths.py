@@ -41,11 +41,6 @@ class Path:
         """The sum of its rewards, added in order."""
         return float(self.rewards.cumsum()[-1]) if len(self) else 0.0
 
-    @property
-    def rank(self) -> tuple[bool, float, int]:
-        """Larger is better: success first, then the return, then brevity."""
-        return bool(self.success), self.score, -len(self)
-
     def beginning(self, steps: int) -> "Path":
         reseeds = None if self.reseeds is None else self.reseeds[:steps]
         return Path(self.seed, self.actions[:steps], self.rewards[:steps], reseeds=reseeds)
@@ -60,19 +55,15 @@ class PathTree(Stateful):
     Actions are float32, which holds discrete ones exactly. A parent always comes before its children.
     """
 
-    def __init__(self, width: int, capacity: int = 2**14) -> None:
-        self.nodes, self.actions = np.zeros(capacity, NODE), np.zeros((capacity, width), np.float32)
-        self.size = 1
+    def __init__(self, width: int) -> None:
+        self._hold(np.zeros(1, NODE), np.zeros((1, width), np.float32))
 
     def add(self, path: Path) -> int:
         """Make a path the tree's only branch, and return its last node."""
         nodes = np.zeros(1 + len(path), NODE)
-        nodes["parent"][1:], nodes["key"][1:], nodes["reward"][1:] = (
-            np.arange(len(path)),
-            NOWHERE,
-            path.rewards,
-        )
-        nodes["reseed"][1:] = 0 if path.reseeds is None else path.reseeds
+        steps = nodes[1:]
+        steps["parent"], steps["key"], steps["reward"] = np.arange(len(path)), NOWHERE, path.rewards
+        steps["reseed"] = 0 if path.reseeds is None else path.reseeds
         self._hold(nodes, np.concatenate([self.actions[:1], path.actions]))
         return len(path)
 
@@ -108,10 +99,8 @@ class PathTree(Stateful):
     def _hold(self, nodes: Any, actions: np.ndarray) -> None:
         self.size = len(actions)
         capacity = 2 * self.size + 2**14
-        self.nodes, self.actions = (
-            np.zeros(capacity, NODE),
-            np.zeros((capacity, actions.shape[1]), np.float32),
-        )
+        self.nodes = np.zeros(capacity, NODE)
+        self.actions = np.zeros((capacity, actions.shape[1]), np.float32)
         fill(self.nodes, nodes)
         fill(self.actions, actions)
 

@@ -43,7 +43,10 @@ def _reproduce(task: Task, crash: EnvCrash, actions: np.ndarray) -> EnvCrash | N
     restorer = make_restorer(task, lambda _: count, count)
     with task.closing(restorer.envs):
         try:
-            Walk(restorer, crash.seed).follow(actions)
+            walk = Walk(restorer, crash.seed)
+            for action in actions[:, None]:
+                if not walk.ended:
+                    walk.step(action)
         except EnvCrash as again:
             return again
     return None

@@ -10,6 +10,7 @@ import numpy as np
 from offtrail.cells.choice import CellChoice, make_cells
 from offtrail.core.errors import InputError, describe_error
 from offtrail.core.parts import Reading
+from offtrail.core.progress import is_stuck
 from offtrail.core.seeds import derive_seed
 from offtrail.core.state import Stateful, state_keys
 from offtrail.envs.restoring.faults import EnvCrash, NotCopyable, NotRepeatable
@@ -21,14 +22,14 @@ from offtrail.search.episode import EpisodeSearch, Policy, Record
 from offtrail.search.paths import Path
 from offtrail.search.settings import SearchSettings
 from offtrail.search.steps import StepLog
+from offtrail.search.walks import FIRST
 
 COMPILED_EXPLORERS, COPYING_EXPLORERS, REPLAYING_EXPLORERS = 64, 8, 4
-REFINING_STALLS = 2.5  # finer cells are many more, so they wait for a stall this many times as long
 FIRST_AUDIT, AUDIT_GROWTH = 400, 4
 CHEAP = 40  # an audit replays a path that is so many times shorter than the search so far
 BUDGET_PER_CELL, FEWEST_CELLS = 100, 500  # a budget allows a cell for so many steps, and at least so many
 KEPT_ENTRIES = 50  # of those under the keys of smaller cells
-STALL_STEPS = 600  # for each explorer, the fewest steps without progress that are a stall
+STUCK_AFTER, PATIENCE = 1000, 2.0  # for `is_stuck`. The first is in cells crossed by each explorer
 
 
 class Search(Stateful):
@@ -40,7 +41,7 @@ class Search(Stateful):
         threads: How many processes step envs that are not compiled.
         cell: A function or `Cells`, in place of `settings.cell`.
         readings: How observations are packed for the policy, as `ObservationCodec.readings` gives it.
-        policy: Acts in half of the runs. It can be changed at any time if it or `readings` was given.
+        policy: Acts in half of the attempts. It can be changed at any time if it or `readings` was given.
         alone: Whether no other env of the task is in use. If so, and its own envs disturb each other or
             repeat themselves only when new, it goes on with one at a time, and a new one for each replay.
         budget: The steps that it expects to have. Automatic cells grow until they are few enough for that.
@@ -56,11 +57,9 @@ class Search(Stateful):
 
     saved = state_keys(
         *("cells", "copying_fault", "steps_to_first_reward", "starts_vary", "reserved_bytes"),
-        **{name: f"_{name}" for name in ("next_audit", "audited_success", "steps_per_cell")},
-        **{name: f"_{name}" for name in ("first_level", "counted_from")},
-        **{
-            name: f"_{name}" for name in ("episodes", "first_step", "progress", "progress_step", "good_level")
-        },
+        **{name: f"_{name}" for name in ("next_audit", "audited_success", "steps_per_cell", "episodes")},
+        **{name: f"_{name}" for name in ("first_level", "good_level", "counted_from")},
+        **{name: f"_{name}" for name in ("first_step", "progress", "progress_step")},
     )
 
     def __init__(
@@ -145,10 +144,10 @@ class Search(Stateful):
         return self.record is not None and bool(self.record.success)
 
     @property
-    def dry(self) -> bool:
+    def exhausted(self) -> bool:
         """Whether nothing has been found for long, and finer cells are not called for or do not exist."""
         rewarded = self.record is not None and self.record.success is None and self.record.score > 0
-        return self._stalled(1) and (self.solved or rewarded or self.cells.level + 1 == self.cells.levels)
+        return self._is_stuck() and (self.solved or rewarded or self.cells.level + 1 == self.cells.levels)
 
     def deepest(self) -> Path:
         """The path to the cell that is furthest from the start."""
@@ -192,6 +191,8 @@ class Search(Stateful):
         stop = self.steps + steps
         episode = self._current()
         while self.steps < stop and not (until and until()):
+            if self.cells.level + 1 < self.cells.levels and self._is_stuck() and not self.solved:
+                self._refine(episode.archive)
             try:
                 episode.step(self.policy)
                 self._audit(episode)
@@ -199,17 +200,15 @@ class Search(Stateful):
                 self._work_around(fault)
                 episode = self._episode = self._new_episode(episode.seed)
             except EnvCrash:
-                episode.stop_runs()
+                episode.stop_attempts()
                 raise
             if (progress := episode.archive.found + episode.paths_improved) != self._progress:
                 self._note_progress(episode, progress)
                 self._coarsen(episode.archive)
-            elif self._stalled(1) and not self.solved and self.cells.level + 1 < self.cells.levels:
-                self._refine(episode)
 
-    def stop_runs(self) -> None:
-        """Give up the explorers' open runs, so that the restorer may be put to another use."""
-        self._current().stop_runs()
+    def stop_attempts(self) -> None:
+        """Give up the explorers' open attempts, so that the restorer may be put to another use."""
+        self._current().stop_attempts()
 
     def close(self) -> None:
         if not self._task.reuses_env:
@@ -222,14 +221,13 @@ class Search(Stateful):
         return super().state_dict() | state | {"paths": [path.to_state() for path in self._earlier]}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """With copied states it goes on exactly. Otherwise it first replays the open runs, which counts."""
-        if state.get("renewing"):
+        """With copied states it goes on exactly. Otherwise it replays the open attempts, which counts."""
+        if state["renewing"]:
             self._renew()
         elif state["explorers"] != self.restorer.num_envs:
             self.close()
             self.restorer = self._make(lambda _: state["explorers"])
-        later = {"starts_vary": True, "reserved_bytes": 0, "first_level": 0, "counted_from": 0.0}
-        super().load_state_dict(later | state)
+        super().load_state_dict(state)
         self.restorer.steps, self.restorer.copies = state["steps"], state["restoring"] == "copy"
         if self._steps_per_cell:
             self.cells.steps_per_cell = self._steps_per_cell
@@ -262,13 +260,10 @@ class Search(Stateful):
 
     def _explorers(self, restorer: Restorer) -> int:
         """More explorers share the cost of a vector step, and fewer waste less on what is already found."""
-        threads = self._threads
-        if self.settings.restore == "replay" or not restorer.copies:
-            count = REPLAYING_EXPLORERS * threads
-        else:
-            count = (
-                COMPILED_EXPLORERS if isinstance(restorer, CompiledRestorer) else COPYING_EXPLORERS * threads
-            )
+        copies = restorer.copies and self.settings.restore != "replay"
+        count = self._threads * (COPYING_EXPLORERS if copies else REPLAYING_EXPLORERS)
+        if copies and isinstance(restorer, CompiledRestorer):
+            count = COMPILED_EXPLORERS
         return self.settings.explorers or min(count, self.settings.max_cells // 8)
 
     def _current(self) -> EpisodeSearch:
@@ -326,15 +321,11 @@ class Search(Stateful):
     def _audit(self, episode: EpisodeSearch) -> None:
         """Check the copies ever more rarely, since a part of the state may matter only far from the start."""
         if self.restorer.copies and (self.steps >= self._next_audit or self.solved > self._audited_success):
-            best, first = episode.best, np.arange(1)
-            if (
-                best
-                and best.ended
-                and (self.solved > self._audited_success or CHEAP * len(best) < self.steps)
-            ):
-                interrupted = self.restorer.copy(first)  # an env may count something at an episode's end
+            best, first_success = episode.best, self.solved > self._audited_success
+            if best and best.ended and (first_success or CHEAP * len(best) < self.steps):
+                interrupted = self.restorer.copy(FIRST)  # an env may count something at an episode's end
                 self.restorer.prepare_copies(episode.seed, best.actions)
-                self.restorer.set(first, interrupted)
+                self.restorer.set(FIRST, interrupted)
             self._next_audit, self._audited_success = AUDIT_GROWTH * self.steps, self.solved
             episode.check_copies()
 
@@ -345,11 +336,9 @@ class Search(Stateful):
         if self.solved and (self._good_level is None or self.cells.level < self._good_level):
             self._good_level = self.cells.level
 
-    def _stalled(self, factor: float) -> bool:
-        """Whether the steps since the last progress are many, also beside those that came before it."""
-        least = STALL_STEPS * max(self.restorer.num_envs, 4) * self.cells.steps_per_cell
-        waited = self.steps - self._progress_step
-        return waited > factor * max(least, (self._progress_step - self._first_step) / 2)
+    def _is_stuck(self) -> bool:
+        after = STUCK_AFTER * max(self.restorer.num_envs, REPLAYING_EXPLORERS) * self.cells.steps_per_cell
+        return is_stuck(self.seed_steps, self._progress_step - self._first_step, after, PATIENCE)
 
     def _coarsen(self, archive: Archive) -> None:
         """Go on with larger cells once there are too many to return to often, from the most promising."""
@@ -359,9 +348,7 @@ class Search(Stateful):
             self._counted_from = archive.found
             archive.keep_best(KEPT_ENTRIES)
 
-    def _refine(self, episode: EpisodeSearch) -> None:
-        """Go on with finer cells after a long stall, or a longer one if a reward has been found."""
-        if self._stalled(2 * REFINING_STALLS if self.dry else REFINING_STALLS):
-            self.cells.level += 1
-            self._progress_step, self._counted_from = self.steps, np.inf
-            episode.archive.forget_counts()
+    def _refine(self, archive: Archive) -> None:
+        self.cells.level += 1
+        self._progress_step, self._counted_from = self.steps, np.inf
+        archive.forget_counts()

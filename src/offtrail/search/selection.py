@@ -14,17 +14,15 @@ import numpy as np
 from offtrail.kernels import hash_table
 from offtrail.kernels.compiling import compiled, helper
 from offtrail.kernels.splitmix import GOLDEN, uniform
+from offtrail.replay.priorities import item_at, set_weight
 
-SHORTEST, RICHEST = 0, 1
-RICHEST_KEY = 0x2545F4914F6CDD1D  # xor-ed with a cell's key, it is the key of that cell's second entry
+SHORTEST, HIGHEST_RETURN = 0, 1
+SECOND_KEY = 0x2545F4914F6CDD1D  # xor-ed with a cell's key, it is the key of that cell's second entry
 REGION_BITS = 14  # regions whose keys collide share their counts
 TOLERANCE = 1e-9  # returns that differ by less, relative to their size, are equal
-STALE = 3  # after this many runs in a row that found nothing, another visit may replace an entry
-VARY = 0.5  # ... with this chance for each crossing of its cell
+STALE = 3  # after this many attempts in a row that found nothing, another visit may replace an entry
 ALL_TRIED = 0.001  # the factor of an entry's weight once every action has been tried there
-SHORTENED = 0.7  # under a time limit, the factor of an entry's visits for each step saved
-MILESTONE = 0.03  # the factor of an entry's weight for each milestone that it has not passed
-MOST_RICHEST = 0.7  # the largest share of draws for that kind
+PER_RANK = 0.03  # ... and for each rank that the cells give it
 
 ENTRY = np.dtype(
     [
@@ -32,12 +30,11 @@ ENTRY = np.dtype(
         ("score", "f8"),
         ("tried", "u8"),  # a bit for each action that has been taken here, or is illegal
         ("useless", "u8"),  # ... and for each that stayed in the cell or ended the episode
-        ("visits", "f4"),
-        ("chosen", "f4"),
+        ("visits", "f4"),  # being drawn counts as one
         ("region", "i4"),
         ("kind", "i1"),
-        ("missing", "i1"),  # milestones, as the cells count them
-        ("failures", "i1"),  # runs in a row that found nothing
+        ("rank", "i1"),
+        ("failures", "i1"),  # attempts in a row that found nothing
         ("varied", "?"),  # it replaced a stale entry, and is not the shortest visit on purpose
         ("open", "?"),  # an action is still untried
     ]
@@ -48,7 +45,6 @@ TOTALS = np.dtype(
         ("size", "i8"),
         ("cells", "i8"),
         ("found", "i8"),  # cells ever added
-        ("time_limit", "i8"),  # 0 until it is known
         ("score", "f8"),  # the highest return
         ("shortens", "?"),  # whether a prize has been found, so that shorter paths are the aim
         ("varies", "?"),  # whether stale entries are replaced, to vary what their cells do not tell apart
@@ -63,7 +59,7 @@ class Store(NamedTuple):
     keys: np.ndarray
     entries: np.ndarray
     regions: np.ndarray
-    trees: np.ndarray  # [kind, node]: node i is the sum of 2i and 2i + 1, and the second half are the entries
+    tree: np.ndarray
     totals: np.ndarray
     random: np.ndarray
 
@@ -71,43 +67,23 @@ class Store(NamedTuple):
 def make_store(limit: int, seed: int) -> Store:
     slots = np.zeros(hash_table.slot_count(limit), np.int32)
     arrays = np.zeros(limit, np.int64), np.zeros(limit, ENTRY), np.zeros(2**REGION_BITS, REGION)
-    return Store(slots, *arrays, np.zeros((2, len(slots))), np.zeros(1, TOTALS), np.array([seed], np.uint64))
+    return Store(slots, *arrays, np.zeros(len(slots)), np.zeros(1, TOTALS), np.array([seed], np.uint64))
 
 
 @helper
 def weight(store: Store, index: int) -> float:
-    """Prefers entries that are seldom chosen or visited, in a seldom visited region, with time left.
-
-    Of the shortest entries, those with an untried action come first. Of the richest, it prefers those
-    whose return is the best of their region, and near the best of all.
-    """
-    entry, totals = store.entries[index], store.totals[0]
-    region = store.regions[entry["region"]]
-    value = 1 / ((1.0 + 2 * entry["chosen"] + entry["visits"]) ** 2 * (1 + region["visits"][entry["kind"]]))
-    if entry["missing"]:
-        value *= MILESTONE ** entry["missing"]
-    if totals["time_limit"] > 0:
-        value *= max(1 - entry["length"] / totals["time_limit"], 0.01) ** 2
+    """Prefers seldom visited entries in seldom visited regions, with an untried action or a high return."""
+    entry, best = store.entries[index], store.totals[0]["score"]
+    region_visits = store.regions[entry["region"]]["visits"][entry["kind"]]
+    value = PER_RANK ** entry["rank"] / ((1.0 + entry["visits"]) ** 2 * (1 + region_visits))
     if entry["kind"] == SHORTEST:
         return value if entry["open"] else ALL_TRIED * value
-    share = max(entry["score"] / totals["score"], 0.1) if totals["score"] > 0 else 0.1
-    return value * share**2 * (0.1 if exceeds(region["score"], entry["score"]) else 1.0)
+    return value * max(entry["score"] / best if best > 0 else 0.0, 0.1) ** 2
 
 
 @helper
 def exceeds(score: float, other: float) -> bool:
     return score - other > TOLERANCE * max(abs(score), abs(other))
-
-
-@helper
-def refresh(store: Store, index: int) -> None:
-    """Put an entry's true weight into its tree."""
-    tree = store.trees[store.entries[index]["kind"]]
-    node = len(tree) // 2 + index
-    tree[node] = weight(store, index)
-    while node > 1:
-        node //= 2
-        tree[node] = tree[2 * node] + tree[2 * node + 1]
 
 
 @helper
@@ -125,16 +101,15 @@ def _offer_to(store: Store, kind: int, key: int, region: int, score: float, leng
     totals = store.totals[0]
     index = hash_table.add(store.slots, store.keys, key, totals["size"])
     entry, new = store.entries[index], index == totals["size"]
-    richer, poorer = exceeds(score, entry["score"]), exceeds(entry["score"], score)
+    higher, lower = exceeds(score, entry["score"]), exceeds(entry["score"], score)
     varies = totals["varies"] and not totals["shortens"]
-    varies = varies and not 0 < totals["time_limit"] < 2 * max(length, entry["length"])
     shorter = length < entry["length"] and not (varies and entry["varied"])
     if kind == SHORTEST:
-        better = shorter or (richer and length == entry["length"])
+        better = shorter or (higher and length == entry["length"])
     else:
-        better = richer or (shorter and not poorer)
-    stale = entry["failures"] >= STALE and entry["length"] > 0 and (kind == SHORTEST or not poorer)
-    stale = stale and varies and uniform(store.random) < share * VARY
+        better = higher or (shorter and not lower)
+    stale = entry["failures"] >= STALE and entry["length"] > 0 and (kind == SHORTEST or not lower)
+    stale = stale and varies and uniform(store.random) < share / 2
     entry["visits"] += share
     store.regions[region]["visits"][kind] += share
     if not (new or better or stale):
@@ -144,18 +119,15 @@ def _offer_to(store: Store, kind: int, key: int, region: int, score: float, leng
         totals["cells"] += kind == SHORTEST
         totals["found"] += kind == SHORTEST
         entry["kind"], entry["open"] = kind, True
-    elif shorter and (totals["time_limit"] > 0 or totals["shortens"]):
-        entry["chosen"] = 0
-        entry["visits"] *= SHORTENED ** (entry["length"] - length)
-    if kind == RICHEST and richer:
-        entry["visits"], entry["chosen"] = share, 0
+    if kind == HIGHEST_RETURN and higher:
+        entry["visits"] = share
         totals["score"] = max(totals["score"], score)
         if exceeds(score, store.regions[region]["score"]):
             store.regions[region]["score"], store.regions[region]["visits"][kind] = score, 0
     entry["varied"] = stale and not better
     entry["score"], entry["length"], entry["region"] = score, length, region
     entry["failures"] = 0
-    refresh(store, index)
+    set_weight(store.tree, index, weight(store, index))
     return index
 
 
@@ -167,25 +139,19 @@ def offer(store: Store, key: int, region: int, score: float, length: int, share:
     """
     shortest = _offer_to(store, SHORTEST, key, region, score, length, share)
     if score > 0 or exceeds(score, store.entries[find(store, key)]["score"]):
-        return shortest, _offer_to(store, RICHEST, key ^ RICHEST_KEY, region, score, length, share)
+        return shortest, _offer_to(store, HIGHEST_RETURN, key ^ SECOND_KEY, region, score, length, share)
     return shortest, -1
 
 
 @helper
 def draw(store: Store) -> int:
-    """An entry, with a probability in proportion to its weight among its kind."""
+    """An entry, with a probability in proportion to its weight."""
+    tree = store.tree
     while True:
-        richest = store.trees[RICHEST, 1] / (store.trees[SHORTEST, 1] + store.trees[RICHEST, 1])
-        tree = store.trees[RICHEST if uniform(store.random) < min(richest, MOST_RICHEST) else SHORTEST]
-        node, rest = 1, uniform(store.random) * tree[1]
-        while node < len(tree) // 2:
-            node *= 2
-            if rest >= tree[node] and tree[node + 1] > 0:
-                node, rest = node + 1, rest - tree[node]
-        index = node - len(tree) // 2
-        accepted = uniform(store.random) * tree[node] <= weight(store, index)
-        store.entries[index]["chosen"] += accepted
-        refresh(store, index)
+        index = item_at(tree, uniform(store.random) * tree[1])
+        accepted = uniform(store.random) * tree[len(tree) // 2 + index] <= weight(store, index)
+        store.entries[index]["visits"] += accepted
+        set_weight(tree, index, weight(store, index))
         if accepted:
             return index
 
@@ -201,14 +167,15 @@ def draw_one(store: Store) -> int:
 
 
 @compiled
-def reweigh(store: Store) -> np.ndarray:
-    """Rebuild the trees from the true weights, and return those."""
-    store.trees[:] = 0
-    weights = np.empty(store.totals[0]["size"])
+def weights(store: Store) -> np.ndarray:
+    return np.array([weight(store, index) for index in range(store.totals[0]["size"])])
+
+
+@compiled
+def set_weights(tree: np.ndarray, weights: np.ndarray) -> None:
+    tree[:] = 0
     for index in range(len(weights)):
-        refresh(store, index)
-        weights[index] = weight(store, index)
-    return weights
+        set_weight(tree, index, weights[index])
 
 
 @compiled

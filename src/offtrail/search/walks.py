@@ -1,7 +1,4 @@
-"""Playing one episode in a restorer's first env."""
-
-from collections.abc import Callable
-from typing import Any
+"""Playing one episode in one env of a restorer."""
 
 import numpy as np
 
@@ -20,22 +17,24 @@ class Walk:
 
     Attributes:
         last: What the env has come to.
-        taken: The actions since `path`, each [1, width].
     """
 
     def __init__(
-        self, restorer: Restorer, seed: int, path: np.ndarray | None = None, reseeds: np.ndarray | None = None
+        self,
+        restorer: Restorer,
+        seed: int,
+        path: np.ndarray | None = None,
+        reseeds: np.ndarray | None = None,
+        which: np.ndarray = FIRST,
     ) -> None:
-        self._restorer, self._seed = restorer, seed
+        self.restorer, self._seed, self._which = restorer, seed, which
         path = np.zeros((0, restorer.action_codec.width), np.float32) if path is None else path
-        self._path = path if reseeds is None else path[:0]
-        self.last = restorer.replay(FIRST, seed, [self._path])
-        self.score, self.taken = float(self.last.rewards[0]), list[np.ndarray]()
-        if reseeds is not None:
-            for action, reseed in zip(path[:, None], reseeds.tolist(), strict=True):
-                if not self.ended:
-                    self.step(action, reseed)
-            self._path, self.taken = path, []
+        self._taken = [path if reseeds is None else path[:0]]
+        self.last = restorer.replay(which, seed, self._taken)
+        self.score = float(self.last.rewards[0])
+        for action, reseed in () if reseeds is None else zip(path[:, None], reseeds.tolist(), strict=True):
+            if not self.ended:
+                self.step(action, reseed)
 
     @property
     def ended(self) -> bool:
@@ -43,30 +42,22 @@ class Walk:
 
     @property
     def masks(self) -> np.ndarray | None:
-        return None if self._restorer.masks is None else self._restorer.masks[:1]
+        return None if self.restorer.masks is None else self.restorer.masks[self._which]
 
     def allows(self, action: np.ndarray) -> bool:
-        codec, masks = self._restorer.action_codec, self.masks
+        codec, masks = self.restorer.action_codec, self.masks
         return masks is None or bool(codec.allows(action.astype(codec.dtype), masks)[0])
 
     def step(self, action: np.ndarray, reseed: int = 0) -> Reached:
         if reseed:
-            self._restorer.reseed(FIRST, [reseed])
+            self.restorer.reseed(self._which, [reseed])
         try:
-            self.last = self._restorer.step(FIRST, action)
+            self.last = self.restorer.step(self._which, action)
         except EnvCrash as crash:
-            raise crash.after(self._seed, lambda _: np.concatenate([self._path, *self.taken])) from None
-        self.taken.append(action)
+            raise crash.after(self._seed, lambda _: np.concatenate(self._taken)) from None
+        self._taken.append(action)
         self.score += float(self.last.rewards[0])
         return self.last
-
-    def follow(self, actions: np.ndarray, until: Callable[[Reached], Any] = lambda _: False) -> "Walk":
-        """Take the actions, until the episode ends, one of them is illegal, or `until(last)` holds."""
-        for action in actions[:, None]:
-            if self.ended or until(self.last) or not self.allows(action):
-                break
-            self.step(action)
-        return self
 
 
 def succeeded(task: Task, step: Reached, position: int, score: float, length: int) -> bool | None:

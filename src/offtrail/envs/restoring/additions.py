@@ -1,17 +1,15 @@
 """How a state writes what `core.values` cannot: the things of a survey, and those that an env made since."""
 
 import bisect
-import random
 import sys
 import types
 from typing import Any
 
 import numpy as np
 
-from offtrail.core.values import defined_classes
-from offtrail.envs.restoring import generators
+from offtrail.core.values import attributes_of, defined_as, set_attributes
 from offtrail.envs.restoring.faults import NotCopyable
-from offtrail.envs.restoring.holders import Attributes, is_plain
+from offtrail.envs.restoring.holders import is_plain
 from offtrail.envs.restoring.survey import Survey
 
 
@@ -28,17 +26,16 @@ class Additions:
 
     def __init__(self, survey: Survey) -> None:
         self._survey, self._keys = survey, {id(thing): key for key, thing in survey.things.items()}
-        self._spans = sorted((_address(flat), len(flat), key) for key, flat in survey.arrays.items())
+        spans = [(_address(flat), len(flat), key) for key, flat in survey.arrays.items()]
+        self._spans = sorted([(0, 0, 0), *spans])
         self._named = {_name(cls): cls for cls in map(type, survey.things.values()) if is_plain(cls)}
         self._packages = {
             cls.__module__.partition(".")[0] for each in self._named.values() for cls in each.__mro__
         }
         self._packages -= sys.stdlib_module_names
-        self._spare: dict[tuple[str, int], Any] = {}  # making a generator takes longer than all the rest
         self.joins = {
             "thing": lambda parts: self._survey.things[parts[0]],
             "view": self._join_view,
-            "generator": self._join_generator,
             "object": self._join_object,
             "named": lambda parts: self._find(parts[0]),
             "method": lambda parts: types.MethodType(*parts),
@@ -49,7 +46,6 @@ class Additions:
         """Start on another state."""
         self.objects: list[Any] = []
         self._made: dict[int, Any] = {}
-        self._generators = 0
 
     def split(self, value: Any) -> tuple[Any, ...] | None:
         """The value's tag and parts, or None if `core.values` is to take it."""
@@ -61,26 +57,21 @@ class Additions:
             return "thing", key
         if cls is np.ndarray:
             return None if value.base is None or value.dtype.kind not in "biufc" else self._split_view(value)
-        if cls in (np.random.Generator, np.random.RandomState, random.Random):
-            self._generators += 1
-            return "generator", generators.kind_of(value), self._generators, generators.pack(value)
         if cls is types.MethodType:
             return "method", value.__func__, value.__self__
         if _can_be_made(cls):
             self._named[_name(cls)] = cls
-            self.objects.append(Attributes(value).first)
+            self.objects.append(attributes_of(value))
             return "object", _name(cls), len(self.objects) - 1
         return None
 
     def fill(self, objects: list[dict[str, Any]]) -> None:
         for number, attributes in enumerate(objects):
-            Attributes(self._made[number]).write(attributes)
+            set_attributes(self._made[number], attributes)
 
     def _split_view(self, view: np.ndarray) -> tuple[Any, ...] | None:
         address = _address(view)
-        start, size, key = (
-            self._spans[bisect.bisect(self._spans, (address + 1,)) - 1] if self._spans else (0, 0, 0)
-        )
+        start, size, key = self._spans[bisect.bisect(self._spans, (address + 1,)) - 1]
         base: Any = key
         if not start <= address < start + size:
             base = view.base
@@ -96,13 +87,6 @@ class Additions:
             raise NotCopyable("A state holds a view of objects.")
         return np.ndarray(shape, dtype, base, offset, strides)
 
-    def _join_generator(self, parts: list[Any]) -> Any:
-        kind, number, state = parts
-        if (kind, number) not in self._spare:
-            self._spare[kind, number] = generators.make(kind)
-        generators.unpack(self._spare[kind, number], state)
-        return self._spare[kind, number]
-
     def _join_object(self, parts: list[Any]) -> Any:
         if not _can_be_made(cls := self._find(parts[0])):
             raise NotCopyable(f"A state holds a {parts[0]}, which cannot be copied.")
@@ -111,13 +95,7 @@ class Additions:
 
     def _find(self, name: str) -> Any:
         if name not in self._named:
-            module, _, path = name.partition(":")
-            found: Any = sys.modules.get(module)
-            for part in path.split("."):
-                found = getattr(found, "__dict__", {}).get(part)
-            found = getattr(found, "__func__", found) or next(
-                (cls for cls in defined_classes() if _name(cls) == name), None
-            )
+            found: Any = next(defined_as(name), None)
             if getattr(found, "__module__", "").partition(".")[0] not in self._packages:
                 raise NotCopyable(f"A state holds {name}, which is no part of this env.")
             self._named[name] = found

@@ -9,10 +9,10 @@ from typing import Any
 from gymnasium.wrappers import TimeLimit
 
 from offtrail.core.values import from_bytes, to_bytes
+from offtrail.envs.generators import keeping_global_generators
 from offtrail.envs.restoring.additions import Additions
 from offtrail.envs.restoring.faults import NotCopyable
-from offtrail.envs.restoring.generators import keeping_global_generators
-from offtrail.envs.restoring.holders import Attributes, Generator, Holder
+from offtrail.envs.restoring.holders import Attributes, Holder
 from offtrail.envs.restoring.survey import Survey, Watch, writing_order
 
 Place = tuple[int, str]
@@ -86,12 +86,10 @@ class Copier:
 
     def _contents(self) -> dict[int, Any]:
         self._look()
-        found: dict[int, Any] = {}
-        for key, holder in self._busy.items():
-            contents = holder.differences() if type(holder) is Attributes else holder.read()
-            if type(holder) is not Generator or contents != holder.first:  # a reset may have replaced it
-                found[key] = contents
-        return found
+        return {
+            key: holder.differences() if type(holder) is Attributes else holder.read()
+            for key, holder in self._busy.items()
+        }
 
     def _encode(self, value: Any) -> bytes:
         self._additions.begin()

@@ -1,22 +1,18 @@
 """What can keep an env from being returned to a state."""
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 
 from offtrail.core.errors import InputError, RunError
 
 
-class Cause(NamedTuple):
-    """Why an env does not repeat itself, and whether it still might in a new env that runs alone."""
-
-    text: str
-    avoidable: bool = False
-
-
 class NotRepeatable(InputError):
-    """The same seed and actions gave another episode, so the env cannot be returned to a state."""
+    """The same seed and actions gave another episode, so the env cannot be returned to a state.
+
+    Attributes:
+        avoidable: Whether it still might repeat itself in a new env that runs alone.
+    """
 
     avoidable = False
 
@@ -43,12 +39,3 @@ class EnvCrash(RunError):
         if earlier is not None:
             self.paths = {i: np.concatenate([earlier(i), last]) for i, last in self.paths.items()}
         return self
-
-
-def not_repeatable(difference: str, cause: Cause) -> NotRepeatable:
-    error = NotRepeatable(
-        f"This env does not repeat itself: with the same seed and actions, {difference}. {cause.text} "
-        "A search returns to a state by replaying it, so reset(seed=...) must decide all that is random."
-    )
-    error.avoidable = cause.avoidable
-    return error

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from offtrail.core.values import slots_of
-from offtrail.envs.restoring import generators
+from offtrail.core.values import attributes_of, from_bytes, set_attributes, to_bytes
 
 CONTAINERS = list, dict, set, deque, bytearray, array.array
+_ABSTRACT = "abc", "typing", "collections.abc"
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8  # of `type.__flags__`
 
 
@@ -34,16 +34,21 @@ class Holder:
         raise NotImplementedError
 
     def changed(self) -> bool:
-        """Whether its contents may differ from `first`."""
-        return True
+        return self.read() != self.first
 
 
-class Generator(Holder):
-    def read(self) -> Any:
-        return generators.pack(self.live)
+class Saved(Holder):
+    """A generator or an env with a `state_dict`, and the module whose `get_state` and `set_state` take it."""
 
-    def write(self, contents: Any) -> None:
-        generators.unpack(self.live, contents)
+    def __init__(self, live: Any, module: types.ModuleType) -> None:
+        self._module = module
+        super().__init__(live)
+
+    def read(self) -> bytes:
+        return to_bytes(self._module.get_state(self.live), "Its state_dict")
+
+    def write(self, contents: bytes) -> None:
+        self._module.set_state(self.live, from_bytes(contents))
 
 
 class Memory(Holder):
@@ -54,9 +59,6 @@ class Memory(Holder):
 
     def write(self, contents: bytes) -> None:
         self.live.data[:] = contents
-
-    def changed(self) -> bool:
-        return self.read() != self.first
 
 
 class Items(Holder):
@@ -93,33 +95,16 @@ class Attributes(Holder):
 
     def __init__(self, live: Any, left: frozenset[str] = frozenset()) -> None:
         self.varying, self.left = set[str](), left
-        self.slots = _slots(type(live))  # type: ignore[arg-type]
-        self.dict: dict[str, Any] = getattr(live, "__dict__", {})
         super().__init__(live)
 
     def read(self) -> dict[str, Any]:
-        found = dict(self.dict)
-        for name, slot in self.slots.items():
-            try:
-                found[name] = slot.__get__(self.live)
-            except (AttributeError, ValueError):  # an empty slot or cell
-                continue
+        found = attributes_of(self.live)
         for name in self.left:
             found.pop(name, None)
         return found
 
     def write(self, contents: dict[str, Any]) -> None:
-        now = self.read()
-        for name in now.keys() - contents.keys():
-            self.slots[name].__delete__(self.live) if name in self.slots else self.dict.pop(name)
-        if not self.slots:
-            self.dict.update(contents)
-            return
-        for name, value in contents.items():
-            if name in self.slots:
-                self.slots[name].__set__(self.live, value)
-            else:
-                self.dict[name] = value
+        set_attributes(self.live, contents, self.read().keys() - contents.keys())
 
     def changed(self) -> bool:
         return any(self.differences())
@@ -147,26 +132,15 @@ class Attributes(Holder):
 
 
 @lru_cache(1024)
-def _slots(cls: type) -> dict[str, Any]:
-    if cls is types.CellType:
-        return {"cell_contents": vars(cls)["cell_contents"]}
-    return slots_of(cls) if hasattr(cls, "__slots__") else {}
-
-
-@lru_cache(1024)
 def is_plain(cls: type) -> bool:
     """Whether attributes are all that its objects hold.
 
     That is not so for a class written in C. Nor for those of Python's own library, whose objects stand for
     processes, threads, files and the like.
     """
-    return cls.__module__.partition(".")[0] not in sys.stdlib_module_names and all(
-        base.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) == _HEAP_TYPE
-        and not isinstance(vars(base).get("__new__"), types.BuiltinFunctionType)
-        and (
-            base.__module__ in ("abc", "typing", "collections.abc") or is_plain(base)
-            if base is not cls
-            else True
-        )
-        for base in cls.__mro__[:-1]
+    return (
+        cls.__module__.partition(".")[0] not in sys.stdlib_module_names
+        and cls.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) == _HEAP_TYPE
+        and not isinstance(vars(cls).get("__new__"), types.BuiltinFunctionType)
+        and all(base is object or base.__module__ in _ABSTRACT or is_plain(base) for base in cls.__bases__)
     )

@@ -13,12 +13,12 @@ from offtrail.core.arrays import check_all
 from offtrail.core.errors import RunError
 from offtrail.core.observations import ObservationCodec
 from offtrail.core.parts import Reading
+from offtrail.envs import generators
 from offtrail.envs.groups import batch_observations
-from offtrail.envs.infos import batch_infos, objects
+from offtrail.envs.infos import batch_infos
 from offtrail.envs.masks import MaskReader
-from offtrail.envs.restoring import generators, single
-from offtrail.envs.restoring.faults import Cause, EnvCrash, NotCopyable
-from offtrail.envs.restoring.repeatability import find_cause
+from offtrail.envs.restoring import single
+from offtrail.envs.restoring.faults import EnvCrash, NotCopyable, NotRepeatable
 from offtrail.envs.simulators import SimulatorVectorEnv
 from offtrail.envs.task import Task
 
@@ -74,9 +74,18 @@ class Restorer:
     def reseed(self, which: np.ndarray, seeds: Sequence[int]) -> None:
         """Give simulators new random draws from here on. Compiled envs keep theirs."""
 
-    def find_cause(self, seed: int, actions: np.ndarray) -> Cause:
-        """Why the env might not repeat this path."""
-        return Cause("Its saved states may come from another version of the env.")
+    def not_repeatable(self, difference: str, seed: int, actions: np.ndarray) -> NotRepeatable:
+        """The error for a path that came out differently, with its likely cause."""
+        cause, avoidable = self._find_cause(seed, actions)
+        error = NotRepeatable(
+            f"This env does not repeat itself: with the same seed and actions, {difference}. {cause} "
+            "A search returns to a state by replaying it, so reset(seed=...) must decide all that is random."
+        )
+        error.avoidable = avoidable
+        return error
+
+    def _find_cause(self, seed: int, actions: np.ndarray) -> tuple[str, bool]:
+        return "Its saved states may come from another version of the env.", False
 
 
 class CompiledRestorer(Restorer):
@@ -150,9 +159,9 @@ class SimulatorRestorer(Restorer):
     def reseed(self, which: np.ndarray, seeds: Sequence[int]) -> None:
         self._transfer(which, generators.refresh, seeds)
 
-    def find_cause(self, seed: int, actions: np.ndarray) -> Cause:
+    def _find_cause(self, seed: int, actions: np.ndarray) -> tuple[str, bool]:
         self.steps += len(actions)
-        return self.envs.apply(0, find_cause, (seed, self._unpack(actions)))
+        return self.envs.apply(0, single.find_cause, (seed, self._unpack(actions)))
 
     def _unpack(self, actions: np.ndarray) -> Any:
         return self.action_codec.unpack(actions.astype(self.action_codec.dtype))
@@ -175,14 +184,10 @@ class SimulatorRestorer(Restorer):
         return results
 
     def _each(self, which: np.ndarray, function: Callable[..., Any], values: Sequence[Any]) -> list[Any]:
-        function = partial(single.attempt, function)
-        if len(which) == self.num_envs:
-            return self.envs.each(function, values)
-        boxed = objects({}, self.num_envs)
-        for i, value in zip(which, values, strict=True):
-            boxed[i] = (value,)
-        results = self.envs.each(partial(_if_given, function), boxed)
-        return [results[i] for i in which]
+        asked = dict(zip(which.tolist(), values, strict=True))
+        requests = [(function, asked[i]) if i in asked else None for i in range(self.num_envs)]
+        results = self.envs.each(single.guarded, requests)
+        return [results[i] for i in asked]
 
     def _reached(self, which: np.ndarray, observations: Sequence[Any], *columns: Any) -> Reached:
         count, info = len(which), batch_infos(columns[3])
@@ -205,10 +210,6 @@ class SimulatorRestorer(Restorer):
         self.masks[which] = masks
 
 
-def _if_given(function: Callable[..., Any], env: Any, boxed: tuple[Any] | None) -> Any:
-    return None if boxed is None else function(env, boxed[0])
-
-
 def make_restorer(
     task: Task,
     count: Callable[[Restorer], int] = lambda restorer: 1,
@@ -223,7 +224,9 @@ def make_restorer(
         return restorer
     restorer.envs.close()
     if wrapped:
-        return _restorer(SimulatorVectorEnv(partial(_only_env, task), num_envs, threads), readings)
+        return _restorer(
+            SimulatorVectorEnv(lambda: single.OnlyEnv(task.make(1, 0)), num_envs, threads), readings
+        )
     envs = task.make(num_envs, 0, threads=threads)
     if isinstance(envs, SimulatorVectorEnv):
         with ExitStack() as stack:
@@ -236,10 +239,6 @@ def make_restorer(
 def renewing_restorer(task: Task, readings: Sequence[Reading] | None = None) -> Restorer:
     """One env at a time, and a new one for each replay."""
     return _restorer(SimulatorVectorEnv(lambda: single.RenewedEnv(partial(task.make, 1, 0)), 1), readings)
-
-
-def _only_env(task: Task) -> single.OnlyEnv:
-    return single.OnlyEnv(task.make(1, 0))
 
 
 def _restorer(envs: VectorEnv, readings: Sequence[Reading] | None) -> Restorer:

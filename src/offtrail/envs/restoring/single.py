@@ -10,11 +10,11 @@ from gymnasium.vector import VectorEnv
 from gymnasium.vector.utils import iterate
 
 from offtrail.core.errors import InputError, describe_error
+from offtrail.core.values import from_bytes, to_bytes
+from offtrail.envs import generators, saving
 from offtrail.envs.groups import has_masks, with_mask
-from offtrail.envs.restoring import own_state
 from offtrail.envs.restoring.copier import Copier
 from offtrail.envs.restoring.faults import NotCopyable
-from offtrail.envs.restoring.generators import COPIER
 
 Env = gym.Env[Any, Any]
 
@@ -65,10 +65,10 @@ class Failure(NamedTuple):
     traceback: str
 
 
-def attempt(function: Callable[[Env, Any], Any], env: Env, value: Any) -> Any:
-    """What `function` returns, or a `Failure`. An exception would leave the other envs unusable."""
+def guarded(env: Env, request: tuple[Callable[[Env, Any], Any], Any] | None) -> Any:
+    """The result of a function and its argument, or a `Failure`. Raising would spoil the other envs."""
     try:
-        return function(env, value)
+        return request and request[0](env, request[1])
     except (Exception, SystemExit) as error:
         return Failure(describe_error(error), traceback.format_exc())
 
@@ -110,37 +110,37 @@ def copying_fault(env: Env, in_use: bool = True) -> str:
     """
     if isinstance(env, RenewedEnv):
         return "It repeats itself only when it is new."
-    found = own_state.covering(env) or _copier(env, in_use)
-    return found if isinstance(found, str) else ""
-
-
-def can_copy(env: Env, _: Any = None) -> bool:
-    return not copying_fault(env)
+    try:
+        _copier(env, in_use)
+    except NotCopyable as fault:
+        return str(fault)
+    return ""
 
 
 def copy_state(env: Env, beside: Any = None) -> bytes:
     """The env's state and the caller's value, for any env of the same task in any process."""
-    return own_state.copy(env, beside) if own_state.covering(env) else _working_copier(env).copy(beside)
+    copier = _copier(env)
+    return copier.copy(beside) if copier else to_bytes((saving.get_state(env), beside), "Its state_dict")
 
 
 def set_state(env: Env, state: bytes, steps_left: int | None = None) -> Any:
     """The inverse of `copy_state`. With `steps_left`, Gymnasium's time limits leave that many."""
-    if own_state.covering(env):
-        beside, limits = own_state.put(env, state), []
+    if copier := _copier(env, in_use=False):
+        beside = copier.put(state)
     else:
-        copier = _working_copier(env, in_use=False)
-        beside, limits = copier.put(state), copier.time_limits
+        own, beside = from_bytes(state)
+        saving.set_state(env, own)
     if steps_left is not None:
-        for limit in limits + own_state.time_limits(env):
+        for limit in saving.time_limits(env) + (copier.time_limits if copier else []):
             limit._elapsed_steps = max(0, limit._max_episode_steps - steps_left)
     return beside
 
 
 def leave_out_history(env: Env, request: tuple[int, Any]) -> int:
     """Keep out of states what differs between two replays, such as logs and counters. Gives the steps."""
-    if own_state.covering(env):
+    if (copier := _copier(env)) is None:
         return 0
-    copier, steps, found = _working_copier(env), 0, []
+    steps, found = 0, []
     for _ in range(2):
         steps += abs(replay(env, request)[3])
         found.append(copier.places())
@@ -148,17 +148,38 @@ def leave_out_history(env: Env, request: tuple[int, Any]) -> int:
     return steps
 
 
-def _copier(env: Env, in_use: bool) -> Copier | str:
-    """It is kept by the env, and so lives as long."""
-    if COPIER not in vars(env):
+def _copier(env: Env, in_use: bool = True) -> Copier | None:
+    """None if its `state_dict` will do. The env keeps its copier, or the reason why it has none."""
+    kept, name = vars(env), generators.COPIER
+    if name not in kept:
+        if saving.is_covered(env):
+            return None
         try:
-            vars(env)[COPIER] = Copier(env, in_use)
+            kept[name] = Copier(env, in_use)
         except Exception as error:  # if the env's own reset raised, a replay will report it
-            vars(env)[COPIER] = str(error) if isinstance(error, NotCopyable) else describe_error(error)
-    return vars(env)[COPIER]
+            kept[name] = str(error) if isinstance(error, NotCopyable) else describe_error(error)
+    if isinstance(kept[name], str):
+        raise NotCopyable(kept[name])
+    return kept[name]
 
 
-def _working_copier(env: Env, in_use: bool = True) -> Copier:
-    if isinstance(copier := _copier(env, in_use), str):
-        raise NotCopyable(copier)
-    return copier
+def find_cause(env: Env, request: tuple[int, Any]) -> tuple[str, bool]:
+    """Why it does not repeat a seed and actions, and whether it still might in a new env that runs alone."""
+    seed, shared, fix = request[0], generators.global_generators(), "use self.np_random in its place."
+
+    def states_after(actions: Any) -> dict[str, bytes]:
+        replay(env, (seed, actions))
+        own = {name: each for name, each in generators.own_generators(env).items() if "_space." not in name}
+        return {name: to_bytes(generators.get_state(each)) for name, each in (shared | own).items()}
+
+    first, played, second = map(states_after, ((), request[1], ()))
+    unseeded = [name for name in first if first[name] != second.get(name)]
+    for name in (name for name in shared if name in unseeded):
+        return f"It draws from {name}, which reset does not seed: {fix}", False
+    if "self._np_random" in unseeded:
+        return "Its reset ignores the seed: call super().reset(seed=seed).", False
+    for name in unseeded:
+        return f"Its reset does not seed its generator {name}: {fix}", False
+    for name in (name for name in shared if played[name] != first[name]):
+        return f"It draws from {name}, which its copies share: {fix}", True
+    return "It may keep something from earlier episodes, share it with its copies, or read the time.", True

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from offtrail.core.errors import InputError
+from offtrail.envs import generators
 from offtrail.envs.groups import batch_observations
 from offtrail.envs.infos import batch_infos
-from offtrail.envs.restoring import generators, single
+from offtrail.envs.restoring import single
 from offtrail.envs.simulators import SimulatorVectorEnv
 from offtrail.envs.task import Task
 

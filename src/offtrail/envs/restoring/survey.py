@@ -21,26 +21,16 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from offtrail.envs.restoring import generators, physics
+from offtrail.core.values import slots_of
+from offtrail.envs import generators, saving
+from offtrail.envs.restoring import physics
 from offtrail.envs.restoring.faults import NotCopyable
-from offtrail.envs.restoring.holders import CONTAINERS, Attributes, Generator, Holder, Items, Memory, is_plain
-from offtrail.envs.restoring.own_state import OwnState
-from offtrail.envs.saving import has_state
+from offtrail.envs.restoring.holders import CONTAINERS, Attributes, Holder, Items, Memory, Saved, is_plain
 
 MOST_ITEMS, MOST_BYTES = 200_000, 4_000_000  # each copy looks at them all, which takes about a millisecond
 _VALUES = (
-    *(
-        type(None),
-        numbers.Number,
-        str,
-        bytes,
-        range,
-        slice,
-        types.EllipsisType,
-        enum.Enum,
-        np.generic,
-        np.dtype,
-    ),
+    *(type(None), numbers.Number, str, bytes, range, slice, types.EllipsisType, enum.Enum),
+    *(np.generic, np.dtype),
     *(datetime.date, datetime.time, datetime.timedelta, pathlib.PurePath, uuid.UUID),
 )
 _FIXTURES = (
@@ -48,9 +38,7 @@ _FIXTURES = (
     *(type(threading.Lock()), type(threading.RLock()), weakref.ref, *weakref.ProxyTypes),
     gym.envs.registration.EnvSpec,
 )
-_BOOKKEEPING = frozenset(
-    {generators.COPIER, "spec", "_cached_spec", "reset"}
-)  # an env's `reset` may be stood in for
+_BOOKKEEPING = frozenset({*generators.NOT_OWN, "spec", "_cached_spec"})
 
 
 class Survey:
@@ -93,7 +81,7 @@ class Survey:
         if issubclass(cls, _FIXTURES) or cls is object:
             return ()
         if issubclass(cls, generators.KINDS) and generators.is_seeded(value):
-            self.holders[key_of(path)] = Generator(value)
+            self.holders[key_of(path)] = Saved(value, generators)
             return ()
         if issubclass(cls, np.ndarray):
             return self._open_array(path, value)
@@ -108,8 +96,8 @@ class Survey:
             return [(".__self__", value.__self__)]
         if cls is functools.partial:
             return _numbered((value.func, value.args, value.keywords))
-        if issubclass(cls, gym.Env) and has_state(value):
-            self.holders[key_of(path)] = OwnState(value)
+        if issubclass(cls, gym.Env) and saving.has_state(value):
+            self.holders[key_of(path)] = Saved(value, saving)
             return ()
         if cls in (types.CellType, types.SimpleNamespace) or is_plain(cls):  # type: ignore[arg-type]
             return self._open_object(path, value)
@@ -173,8 +161,8 @@ class Watch:
             if type(holder) is Memory:
                 self._memory.append(holder.live.data)
             elif type(holder) is Attributes:
-                self._containers.append(holder.dict)
-                self._parents += [holder.dict, holder.live] if holder.slots else [holder.dict]
+                self._containers.append(own := getattr(holder.live, "__dict__", {}))
+                self._parents += [own, holder.live] if slots_of(type(holder.live)) else [own]  # type: ignore[arg-type]
             elif type(holder.live) in (list, dict, set):
                 self._containers.append(holder.live)
                 if not all(map(is_value, holder.first)):  # an equal part is not enough: it must be the same

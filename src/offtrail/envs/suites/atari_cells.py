@@ -88,7 +88,8 @@ class MontezumaCells(RamCells):
         column, row = self._PYRAMID[game.room % len(self._PYRAMID)]
         return key, region, 21 * column + game.x // 8, 9 * (row + 4 * game.level) + (255 - game.y) // 16
 
-    def missing_milestones(self, rows: np.ndarray, info: Info) -> np.ndarray:
+    def ranks(self, rows: np.ndarray, info: Info) -> np.ndarray:
+        """How many of the level's four keys are still to be found."""
         games = (Montezuma(ram.tobytes()) for ram in _ram(info))
         return np.array([max(4 - game.held_keys - sum(game.opened.values()), 0) for game in games])
 

@@ -134,7 +134,7 @@ class SearchRunner(Runner):
         run, search = self._config.run, self._search
         if run.until_return is not None and search.record and search.record.score >= run.until_return:
             return "target"
-        return "dry" if run.until_dry and search.dry else super().stopped_by
+        return "dry" if run.until_dry and search.exhausted else super().stopped_by
 
     def begin(self) -> None:
         """Try the env before anything is written. A crash is a find, so it waits for its folder."""

@@ -12,8 +12,8 @@ from offtrail.core.errors import InputError, Notice, describe_error
 from offtrail.core.seeds import derive_seed
 from offtrail.core.state import state_keys
 from offtrail.core.transitions import Step
+from offtrail.envs.generators import keeping_global_generators
 from offtrail.envs.restoring.faults import EnvCrash
-from offtrail.envs.restoring.generators import keeping_global_generators
 from offtrail.envs.task import Task
 from offtrail.loops.strategies.paths.demos import read_demo
 from offtrail.loops.strategies.paths.guide import Guide
@@ -70,7 +70,7 @@ class PathFinder(Strategy):
         try:
             with keeping_global_generators():
                 search = self._begin()
-                search.stop_runs()
+                search.stop_attempts()
                 with self._counting(search):
                     for name in demos:
                         self._add(search, read_demo(name, self._task, search.restorer), given=True)
@@ -201,7 +201,7 @@ class PathFinder(Strategy):
                 self._due_at = None
                 search.begin(known=sorted(guide.paths, key=len)[:KNOWN_PATHS])
             if not (self._seeds or search.starts_vary):
-                search.stop_runs()
+                search.stop_attempts()
                 self._lucky = hides_luck(search.restorer, derive_seed(self._seed, "luck"))
         self._seeds += 1
         return search
@@ -226,7 +226,7 @@ class PathFinder(Strategy):
     def _add(self, search: Search, path: Path, given: bool = False) -> None:
         if not self.guide.routes:
             self._found_at = self.loop.collector.steps
-        search.stop_runs()
+        search.stop_attempts()
         room = self._route_bytes - sum(route.nbytes for route in self.guide.routes.values())
         self.guide.add(Route.along(path, given, search.restorer, search.cells, room))
         self._due_at, self._offered = None, path.score
@@ -253,7 +253,7 @@ class PathFinder(Strategy):
         if search.seed_steps >= (self._settings.seed_steps or most):
             return True
         best = search.record
-        return search.dry and not (best and best.success is None and not self.guide.wants(best))
+        return search.exhausted and not (best and best.success is None and not self.guide.wants(best))
 
     def _act(self, observations: np.ndarray, masks: np.ndarray | None) -> np.ndarray:
         agent = self.loop.agent

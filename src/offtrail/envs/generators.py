@@ -3,7 +3,6 @@
 import gc
 import random
 import sys
-from array import array
 from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -18,13 +17,10 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
-from offtrail.core.values import BIT_GENERATORS, from_bytes, to_bytes
-
 COPIER = "_offtrail_copier"  # the attribute in which an env keeps its `Copier`
-_NOT_OWN = COPIER, "reset"
+NOT_OWN = COPIER, "reset"  # `Starts` may stand in for its `reset`
 KINDS = np.random.Generator, np.random.RandomState, random.Random
 FEW = 8  # a longer container of containers is taken for a table, and not looked into
-_WITHOUT_ARRAYS = "PCG64", "PCG64DXSM", "MT19937"  # in a packed state
 _CONTAINERS = list, tuple, dict, deque
 
 
@@ -47,7 +43,7 @@ def own_generators(env: Any) -> dict[str, Any]:
     for path, holder in waiting:
         for name, value in _parts(holder):
             cls: Any = type(value)
-            if not (cls in _CONTAINERS or _may_hold(cls)) or id(value) in seen or name in _NOT_OWN:
+            if not (cls in _CONTAINERS or _may_hold(cls)) or id(value) in seen or name in NOT_OWN:
                 continue
             seen.add(id(value))
             if not issubclass(cls, KINDS):
@@ -78,6 +74,8 @@ def global_generators() -> dict[str, Any]:
 def get_state(generator: Any) -> Any:
     if isinstance(generator, np.random.Generator):
         return generator.bit_generator.state
+    if isinstance(generator, np.random.RandomState):
+        return generator.get_state(legacy=False)
     return generator.getstate() if hasattr(generator, "getstate") else generator.get_state()
 
 
@@ -86,41 +84,6 @@ def set_state(generator: Any, state: Any) -> None:
         generator.bit_generator.state = state
     else:
         (generator.setstate if hasattr(generator, "setstate") else generator.set_state)(state)
-
-
-def pack(generator: Any) -> Any:
-    """Its state, in a form that is quick to save and to compare."""
-    if isinstance(generator, random.Random):
-        version, words, gauss = generator.getstate()
-        return version, array("I", words).tobytes(), gauss
-    state = generator.get_state(legacy=False) if hasattr(generator, "get_state") else get_state(generator)
-    if state["bit_generator"] == "MT19937":
-        state["state"]["key"] = state["state"]["key"].tobytes()
-    return state if state["bit_generator"] in _WITHOUT_ARRAYS else to_bytes(state)
-
-
-def unpack(generator: Any, state: Any) -> None:
-    if isinstance(generator, random.Random):
-        state = state[0], tuple(array("I", state[1])), state[2]
-    elif isinstance(state, bytes):
-        state = from_bytes(state)
-    elif state["bit_generator"] == "MT19937":  # it reads a list five times as fast as an array
-        state = state | {"state": state["state"] | {"key": array("I", state["state"]["key"]).tolist()}}
-    set_state(generator, state)
-
-
-def kind_of(generator: Any) -> str:
-    """The text from which `make` makes another."""
-    bits = getattr(generator, "bit_generator", None) or getattr(generator, "_bit_generator", None)
-    return f"{type(generator).__name__} {type(bits).__name__}"
-
-
-def make(kind: str) -> Any:
-    name, bits = kind.split()
-    if name == "Random":
-        return random.Random(0)
-    cls = np.random.Generator if name == "Generator" else np.random.RandomState
-    return cls({each.__name__: each for each in BIT_GENERATORS}[bits](0))
 
 
 def draw_seed(generator: Any) -> int:
