@@ -93,7 +93,7 @@ class Archive(Stateful):
         """An entry to explore from. Those that are seldom chosen or visited are preferred."""
         if not len(self):
             raise InputError("The archive is empty. Add the state after the reset first.")
-        index = selection.draw_one(self.store)
+        index = selection.draw(self.store)
         entry = self.store.entries[index]
         return Entry(self.items[index], float(entry["score"]), int(entry["length"]))
 

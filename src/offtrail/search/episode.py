@@ -257,7 +257,7 @@ class EpisodeSearch(Stateful):
         start, nodes = explorers.shortcut(self.archive.store, self.tree.nodes, *goal, chance)
         if start < 0 and target == NOWHERE:  # the best path has nothing to cut, so look beside it
             key = int(self._rng.choice(self.tree.keys(goal[0])))
-            start = selection.find_one(self.archive.store, key)
+            start = selection.find(self.archive.store, key)
         return index if start < 0 else self._begin_script(i, start, self.tree.actions[nodes], target)
 
     def _begin_script(self, i: int, index: int, backwards: np.ndarray, target: int) -> int:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from offtrail.kernels import hash_table
-from offtrail.kernels.compiling import compiled, helper
+from offtrail.kernels.compiling import compiled, helper, kernel
 from offtrail.kernels.splitmix import GOLDEN, uniform
 from offtrail.replay.priorities import item_at, set_weight
 
@@ -86,7 +86,7 @@ def exceeds(score: float, other: float) -> bool:
     return score - other > TOLERANCE * max(abs(score), abs(other))
 
 
-@helper
+@kernel
 def find(store: Store, key: int) -> int:
     return hash_table.find(store.slots, store.keys, key)
 
@@ -143,7 +143,7 @@ def offer(store: Store, key: int, region: int, score: float, length: int, share:
     return shortest, -1
 
 
-@helper
+@kernel
 def draw(store: Store) -> int:
     """An entry, with a probability in proportion to its weight."""
     tree = store.tree
@@ -162,11 +162,6 @@ def offer_one(store: Store, key: int, region: int, score: float, length: int) ->
 
 
 @compiled
-def draw_one(store: Store) -> int:
-    return draw(store)
-
-
-@compiled
 def weights(store: Store) -> np.ndarray:
     return np.array([weight(store, index) for index in range(store.totals[0]["size"])])
 
@@ -176,8 +171,3 @@ def set_weights(tree: np.ndarray, weights: np.ndarray) -> None:
     tree[:] = 0
     for index in range(len(weights)):
         set_weight(tree, index, weights[index])
-
-
-@compiled
-def find_one(store: Store, key: int) -> int:
-    return find(store, key)
