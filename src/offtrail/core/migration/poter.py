@@ -22,7 +22,7 @@ def from_format_1(checkpoint: State) -> None:
 
 def from_format_2(checkpoint: State) -> None:
     collector = checkpoint.get("loop", {}).get("collector", {})
-    if "curriculum" in (envs := collector.get("envs") or {}):
+    if isinstance(envs := collector.get("envs"), dict) and "curriculum" in envs:
         collector["envs"] = upgrade_wrapper(envs, rebuild(checkpoint["spaces"][0])["observation"])  # type: ignore[index]
 
 

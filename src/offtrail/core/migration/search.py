@@ -1,4 +1,4 @@
-"""Format 2 of searches, and of training with them."""
+"""Format 2 of searches, of training with them, and of the states of users' envs."""
 
 from typing import Any
 
@@ -45,7 +45,7 @@ def _pack_envs(owner: State) -> None:
         return
     keys = set(state) if isinstance(state, dict) else set()
     if keys == {"envs"}:
-        state |= {"envs": [to_bytes((own, None, ())) for own in state["envs"]], "in_mid_step": False}
+        state["envs"] = [to_bytes((own, None, ())) for own in state["envs"]]
     elif {"curriculum", "envs", "maker"} <= keys:
         _pack_envs(state)
     elif not ({"grids", "states", "started"} <= keys or keys == {"tiles", "states", "ages"}):
