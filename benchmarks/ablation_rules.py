@@ -8,7 +8,6 @@ GUIDE, FINDER = "loops/strategies/paths/guide.py", "loops/strategies/paths/finde
 
 SMALL_GRIDS = grids("MultiRoom-N7-S8-v0 KeyCorridorS4R3-v0 ObstructedMaze-2Dlh-v0", 1_500_000)
 OBSTACLES = grids("Dynamic-Obstacles-16x16-v0 Dynamic-Obstacles-8x8-v0", seeds=4)
-LARGE_GRIDS = grids("ObstructedMaze-Full-v1", 8_000_000, seeds=1)
 COSTS = bonus_traps("DeepSea20 RoomsCost") + third_party("MountainCarContinuous", bonus="frontier")
 EASY_COSTS = third_party("Acrobot Taxi", bonus="frontier") + third_party("Acrobot")
 SPARSE = SMALL_GRIDS[:2] + bonus_traps("Rooms Snake") + third_party("Lake8x8")
@@ -46,13 +45,6 @@ RULES = {
     ),
     "forced-actions": Rule(
         "Forced actions, and imitation from the first penalty", RECIPES, "dares = 8", "dares = 0", OBSTACLES
-    ),
-    "late-imitation": Rule(
-        "Imitation after 3M steps",
-        RECIPES,
-        "imitate_after = 3_000_000",
-        'imitate_after = "none"',
-        LARGE_GRIDS,
     ),
     "entropy-floor": Rule(
         "The entropy floor",

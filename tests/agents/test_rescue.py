@@ -13,6 +13,7 @@ from runs import tiny_run, weights
 from toy_envs import Counting
 
 import offtrail
+from offtrail import InputError
 from offtrail.core.actions import ActionCodec
 from offtrail.core.observations import ObservationCodec
 from offtrail.envs import Collector, find_task
@@ -125,11 +126,10 @@ def test_imitation_that_was_asked_for_goes_on_where_nothing_is_penalised():
     assert all(imitates(loop) for _ in range(3))
 
 
-@pytest.mark.parametrize("behind", [0, 1])
-def test_imitation_sets_in_at_its_step_if_rewards_are_rare(behind):
-    loop, _ = loop_on(behind, imitate_after=32)
-    begun = [imitates(loop) for _ in range(4)]
-    assert begun == [False, False, not behind, not behind]
+@pytest.mark.parametrize("agent", ["ppo", "a2c"])
+def test_the_setting_for_late_imitation_names_its_replacement(agent):
+    with pytest.raises(InputError, match=r"imitate_after no longer exists.*search\.after"):
+        resolve({"env": OBSTACLES, "agent": agent, agent: {"imitate_after": 5}})
 
 
 def test_an_episode_is_rewarded_by_any_positive_reward_whatever_its_sum():
@@ -144,8 +144,7 @@ def test_an_episode_is_rewarded_by_any_positive_reward_whatever_its_sum():
     ("env", "settings"),
     [
         ("MiniGrid-Dynamic-Obstacles-5x5-v0", {"dares": 200}),
-        ("MiniGrid-Empty-8x8-v0", {"imitate_after": 64}),
-        ("MiniGrid-DoorKey-8x8-v0", {"imitate_after": 1600}),
+        ("MiniGrid-Empty-8x8-v0", {"dares": 200}),
     ],
 )
 def test_a_resumed_run_ends_like_one_left_alone(tmp_path, agent, env, settings):
@@ -158,12 +157,11 @@ def test_a_resumed_run_ends_like_one_left_alone(tmp_path, agent, env, settings):
 
 def test_a_named_bonus_a_preset_and_poter_get_no_help_unasked():
     def help_in(**table):
-        ppo = resolve({"env": OBSTACLES, **table}).learner
-        return ppo.dares, ppo.imitate_after
+        return resolve({"env": OBSTACLES, **table}).learner.dares
 
-    assert {help_in(preset=name) for name in presets() if "minigrid" in name} == {(0, None)}
-    assert help_in(poter=True) == help_in(bonus="none") == help_in(bonus="noveld") == (0, None)
-    assert help_in() == (8, 3_000_000)
+    assert {help_in(preset=name) for name in presets() if "minigrid" in name} == {0}
+    assert help_in(poter=True) == help_in(bonus="none") == help_in(bonus="noveld") == 0
+    assert help_in() == 8
 
 
 def test_the_default_recipe_finds_a_goal_that_looks_like_one_more_obstacle(tmp_path):

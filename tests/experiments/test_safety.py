@@ -120,12 +120,12 @@ def test_the_users_own_module_needs_no_trust_beside_a_runs_config(folder, tmp_pa
 
 
 def test_a_new_bonus_drops_the_aids_that_a_run_got_unasked(folder):
-    aided = {"ppo": {"dares": 8, "imitate_after": 5}, "search": {"enabled": "auto"}}
+    aided = {"ppo": {"dares": 8}, "search": {"enabled": "auto"}}
     (folder / "config.toml").write_text(tomli_w.dumps(merge(RunFolder(folder).read_config(), aided)))
     table = RunFolder(
         tiny_run(GRID, folder / "new", config=folder / "config.toml", bonus="none").path
     ).read_config()
-    assert (table["ppo"]["dares"], table["ppo"]["imitate_after"], table["search"]) == (0, "none", False)
+    assert (table["ppo"]["dares"], table["search"]) == (0, False)
 
 
 def test_a_written_config_keeps_the_options_that_a_new_bonus_takes(tmp_path):

@@ -53,9 +53,6 @@ class OnPolicySettings(NetworkSettings):
     reward_scale: Literal["auto"] | float = setting(
         "auto", "Multiplies task reward and bonus alike; auto keeps values near 1", positive=True
     )
-    imitate_after: int | None = setting(
-        None, "Past this many steps, imitate rewarded episodes while they are rare; none for never"
-    )
     dares: int = setting(
         0,
         "While rewards are rare and penalties end episodes, force each action this often for each symbol",

@@ -15,8 +15,7 @@ from offtrail.core.errors import InputError, shell_quote
 from offtrail.core.files import refuse_link, write_text
 from offtrail.core.imports import FROM_PYTHON
 from offtrail.core.migration import FORMAT, check_format
-from offtrail.core.migration.runs import upgrade_summary
-from offtrail.core.migration.search import upgrade_config
+from offtrail.core.migration.runs import upgrade_config, upgrade_summary
 from offtrail.core.tables import Table, read_table, read_text
 
 _CHANGE = "# Changed "  # starts each comment of config.toml that records what `resume` changed

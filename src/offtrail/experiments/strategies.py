@@ -6,7 +6,6 @@ from functools import cache, partial
 
 import numpy as np
 
-from offtrail.agents.settings import OnPolicySettings
 from offtrail.core.errors import InputError
 from offtrail.core.settings import build
 from offtrail.envs.collector import Collector
@@ -18,15 +17,15 @@ from offtrail.loops.strategies.imitation_settings import ImitationSettings
 from offtrail.loops.strategies.paths.finder import PathFinder
 from offtrail.loops.strategies.paths.settings import PathSettings
 from offtrail.loops.strategies.rapid import Rapid
-from offtrail.loops.strategies.sil import LateImitation, SelfImitation
+from offtrail.loops.strategies.sil import ImitationAfterPenalty, SelfImitation
 from offtrail.loops.strategies.sub_goals import SubGoals
 from offtrail.loops.strategies.visits import VisitMap
 from offtrail.loops.strategy import Strategy
 from offtrail.poter.wrapper import PotER
 
 FEW_ENVS = 8
-LATE_EPISODE = 500  # late imitation keeps so many last steps: the usual discount then leaves 1% of a reward
-LATE_OPEN_STEPS = 2**21  # ... and fewer where all envs together would hold more than this
+LAST_STEPS = 500  # of an episode, kept beside forced actions. The usual discount leaves 1% of a later reward
+OPEN_STEPS = 2**21  # ... and fewer where all envs together would hold more than this
 
 
 def build_strategies(config: Config, task: Task, collector: Collector) -> list[Strategy]:
@@ -39,18 +38,13 @@ def build_strategies(config: Config, task: Task, collector: Collector) -> list[S
         strategies.append(VisitMap(shape))
     if imitation := config.sections.get("imitation"):
         strategies.append((Rapid if imitation.method == "rapid" else SelfImitation)(imitation, goals))
-    if isinstance(learner := config.learner, OnPolicySettings) and config.task.reward_weight:
-        dares = learner.dares > 0 and Dares.suit(
-            collector.maker.observation_codec, collector.maker.action_codec
-        )
-        if dares:
-            strategies.append(Dares(learner.dares))
-        if not imitation and (dares or learner.imitate_after is not None):
-            longest = min(LATE_EPISODE, LATE_OPEN_STEPS // collector.num_envs)
-            late = strategy_tables()["sil"][config.run.agent]["imitation"] | {"longest": longest}
-            strategies.append(
-                LateImitation(build(ImitationSettings, late), goals, learner.imitate_after, dares)
-            )
+    times, maker = getattr(config.learner, "dares", 0), collector.maker
+    if times and config.task.reward_weight and Dares.suit(maker.observation_codec, maker.action_codec):
+        strategies.append(Dares(times))
+        if not imitation:
+            table = strategy_tables()["sil"][config.run.agent]["imitation"]
+            table = table | {"longest": min(LAST_STEPS, OPEN_STEPS // collector.num_envs)}
+            strategies.append(ImitationAfterPenalty(build(ImitationSettings, table), goals))
     if search := config.sections.get("search"):
         strategies += _searching(config, task, collector, search)
     return strategies

@@ -22,6 +22,14 @@ def without_added(settings: State) -> State:
     return {key: value for key, value in settings.items() if (key, value) not in _ADDED.items()}
 
 
+def upgrade_config(table: State) -> State:
+    """A run's config without the settings that no longer exist."""
+    for section, key in (("search", "clone_updates"), ("ppo", "imitate_after"), ("a2c", "imitate_after")):
+        if isinstance(table.get(section), dict):
+            table[section].pop(key, None)
+    return table
+
+
 def upgrade_summary(summary: State) -> State:
     """A summary with None, 0 or nothing for the figures that its format did not record."""
     if summary["format"] > 2 or "kind" in summary:

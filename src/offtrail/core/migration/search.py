@@ -75,10 +75,3 @@ def _upgrade_search(search: State | None) -> None:
     if isinstance(archive["items"], list):
         archive |= {"items": list(map(to_bytes, archive["items"])), "largest": 0}
         episode["envs"] = episode["envs"] and list(map(to_bytes, episode["envs"]))
-
-
-def upgrade_config(table: State) -> State:
-    """A run's config without the settings that no longer exist."""
-    if isinstance(table.get("search"), dict):
-        table["search"].pop("clone_updates", None)
-    return table

@@ -18,7 +18,11 @@ from offtrail.loops.strategies.imitation_settings import ImitationSettings
 from offtrail.loops.strategies.paths.settings import PathSettings
 from offtrail.poter.settings import CurriculumSettings
 
-DELETED = {"search.clone_updates": "Paths are no longer cloned. They give starts, and pay: see search.pay."}
+DELETED = {
+    "search.clone_updates": "Paths are no longer cloned. They give starts, and pay: see search.pay.",
+    "ppo.imitate_after": "A stuck run searches: see search.after. For imitation from the start, use --sil.",
+}
+DELETED["a2c.imitate_after"] = DELETED["ppo.imitate_after"]
 
 
 def _file_names(value: Any, name: str) -> list[str] | None:

@@ -136,7 +136,7 @@ def _drop_for_new_bonus(table: Table, bonus: Any, from_run: bool) -> None:
     for key in [key for key in reward if from_run or not _takes(str(bonus), key, reward[key])]:
         del reward[key]
     if from_run:
-        for agent, key in itertools.product(("ppo", "a2c"), ("dares", "imitate_after", "keep_best")):
+        for agent, key in itertools.product(("ppo", "a2c"), ("dares", "keep_best")):
             _section(table, agent).pop(key, None)
         if _section(table, "search").get("enabled") == "auto":
             del table["search"]

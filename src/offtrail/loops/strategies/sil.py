@@ -147,39 +147,22 @@ class SelfImitation(Imitation):
         self._peak = max(self._peak, float(rewards.max()))
 
 
-class LateImitation(SelfImitation):
-    """SIL that starts during a run, and acts only while rewards are rare.
-
-    Args:
-        after: The step from which it may start, or None for never.
-        on_penalty: Whether it may also start with the first episode that ends in a penalty.
-    """
-
-    def __init__(
-        self, settings: ImitationSettings, goals: Curriculum | None, after: int | None, on_penalty: bool
-    ) -> None:
-        super().__init__(settings, goals)
-        self._after, self._on_penalty, self.started = after, on_penalty, False
+class ImitationAfterPenalty(SelfImitation):
+    """SIL that stores nothing until an episode has ended in a penalty. It learns from forced actions."""
 
     def learn(self, rollout: Rollout) -> Mapping[str, float]:
-        if not self.started:
-            late = self._after is not None and self.loop.collector.steps > self._after
-            self.started = (late or (self._on_penalty and _is_penalised(rollout))) and self._is_due()
-        return super().learn(rollout) if self.started else {}
-
-    def _is_due(self) -> bool:
-        return self._are_good_episodes_rare()
+        started = self.penalised or (_is_penalised(rollout) and self._are_good_episodes_rare())
+        return super().learn(rollout) if started else {}
 
     def summary(self) -> dict[str, bool]:
-        return {"imitation": self.started}
+        return {"imitation": self.penalised}
 
     def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() if self.started else {}
+        return super().state_dict() if self.penalised or len(self) else {}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         if state:
             super().load_state_dict(state)
-        self.started = bool(state)
 
 
 def _is_penalised(rollout: Rollout) -> bool:
