@@ -12,6 +12,7 @@ COSTS = bonus_traps("DeepSea20 RoomsCost") + third_party("MountainCarContinuous"
 EASY_COSTS = third_party("Acrobot Taxi", bonus="frontier") + third_party("Acrobot")
 SPARSE = SMALL_GRIDS[:2] + bonus_traps("Rooms Snake") + third_party("Lake8x8")
 ROUTES = traps("Rooms DeepSea20 Bridge") + third_party("StochasticDeepSea MountainCar-v0")
+LAVA = grids("LavaCrossingS9N2-v0 LavaCrossingS11N5-v0", seeds=3) + third_party("Lake8x8", bonus="frontier")
 
 RULES = {
     "lead": Rule("The weight's lead, 0.01 R", WEIGHT, "FLOOR = 0.01, 0.001", "FLOOR = 0.0, 0.001", SPARSE),
@@ -32,7 +33,7 @@ RULES = {
     "cost-end": Rule(
         "Its end when exploring is hopeless",
         WEIGHT,
-        "if self.cost and cells is not None:",
+        "if self.cost:",
         "if False:",
         EASY_COSTS,
     ),
@@ -41,7 +42,7 @@ RULES = {
         "rewards/scaling/weight.py",
         "STEPS = 10.0",
         "STEPS = 0.0",
-        OBSTACLES + bonus_traps("DeepSea20 Snake Bridge") + third_party("Lake8x8"),
+        OBSTACLES + bonus_traps("DeepSea20 Snake Bridge") + third_party("Lake8x8") + LAVA,
     ),
     "forced-actions": Rule(
         "Forced actions, and imitation from the first penalty", RECIPES, "dares = 8", "dares = 0", OBSTACLES
@@ -51,7 +52,10 @@ RULES = {
         "agents/on_policy.py",
         "if self.settings.entropy_floor and",
         "if False and",
-        SMALL_GRIDS + OBSTACLES[:1] + third_party("Seaquest Breakout"),
+        SMALL_GRIDS
+        + OBSTACLES[:1]
+        + third_party("Seaquest Breakout")
+        + grids("MultiRoom-N12-S10-v0 DoorKey-16x16-v0 LockedRoom-v0", 3_000_000),
     ),
     "action-gap": Rule(
         "DQN's advantage learning",

@@ -45,11 +45,13 @@ PATHS = (
 REPLAYED = trials(TRAP, "Snake RoomsLure KeyDoor DeepSea20", 100_000, 4, "search-replay", restore="replay")
 NOT_STICKY = {"repeat_action_probability": 0.0}
 GAME = trials("ALE/{}-v5", "MontezumaRevenge", 80_000, 2, until_return=2500, options=NOT_STICKY)
+ARCADE = trials("ALE/{}-v5", "MsPacman", 30_000, 3, until_return=1500, options=NOT_STICKY) + trials(
+    OTHER, "MinAtarSeaquest", 30_000, 4, until_return=10
+)
 JUNGLE = trials("ALE/{}-v5", "Pitfall", 100_000, 2, until_return=1, options=NOT_STICKY)
 HAZARDS = trials(GRID, "Dynamic-Obstacles-16x16-v0 Dynamic-Obstacles-8x8-v0", 150_000, 20)
 
 RULES = {
-    "visits": Rule("Seldom visited entries", SELECTION, 'entry["visits"] += share', "pass", ALL),
     "region": Rule("Seldom visited regions", SELECTION, " * (1 + region_visits)", "", ALL),
     "open": Rule("Entries with an untried action", SELECTION, "TRIED = 0.001", "TRIED = 1.0", ALL),
     "stale": Rule(
@@ -62,15 +64,10 @@ RULES = {
         "if False:",
         LURES + SCORES,
     ),
-    "return-share": Rule("Returns near the best", SELECTION, "0.1) ** 2", "0.1) ** 0", LURES + SCORES + GAME),
-    "untried": Rule("Untried actions first", EXPLORERS, "TRACKED_ACTIONS = 64", "TRACKED_ACTIONS = 0", ALL),
-    "useful": Rule(
-        "Actions that do nothing in a region are left out",
-        EXPLORERS,
-        'region["useful"] |= NONE if stayed else bit',
-        'region["useful"] |= bit',
-        EXACT,
+    "return-share": Rule(
+        "Returns near the best", SELECTION, "0.1) ** 2", "0.1) ** 0", LURES + SCORES + GAME + ARCADE
     ),
+    "untried": Rule("Untried actions first", EXPLORERS, "TRACKED_ACTIONS = 64", "TRACKED_ACTIONS = 0", ALL),
     "retry": Rule("What is known of actions is sometimes ignored", EXPLORERS, "RY = 0.1", "RY = 0.0", EXACT),
     "hold": Rule("Actions are held", EXPLORERS, "int(per_cell * cells *", "int(0 *", ALL),
     "stretch": Rule(
@@ -79,13 +76,6 @@ RULES = {
         "else 3.0",
         "else 1.0",
         BINNED + CONTROL[2:] + PHYSICS,
-    ),
-    "reopen": Rule(
-        "Actions are tried again after a success",
-        EPISODE,
-        'if prize and not self._totals["shortens"]:',
-        "if False:",
-        PATHS,
     ),
     "shortcuts": Rule("Shortcuts of the best path", EPISODE, "SHARE = 0.25", "SHARE = 0.0", PATHS),
     "replay-shortcuts": Rule(

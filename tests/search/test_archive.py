@@ -23,10 +23,10 @@ def test_draws_follow_the_true_weights_though_the_stored_ones_are_stale():
         archive.add(cell, 0, 1, cell)
     for cell in (1, 2, 2, 2, 3, 3, 3, 3, 3, 3):
         archive.add(cell, 0, 2)
-    counts, visits = np.zeros(4), archive.entries["visits"].copy()
+    counts, visits = np.zeros(4), archive.entries["chosen"].copy()
     for _ in range(4000):
         counts[archive.choose().item] += 1
-        archive.entries["visits"] = visits
+        archive.entries["chosen"] = visits
         selection.set_weights(archive.store.tree, selection.weights(archive.store) * [1, 2, 3, 4])
     weights = 1 / np.array([2, 3, 5, 8]) ** 2
     assert counts / 4000 == pytest.approx(weights / weights.sum(), abs=0.025)

@@ -112,9 +112,9 @@ class Archive(Stateful):
 
     def forget_counts(self) -> None:
         """Make every entry as likely to be chosen as a new one."""
-        for name, value in {"visits": 0, "tried": 0, "useless": 0, "open": True}.items():
+        for name, value in {"chosen": 0, "tried": 0, "useless": 0, "open": True}.items():
             self.entries[name] = value
-        self.store.regions["visits"] = self.store.regions["tried"] = 0
+        self.store.regions["visits"] = 0
         self.reweigh()
 
     def reweigh(self) -> None:

@@ -314,12 +314,7 @@ class EpisodeSearch(Stateful):
         if self.record is None or record.outranks(self.record):
             self.record, self._best_node[0] = record, node
             self._rules["best"] = max(score, self._rules["best"][0])
-            prize = bool(success or (success is None and terminated and reward > 0))
-            if prize and not self._totals["shortens"]:  # actions tried on long paths may help short ones
-                entries = self.archive.entries
-                entries["tried"], entries["open"] = entries["useless"], True
-                self.archive.reweigh()
-            self._totals["shortens"] = prize
+            self._totals["shortens"] = bool(success or (success is None and terminated and reward > 0))
             self.paths_improved += 1
 
     def _path(self, node: int, success: bool | None = None, ended: bool = False) -> Path:

@@ -161,12 +161,10 @@ def _promising(store: Store, explorer: np.void, count: int, mask: np.ndarray) ->
     index = find(store, explorer["key"])
     if index < 0:
         return legal
-    entry, region = store.entries[index], store.regions[explorer["region"]]
+    entry = store.entries[index]
     entry["tried"] |= ~legal
-    hopeful = legal & (region["useful"] | ~region["tried"])
-    if uniform(store.random) < RETRY:
-        return legal & ~entry["tried"] or legal
-    return hopeful & ~entry["tried"] or hopeful & ~entry["useless"] or legal
+    useless = NONE if uniform(store.random) < RETRY else entry["useless"]
+    return legal & ~entry["tried"] or legal & ~useless or legal
 
 
 @compiled
@@ -208,16 +206,13 @@ def act(
 
 
 @helper
-def _note_action(store: Store, explorer: np.void, action: float, stayed: bool, ended: bool) -> None:
+def _note_action(store: Store, explorer: np.void, action: float, useless: bool) -> None:
     index = find(store, explorer["key"])
     if index >= 0:
-        entry, region, bit = store.entries[index], store.regions[explorer["region"]], ONE << np.uint64(action)
-        if explorer["length"] <= entry["length"] or not store.totals[0]["shortens"]:
-            entry["tried"] |= bit
-        region["tried"] |= bit
-        region["useful"] |= NONE if stayed else bit
-        entry["useless"] = entry["useless"] | bit if stayed or ended else entry["useless"] & ~bit
-        entry["open"] = ~entry["tried"] & (region["useful"] | ~region["tried"]) != NONE
+        entry, bit = store.entries[index], ONE << np.uint64(action)
+        entry["tried"] |= bit
+        entry["useless"] = entry["useless"] | bit if useless else entry["useless"] & ~bit
+        entry["open"] = ~entry["tried"] != NONE
 
 
 @compiled
@@ -248,8 +243,8 @@ def record(
         explorer, over, node = explorers[i], ends[j] or deaths[j], size + j
         key = NOWHERE if over else keys[j]
         if rules["tracked"]:
-            stayed = per_cell == 1 and key == explorer["key"] and not rewards[j]
-            _note_action(store, explorer, actions[i, 0], stayed, per_cell == 1 and deaths[j])
+            stayed = key == explorer["key"] and not rewards[j]
+            _note_action(store, explorer, actions[i, 0], per_cell == 1 and (stayed or deaths[j]))
         nodes[node]["parent"], nodes[node]["key"], nodes[node]["reward"] = explorer["node"], key, rewards[j]
         node_actions[node] = actions[i]
         explorer["node"], explorer["key"], explorer["region"] = node, key, region_index(regions[j])
@@ -260,12 +255,12 @@ def record(
         if ends[j] or (rewards[j] > 0 and explorer["score"] >= rules["best"]):
             notable[notable_count], notable_count = j, notable_count + 1
         if key != NOWHERE:
-            entries, share = store.totals[0]["size"], 1 / per_cell
+            share = 1 / per_cell
             for index in offer(store, key, explorer["region"], explorer["score"], explorer["length"], share):
                 if index >= 0:
                     store.entries[index]["node"] = node
                     kept[kept_count, 0], kept[kept_count, 1], kept_count = index, j, kept_count + 1
-                    if index >= entries or store.entries[index]["visits"] <= share:
+                    if not store.entries[index]["chosen"]:  # no attempt has started there yet
                         explorer["idle"] = 0
         if explorer["script"]:
             explorer["script"] -= 1

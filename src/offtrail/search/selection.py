@@ -30,7 +30,7 @@ ENTRY = np.dtype(
         ("score", "f8"),
         ("tried", "u8"),  # a bit for each action that has been taken here, or is illegal
         ("useless", "u8"),  # ... and for each that stayed in the cell or ended the episode
-        ("visits", "f4"),  # being drawn counts as one
+        ("chosen", "f4"),
         ("region", "i4"),
         ("kind", "i1"),
         ("rank", "i1"),
@@ -39,7 +39,7 @@ ENTRY = np.dtype(
         ("open", "?"),  # an action is still untried
     ]
 )
-REGION = np.dtype([("visits", "f8", 2), ("score", "f8"), ("tried", "u8"), ("useful", "u8")])
+REGION = np.dtype([("visits", "f8", 2), ("score", "f8")])
 TOTALS = np.dtype(
     [
         ("size", "i8"),
@@ -72,10 +72,10 @@ def make_store(limit: int, seed: int) -> Store:
 
 @helper
 def weight(store: Store, index: int) -> float:
-    """Prefers seldom visited entries in seldom visited regions, with an untried action or a high return."""
+    """Prefers seldom drawn entries in seldom visited regions, with an untried action or a high return."""
     entry, best = store.entries[index], store.totals[0]["score"]
     region_visits = store.regions[entry["region"]]["visits"][entry["kind"]]
-    value = PER_RANK ** entry["rank"] / ((1.0 + entry["visits"]) ** 2 * (1 + region_visits))
+    value = PER_RANK ** entry["rank"] / ((1.0 + entry["chosen"]) ** 2 * (1 + region_visits))
     if entry["kind"] == SHORTEST:
         return value if entry["open"] else ALL_TRIED * value
     return value * max(entry["score"] / best if best > 0 else 0.0, 0.1) ** 2
@@ -110,7 +110,6 @@ def _offer_to(store: Store, kind: int, key: int, region: int, score: float, leng
         better = higher or (shorter and not lower)
     stale = entry["failures"] >= STALE and entry["length"] > 0 and (kind == SHORTEST or not lower)
     stale = stale and varies and uniform(store.random) < share / 2
-    entry["visits"] += share
     store.regions[region]["visits"][kind] += share
     if not (new or better or stale):
         return -1
@@ -120,7 +119,7 @@ def _offer_to(store: Store, kind: int, key: int, region: int, score: float, leng
         totals["found"] += kind == SHORTEST
         entry["kind"], entry["open"] = kind, True
     if kind == HIGHEST_RETURN and higher:
-        entry["visits"] = share
+        entry["chosen"] = 0
         totals["score"] = max(totals["score"], score)
         if exceeds(score, store.regions[region]["score"]):
             store.regions[region]["score"], store.regions[region]["visits"][kind] = score, 0
@@ -150,7 +149,7 @@ def draw(store: Store) -> int:
     while True:
         index = item_at(tree, uniform(store.random) * tree[1])
         accepted = uniform(store.random) * tree[len(tree) // 2 + index] <= weight(store, index)
-        store.entries[index]["visits"] += accepted
+        store.entries[index]["chosen"] += accepted
         set_weight(tree, index, weight(store, index))
         if accepted:
             return index

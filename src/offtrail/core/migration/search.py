@@ -68,7 +68,9 @@ def _upgrade_search(search: State | None) -> None:
     archive, nodes = episode["archive"], episode["tree"]["nodes"]
     entries = archive["entries"]
     nodes["reseed"] = np.zeros_like(nodes["parent"])
-    entries["rank"], entries["visits"] = entries.pop("missing"), entries["visits"] + entries.pop("chosen")
+    entries["rank"] = entries.pop("missing")
+    del entries["visits"]
+    del archive["regions"]["tried"], archive["regions"]["useful"]
     del archive["totals"]["time_limit"], episode["rules"]["longest"], episode["can_shorten"]
     del episode["explorers"]["stuck"], episode["explorers"]["repeats"]
     archive["rows"] = np.zeros((len(archive["keys"]), 0), np.uint8)
