@@ -1,7 +1,7 @@
 """The rules of the default, for `ablation.py`. Each is tried on tasks on which it comes into play."""
 
 import ablation_search
-from ablation_trials import Rule, bonus_traps, grids, third_party, traps
+from ablation_trials import Rule, Trial, bonus_traps, grids, third_party, traps
 
 WEIGHT, RECIPES = "rewards/scaling/automatic.py", "experiments/recipes.toml"
 GUIDE, FINDER = "loops/strategies/paths/guide.py", "loops/strategies/paths/finder.py"
@@ -13,6 +13,7 @@ EASY_COSTS = third_party("Acrobot Taxi", bonus="frontier") + third_party("Acrobo
 SPARSE = SMALL_GRIDS[:2] + bonus_traps("Rooms Snake") + third_party("Lake8x8")
 ROUTES = traps("Rooms DeepSea20 Bridge") + third_party("StochasticDeepSea MountainCar-v0")
 LAVA = grids("LavaCrossingS9N2-v0 LavaCrossingS11N5-v0", seeds=3) + third_party("Lake8x8", bonus="frontier")
+EASY_COSTS += [Trial("bonus", "Reacher-v5", 150_000, {"until_return": -7, "bonus": "frontier"})]
 
 RULES = {
     "lead": Rule("The weight's lead, 0.01 R", WEIGHT, "FLOOR = 0.01, 0.001", "FLOOR = 0.0, 0.001", SPARSE),
@@ -46,16 +47,6 @@ RULES = {
     ),
     "forced-actions": Rule(
         "Forced actions, and imitation from the first penalty", RECIPES, "dares = 8", "dares = 0", OBSTACLES
-    ),
-    "entropy-floor": Rule(
-        "The entropy floor",
-        "agents/on_policy.py",
-        "if self.settings.entropy_floor and",
-        "if False and",
-        SMALL_GRIDS
-        + OBSTACLES[:1]
-        + third_party("Seaquest Breakout")
-        + grids("MultiRoom-N12-S10-v0 DoorKey-16x16-v0 LockedRoom-v0", 3_000_000),
     ),
     "action-gap": Rule(
         "DQN's advantage learning",

@@ -45,9 +45,6 @@ PATHS = (
 REPLAYED = trials(TRAP, "Snake RoomsLure KeyDoor DeepSea20", 100_000, 4, "search-replay", restore="replay")
 NOT_STICKY = {"repeat_action_probability": 0.0}
 GAME = trials("ALE/{}-v5", "MontezumaRevenge", 80_000, 2, until_return=2500, options=NOT_STICKY)
-ARCADE = trials("ALE/{}-v5", "MsPacman", 30_000, 3, until_return=1500, options=NOT_STICKY) + trials(
-    OTHER, "MinAtarSeaquest", 30_000, 4, until_return=10
-)
 JUNGLE = trials("ALE/{}-v5", "Pitfall", 100_000, 2, until_return=1, options=NOT_STICKY)
 HAZARDS = trials(GRID, "Dynamic-Obstacles-16x16-v0 Dynamic-Obstacles-8x8-v0", 150_000, 20)
 
@@ -63,9 +60,6 @@ RULES = {
         'if score > 0 or exceeds(score, store.entries[find(store, key)]["score"]):',
         "if False:",
         LURES + SCORES,
-    ),
-    "return-share": Rule(
-        "Returns near the best", SELECTION, "0.1) ** 2", "0.1) ** 0", LURES + SCORES + GAME + ARCADE
     ),
     "untried": Rule("Untried actions first", EXPLORERS, "TRACKED_ACTIONS = 64", "TRACKED_ACTIONS = 0", ALL),
     "retry": Rule("What is known of actions is sometimes ignored", EXPLORERS, "RY = 0.1", "RY = 0.0", EXACT),

@@ -72,13 +72,11 @@ def make_store(limit: int, seed: int) -> Store:
 
 @helper
 def weight(store: Store, index: int) -> float:
-    """Prefers seldom drawn entries in seldom visited regions, with an untried action or a high return."""
-    entry, best = store.entries[index], store.totals[0]["score"]
+    """Prefers seldom drawn entries in seldom visited regions, with an untried action and a low rank."""
+    entry = store.entries[index]
     region_visits = store.regions[entry["region"]]["visits"][entry["kind"]]
     value = PER_RANK ** entry["rank"] / ((1.0 + entry["chosen"]) ** 2 * (1 + region_visits))
-    if entry["kind"] == SHORTEST:
-        return value if entry["open"] else ALL_TRIED * value
-    return value * max(entry["score"] / best if best > 0 else 0.0, 0.1) ** 2
+    return value if entry["open"] or entry["kind"] == HIGHEST_RETURN else ALL_TRIED * value
 
 
 @helper

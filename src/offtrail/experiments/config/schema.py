@@ -19,10 +19,10 @@ from offtrail.loops.strategies.paths.settings import PathSettings
 from offtrail.poter.settings import CurriculumSettings
 
 DELETED = {
-    "search.clone_updates": "Paths are no longer cloned. They give starts, and pay: see search.pay.",
-    "ppo.imitate_after": "A stuck run searches: see search.after. For imitation from the start, use --sil.",
+    "clone_updates": "Paths are no longer cloned. They give starts, and pay: see search.pay.",
+    "imitate_after": "A stuck run searches: see search.after. For imitation from the start, use --sil.",
+    "entropy_floor": "For a policy that stays more random, raise `entropy`.",
 }
-DELETED["a2c.imitate_after"] = DELETED["ppo.imitate_after"]
 
 
 def _file_names(value: Any, name: str) -> list[str] | None:
@@ -158,8 +158,8 @@ class Config:
         for name, values in tables.items():
             if not isinstance(values, Mapping):
                 raise InputError(f"{name} is a table of settings: write {name}.KEY=VALUE, not {values!r}.")
-            for key in DELETED.keys() & {f"{name}.{key}" for key in values}:
-                raise InputError(f"The setting {key} no longer exists. {DELETED[key]}")
+            for key in DELETED.keys() & values if name != "reward" else ():
+                raise InputError(f"The setting {name}.{key} no longer exists. {DELETED[key]}")
         sections: dict[str, Any] = {
             name: build(settings, tables[name], name) for name, settings in SECTIONS.items()
         }
