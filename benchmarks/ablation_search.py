@@ -62,7 +62,9 @@ RULES = {
         LURES + SCORES,
     ),
     "untried": Rule("Untried actions first", EXPLORERS, "TRACKED_ACTIONS = 64", "TRACKED_ACTIONS = 0", ALL),
-    "retry": Rule("What is known of actions is sometimes ignored", EXPLORERS, "RY = 0.1", "RY = 0.0", EXACT),
+    "retry": Rule(
+        "What is known of actions is sometimes ignored", EXPLORERS, "RY = 0.1", "RY = 0.0", EXACT + HAZARDS
+    ),
     "hold": Rule("Actions are held", EXPLORERS, "int(per_cell * cells *", "int(0 *", ALL),
     "stretch": Rule(
         "Continuous actions are pushed outwards",

@@ -57,7 +57,7 @@ SHARED = partial(Table, own_process=False)
 TABLES = {
     "traps": SHARED(TRAPS + traps("DeepSea50"), f"{SOLVE} --steps 150k", seeds=5),
     "traps_held_out": SHARED(HELD_OUT, f"{SOLVE} --steps 150k", seeds=5),
-    "lake": SHARED(["FrozenLake8x8-v1"], "--steps 400k", WITH_AND_WITHOUT, episodes=1000),
+    "lake": SHARED(["FrozenLake8x8-v1"], "--steps 150k", WITH_AND_WITHOUT, episodes=1000),
     "acrobot": SHARED(["Acrobot-v1"], "--until-return -100 --steps 200k", WITH_AND_WITHOUT),
     "blackjack": SHARED(["Blackjack-v1"], "--steps 150k", WITH_AND_WITHOUT, episodes=10_000),
     "recipe": Table(

@@ -86,6 +86,8 @@ def is_due(env: str, arm: str, seed: int) -> bool:
     rows = [row for row in tables.read("yardstick") if (row["env"], row["arm"]) == (env, arm)]
     if rows and arm == "offtrail":
         return task in TUNING and float(rows[0]["cpu_seconds"]) < LONG_RUN
+    if rows and arm == "ppo":  # where it is a rival, one seed does not settle which is ahead
+        return task in TUNING and rows[0]["reached"] == "True"
     return bool(rows) and arm in PEERS and task.is_raced and rows[0]["reached"] == "True"
 
 

@@ -45,7 +45,6 @@ TOTALS = np.dtype(
         ("size", "i8"),
         ("cells", "i8"),
         ("found", "i8"),  # cells ever added
-        ("score", "f8"),  # the highest return
         ("shortens", "?"),  # whether a prize has been found, so that shorter paths are the aim
         ("varies", "?"),  # whether stale entries are replaced, to vary what their cells do not tell apart
     ]
@@ -118,7 +117,6 @@ def _offer_to(store: Store, kind: int, key: int, region: int, score: float, leng
         entry["kind"], entry["open"] = kind, True
     if kind == HIGHEST_RETURN and higher:
         entry["chosen"] = 0
-        totals["score"] = max(totals["score"], score)
         if exceeds(score, store.regions[region]["score"]):
             store.regions[region]["score"], store.regions[region]["visits"][kind] = score, 0
     entry["varied"] = stale and not better
