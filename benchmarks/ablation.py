@@ -1,17 +1,17 @@
 """Switch off each rule of the default in turn: `python benchmarks/ablation.py [RULE ...] [--seeds N]`.
 
 A rule is switched off by an edit to a copy of the source, so the product has no switch for it. Rows go to
-results/ablation.csv as they finish, or for search to results/ablation_search.csv, and rows that are already
-there are not run again. The rule "none" is the source as it stands.
+results/ablation.csv as they finish, with a digest of the source, and rows that are already there are not run
+again. The rule "none" is the source as it stands.
 """
 
 import argparse
+import hashlib
 import multiprocessing
 import os
 import shutil
 import sys
 import tempfile
-import time
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing, contextmanager
@@ -23,6 +23,11 @@ from ablation_trials import Rule, Trial
 
 SOURCE = Path(__file__).parents[1] / "src" / "offtrail"
 FIRST_SEED = 100  # the rules are chosen by this table, so it has seeds of its own
+
+
+def digest(source: Path) -> str:
+    files = sorted(path for path in source.rglob("*") if path.suffix in (".py", ".toml"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()[:7]
 
 
 def edited(rule: Rule) -> str:
@@ -78,25 +83,24 @@ def train(trial: Trial, seed: int) -> tuple[int, bool, float]:
 
 
 def measure(trial: Trial, seed: int) -> dict[str, object]:
-    began = time.process_time()
     steps, reached, score, *length = (search if trial.is_search else train)(trial, seed)
-    seconds = round(time.process_time() - began, 1)
-    row = {"steps": steps, "reached": reached, "score": f"{score:.4g}", "cpu_seconds": seconds}
+    row = {"steps": steps, "reached": reached, "score": f"{score:.4g}"}
     return row | ({"length": length[0]} if length else {})
 
 
 def fill(name: str, rule: Rule | None, trials: list[Trial], seeds: int | None) -> None:
+    source = digest(SOURCE)
     by_name = {(trial.kind, trial.env): trial for trial in trials}
     cases = [
-        {"rule": name, "kind": trial.kind, "env": trial.env, "seed": FIRST_SEED + number}
+        {"source": source, "rule": name, "kind": trial.kind, "env": trial.env, "seed": FIRST_SEED + number}
         for trial in by_name.values()
         for number in range(seeds or trial.seeds)
     ]
     with process_without(rule) as pool:
         tables.fill(
-            "ablation_search" if trials[0].is_search else "ablation",
+            "ablation",
             cases,
-            lambda rule, kind, env, seed: pool.submit(measure, by_name[kind, env], seed).result(),
+            lambda source, rule, kind, env, seed: pool.submit(measure, by_name[kind, env], seed).result(),
         )
 
 

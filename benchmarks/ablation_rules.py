@@ -48,6 +48,13 @@ RULES = {
     "forced-actions": Rule(
         "Forced actions, and imitation from the first penalty", RECIPES, "dares = 8", "dares = 0", OBSTACLES
     ),
+    "penalty-imitation": Rule(
+        "Imitation beside forced actions",
+        "experiments/strategies.py",
+        "if not imitation:",
+        "if False:",
+        OBSTACLES,
+    ),
     "action-gap": Rule(
         "DQN's advantage learning",
         RECIPES,
@@ -64,3 +71,25 @@ RULES = {
         ROUTES + grids("LockedRoom-v0", 3_000_000),
     ),
 } | ablation_search.RULES
+
+# Rules that an earlier source had. Their rows stay, so that nobody tries them again in vain.
+DELETED = {
+    "lure-round": "Rounds of a higher weight against lures",
+    "round-delay": "No such round before step T² / 200",
+    "safety": "A lower weight among penalties",
+    "sparsity": "A lower weight for dense rewards",
+    "late-imitation": "Imitation after 3M steps",
+    "entropy-floor": "An entropy floor",
+    "visits": "Search: passing through a cell counts as choosing it",
+    "time-left": "Search: entries with time left",
+    "shortened": "Search: a shorter path resets the counts",
+    "return-share": "Search: returns near the best",
+    "best-of-region": "Search: the best return of a region",
+    "kind-share": "Search: a cap on entries of high return",
+    "useful": "Search: actions that do nothing in a region are left out",
+    "no-hold": "Search: some attempts hold no action",
+    "release": "Search: a stuck action is let go",
+    "doomed": "Search: a quick death counts double",
+    "shorter-is-progress": "Search: a shorter path extends an attempt",
+    "reopen": "Search: actions are tried again after a success",
+}

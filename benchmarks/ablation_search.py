@@ -49,6 +49,7 @@ JUNGLE = trials("ALE/{}-v5", "Pitfall", 100_000, 2, until_return=1, options=NOT_
 HAZARDS = trials(GRID, "Dynamic-Obstacles-16x16-v0 Dynamic-Obstacles-8x8-v0", 150_000, 20)
 
 RULES = {
+    "chosen": Rule("Seldom chosen entries", SELECTION, '(1.0 + entry["chosen"]) ** 2 * ', "", ALL),
     "region": Rule("Seldom visited regions", SELECTION, " * (1 + region_visits)", "", ALL),
     "open": Rule("Entries with an untried action", SELECTION, "TRIED = 0.001", "TRIED = 1.0", ALL),
     "stale": Rule(

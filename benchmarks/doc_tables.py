@@ -1,9 +1,12 @@
 """The manual's tables, as rows of text made from results/. A function's name is its marker in a page."""
 
 import math
+import re
 import statistics
 from collections import defaultdict
 
+import ablation_rules
+import ablation_search
 import real_tasks
 from tables import read
 
@@ -94,6 +97,43 @@ def methods(*names: str) -> Rows:
             )
             rows[-1].append(f"{count(steps)}, {seconds:.0f} s, {solved(seeds)}")
     return rows
+
+
+def ablation() -> Rows:
+    """Each rule's newest rows, beside those of the same source with every rule. A miss counts its budget."""
+    table = read("ablation")
+    runs, sources = (
+        grouped(table, "source", "rule", "kind", "env"),
+        {row["rule"]: row["source"] for row in table},
+    )
+    kept = {
+        name: "Search: " * (name in ablation_search.RULES) + rule.what
+        for name, rule in ablation_rules.RULES.items()
+    }
+
+    def cost(source: str, rule: str, kind: str, env: str) -> float:
+        seeds = column(runs[source, rule, kind, env], "length" if kind == "search-path" else "steps")
+        return statistics.geometric_mean(max(each, 1) for each in seeds)
+
+    rows = [["Rule", "Kept", "Tasks", "Steps without it", "Tasks that need a tenth more"]]
+    for name, what in (kept | ablation_rules.DELETED).items():
+        ratios = {
+            (kind, env): cost(source, rule, kind, env) / cost(source, "none", kind, env)
+            for source, rule, kind, env in runs
+            if (source, rule) == (sources.get(name), name)
+        }
+        worse = sorted((key for key in ratios if ratios[key] >= 1.1), key=ratios.get, reverse=True)
+        named = [
+            f"{_short(env)}{' †' * (kind == 'bonus')} {ratios[kind, env]:.1f}" for kind, env in worse[:3]
+        ]
+        more = [f"{len(worse) - 3} more"] * (len(worse) > 3)
+        mean = f"{statistics.geometric_mean(ratios.values()):.2f}" if ratios else ""
+        rows.append([what, "yes" if name in kept else "no", str(len(ratios)), mean, ", ".join(named + more)])
+    return rows
+
+
+def _short(env: str) -> str:
+    return re.sub(r"^(.*[:/]|MiniGrid-|Trap)|-v\d$", "", env)
 
 
 def published() -> Rows:
