@@ -115,14 +115,14 @@ def ablation() -> Rows:
         seeds = column(runs[source, rule, kind, env], "length" if kind == "search-path" else "steps")
         return statistics.geometric_mean(max(each, 1) for each in seeds)
 
-    rows = [["Rule", "Kept", "Tasks", "Steps without it", "Tasks that need a tenth more"]]
+    rows = [["Rule", "Kept", "Tasks", "Steps without it", "Tasks that need a fifth more"]]
     for name, what in (kept | ablation_rules.DELETED).items():
         ratios = {
             (kind, env): cost(source, rule, kind, env) / cost(source, "none", kind, env)
             for source, rule, kind, env in runs
             if (source, rule) == (sources.get(name), name)
         }
-        worse = sorted((key for key in ratios if ratios[key] >= 1.1), key=ratios.get, reverse=True)
+        worse = sorted((key for key in ratios if ratios[key] >= 1.2), key=ratios.get, reverse=True)
         named = [
             f"{_short(env)}{' †' * (kind == 'bonus')} {ratios[kind, env]:.1f}" for kind, env in worse[:3]
         ]

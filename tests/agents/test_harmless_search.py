@@ -141,7 +141,7 @@ class Robot(worlds.Corridor):
 def test_training_goes_on_without_a_search_that_cannot_be_had(env, reason, tmp_path, monkeypatch):
     monkeypatch.setattr(worlds.OneAtATime, "owner", os.getpid(), raising=False)
     search = {"enabled": "auto", "after": 600, "share": 0.99}
-    run = tiny_run(env, tmp_path, task={"num_envs": 1}, steps=2000, bonus="none", search=search)
+    run = tiny_run(env, tmp_path, task={"num_envs": 1}, steps=2600, bonus="none", search=search)
     assert run.status == "finished"
     assert reason in run.search_refusal
     if reason == "crash.json":

@@ -119,7 +119,7 @@ def test_a2c_learns_a_maze_through_goals_that_never_show_in_its_return(tmp_path)
         state, reward, terminated, truncated, _ = envs.step([policy.act(state[0])])
         if terminated | truncated:
             wins.append(reward[0])
-            assert policy._keepers[0]._stage > 0 or not reward[0]
+            assert policy._reached[0] > 0 or not reward[0]
             policy.reset()
     assert sum(wins) >= 7
 

@@ -279,6 +279,8 @@ def test_counts_of_wide_rows_go_on_under_the_keys_that_were_stored(hash_bits):
     first, state = old.compute(samples), old.state_dict()
     del state["base"]["stream"]["widest"]
     state["format"], state["base"]["stream"]["in_blocks"] = 2, False
+    task = {"largest": 0, "magnitude": 0, "large_rewards": 0}
+    state["base"]["weight"]["automatic"] = {"task": task, "unrewarded": 0.01}
     new.load_state_dict(state)
     assert torch.equal(second := new.compute(samples), old.compute(samples))
     assert (second < first).all()

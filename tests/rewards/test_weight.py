@@ -171,7 +171,7 @@ def test_a_state_of_format_1_keeps_its_weight():
     moments = {"count": 900.0, "mean": 0.02, "var": 0.04}
     old = {"steps": 900, "_peak": 2.0, "_prize": 2.0, "_rewarded": 20, "_rewards": moments, "_verdicts": 20}
     weight = Weight("auto", 0)
-    weight.load_state_dict(weight_from_format_1(old))
+    weight.load_state_dict(weight_from_format_2(weight_from_format_1(old)))
     assert (weight.steps, weight.value) == (900, pytest.approx(0.0093576, rel=0.03))  # its weight then
     play(weight, 4096, prize(2))
     assert weight.value == pytest.approx(0.002, rel=0.03)

@@ -21,13 +21,11 @@ def test_draws_follow_the_true_weights_though_the_stored_ones_are_stale():
     archive = Archive(16)
     for cell in range(4):
         archive.add(cell, 0, 1, cell)
-    for cell in (1, 2, 2, 2, 3, 3, 3, 3, 3, 3):
-        archive.add(cell, 0, 2)
-    counts, visits = np.zeros(4), archive.entries["chosen"].copy()
+    counts = np.zeros(4)
     for _ in range(4000):
-        counts[archive.choose().item] += 1
-        archive.entries["chosen"] = visits
+        archive.entries["chosen"] = [1, 2, 4, 7]
         selection.set_weights(archive.store.tree, selection.weights(archive.store) * [1, 2, 3, 4])
+        counts[archive.choose().item] += 1
     weights = 1 / np.array([2, 3, 5, 8]) ** 2
     assert counts / 4000 == pytest.approx(weights / weights.sum(), abs=0.025)
 

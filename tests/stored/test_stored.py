@@ -22,7 +22,8 @@ from offtrail.rewards import Count
 
 HERE = Path(__file__).parent
 FIRST_RUNS = ["ppo-grid", "dqn", "sac", "q-poter", "a2c-sil-poter"]
-RUNS = {"format-1": FIRST_RUNS, "format-2": [*FIRST_RUNS, "ppo-search", "ppo-overlap"]}
+SECOND_RUNS = [*FIRST_RUNS, "ppo-search", "ppo-overlap"]
+RUNS = {"format-1": FIRST_RUNS, "format-2": SECOND_RUNS, "format-3": [*SECOND_RUNS, "dqn-search", "her"]}
 REWARDS = {
     stored: torch.load(
         io.BytesIO(lzma.decompress((HERE / stored / "rewards.pt.xz").read_bytes())), weights_only=True
@@ -42,6 +43,8 @@ def named_leaves(state, name=""):
 
 @pytest.mark.parametrize("name", [f"{stored}/{name}" for stored, names in RUNS.items() for name in names])
 def test_a_run_evaluates_and_resumes(name, tmp_path):
+    if name.endswith("her"):
+        pytest.importorskip("gymnasium_robotics")
     folder = RunFolder(shutil.copytree(HERE / name, tmp_path / name))
     rows, saved = folder.read_metrics(), read_checkpoint(HERE / name / "checkpoint.pt")["loop"]
     assert offtrail.evaluate(folder.path, 1)["steps"] == rows[-1]["steps"]
@@ -59,8 +62,9 @@ def test_a_run_evaluates_and_resumes(name, tmp_path):
     assert folder.read_metrics()[: len(rows)] == rows
 
 
-def test_a_search_resumes_and_keeps_its_best_path(tmp_path):
-    folder = RunFolder(shutil.copytree(HERE / "format-2/search", tmp_path / "search"))
+@pytest.mark.parametrize("stored", ["format-2", "format-3"])
+def test_a_search_resumes_and_keeps_its_best_path(stored, tmp_path):
+    folder = RunFolder(shutil.copytree(HERE / stored / "search", tmp_path / "search"))
     before = folder.read_summary()
     after = offtrail.resume(folder.path, 2 * before["steps"], progress=False)
     assert after.steps >= 2 * before["steps"]

@@ -66,7 +66,7 @@ def test_mistakes_are_named(monkeypatch):
         find_task("Procgen/MazeHrad-v0")
     with pytest.raises(InputError, match="at least 0"):
         find_task(MAZE, {"num_levels": -1})
-    with pytest.raises(InputError, match="from 0 to 14"):
+    with pytest.raises(InputError, match="got action 15, but takes 0 to 14"):
         make(MAZE).step([15])
     if not hasattr(envpool.procgen, "_PROCGEN_IMPORT_ERROR"):
         return  # this EnvPool brings its own Qt

@@ -7,7 +7,7 @@ from offtrail.core.errors import InputError
 from offtrail.core.migration import cells, loops, nets, poter, runs, search
 
 FORMAT = 3  # of run folders
-STATE_FORMAT = 2  # of the states of rewards
+STATE_FORMAT = 3  # of the states of rewards
 PICKLED_TYPES: list[Any] = [bytes]  # beyond what `torch.load` allows. Format 2 may hold empty bytes
 
 

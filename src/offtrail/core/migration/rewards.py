@@ -19,12 +19,12 @@ def upgrade(state: dict[str, Any], spaces: Spaces, present: dict[str, Any]) -> d
     if state.get("format") == 1:
         state = _from_format_1(state, spaces)
         state["state"] = present["state"] | state["state"]  # it left out what it could not save
-    if state.get("format") == 2 and "in_blocks" in (stream := state["base"]["stream"]):
+    if state.get("format") == 2:
+        base, stream = state["base"], state["base"]["stream"]
         stream["widest"] = 256 if stream.pop("in_blocks") else math.inf  # keys cannot be made anew
-        state.setdefault("choices", present["choices"])
+        base["weight"] = weight_from_format_2(base["weight"])
         upgrade_statistics(state["state"])
-    if state.get("format") == 2 and "rounds" in state["base"]["weight"]["automatic"]:
-        state["base"]["weight"] = weight_from_format_2(state["base"]["weight"])
+        state |= {"format": 3, "choices": present["choices"]}
     return state
 
 

@@ -6,27 +6,15 @@ State = dict[str, Any]
 
 
 def weight_from_format_1(old: State) -> State:
-    automatic = _automatic(old["_prize"], old["_peak"], old["_verdicts"], unrewarded=0.1)
-    return {"steps": old["steps"], "automatic": automatic}
+    """As much of format 2 as the next step reads."""
+    task = {"largest": old["_prize"], "magnitude": old["_peak"], "large_rewards": old["_verdicts"]}
+    return {"steps": old["steps"], "automatic": {"task": task, "unrewarded": 0.1}}
 
 
 def weight_from_format_2(old: State) -> State:
-    """A round of exploration that was under way is not kept."""
-    task, unrewarded = old["automatic"]["task"], old["automatic"]["unrewarded"]
-    return old | {
-        "automatic": _automatic(task["largest"], task["magnitude"], task["large_rewards"], unrewarded)
-    }
-
-
-def _automatic(largest: float, magnitude: float, large_rewards: int, unrewarded: float) -> State:
-    """The task's costs are judged anew, as at the start of a run."""
-    sizes = {"largest": float(largest), "penalty": float(magnitude), "large_rewards": int(large_rewards)}
-    return sizes | {
-        "unrewarded": unrewarded,
-        "cost": 0.0,
-        "steps": 0,
-        "first": [],
-        "cells": [],
-        "grew_at": 0,
-        "known": 0,
-    }
+    """A round of exploration that was under way is not kept. Costs are judged anew, as at a run's start."""
+    task = old["automatic"]["task"]
+    kept = {"largest": float(task["largest"]), "penalty": float(task["magnitude"])}
+    kept |= {"large_rewards": int(task["large_rewards"]), "unrewarded": old["automatic"]["unrewarded"]}
+    fresh = {"cost": 0.0, "steps": 0, "first": [], "cells": [], "grew_at": 0, "known": 0}
+    return old | {"automatic": kept | fresh}

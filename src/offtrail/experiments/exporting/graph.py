@@ -131,6 +131,8 @@ class PolicyGraph(nn.Module):
 class _FromParts(nn.Module):
     """`Inputs` for observations that were never packed into bytes, which ONNX could not unpack."""
 
+    use_bfloat16 = False  # the file computes in 32 bits
+
     def __init__(self, inputs: Inputs) -> None:
         super().__init__()
         self.inputs = inputs

@@ -117,7 +117,7 @@ class Frontier(TrustedNovelD, TileCounts):
             with torch.no_grad():
                 self._form._learn_noise(self, batch)
 
-    def _cell_keys(self, batch: Batch) -> Array | None:
+    def _cell_keys(self, batch: Batch) -> Array:
         """The finest cells. Until they have widths, all states share one."""
         return batch.spread(batch.extra.pop("cells")) if "cells" in batch.extra else super()._cell_keys(batch)
 
