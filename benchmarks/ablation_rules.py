@@ -55,6 +55,16 @@ RULES = {
         "if False:",
         OBSTACLES,
     ),
+    "entropy-floor": Rule(
+        "The entropy floor",
+        "agents/on_policy.py",
+        "if self.settings.entropy_floor and",
+        "if False and",
+        [
+            *grids("LockedRoom-v0", 3_000_000),
+            Trial("default", "MiniGrid-KeyCorridorS8R5-v0", 4_000_000, {"until_success": 0.3}),
+        ],
+    ),
     "action-gap": Rule(
         "DQN's advantage learning",
         RECIPES,
@@ -79,7 +89,6 @@ DELETED = {
     "safety": "A lower weight among penalties",
     "sparsity": "A lower weight for dense rewards",
     "late-imitation": "Imitation after 3M steps",
-    "entropy-floor": "An entropy floor",
     "visits": "Search: passing through a cell counts as choosing it",
     "time-left": "Search: entries with time left",
     "shortened": "Search: a shorter path resets the counts",

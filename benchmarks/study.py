@@ -30,6 +30,7 @@ BASELINE = {
         "lr": 1.5e-3,
         "lr_schedule": "constant",
         "entropy": 0.01,
+        "entropy_floor": 0.0,
     },
     "reward": {"beta": 0.0025, "kappa": 0.0, "obs_norm_type": "rms", "rwd_norm_type": "rms"}
     | {"weight_init": "orthogonal", "encoder_model": "mlp", "latent_dim": 32},

@@ -51,7 +51,7 @@ def test_without_task_weight_the_tasks_rewards_are_logged_but_change_nothing(tmp
 
 
 def test_without_task_weight_success_steers_no_schedule(tmp_path):
-    ppo = {"lr_schedule": "success"}
+    ppo = {"lr_schedule": "success", "entropy_floor": 0.9}
     for name, bar in (("always", -1.0), ("never", 99.0)):
         task = {"reward_weight": 0, "success_return": bar}
         tiny_run(corridor("ppo"), tmp_path / name, task=task, ppo=ppo)

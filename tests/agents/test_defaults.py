@@ -5,10 +5,12 @@ from functools import partial
 import gymnasium as gym
 import numpy as np
 import pytest
+from runs import tiny_run
 from toy_envs import Corridor
 
 import offtrail
 from offtrail.envs import Step
+from offtrail.experiments.folder import RunFolder
 from offtrail.loops.scale import RewardScale
 
 QUIET = {"progress": False, "log": {"tensorboard": False}}
@@ -33,6 +35,16 @@ def steps_paying(rewards):
 )
 def test_the_reward_scale(rewards, bonus_weight, expected):
     assert RewardScale(1, 0.5).update(steps_paying(rewards), bonus_weight) == pytest.approx(expected)
+
+
+def test_the_entropy_floor_keeps_a_policy_from_setting_hard(tmp_path):
+    def last_entropy(floor):
+        ppo = {"lr": 3e-3, "epochs": 4, "entropy": 0.05, "entropy_floor": floor}
+        run = tiny_run(Corridor, tmp_path / str(floor), steps=8000, bonus="none", ppo=ppo)
+        return np.mean([row["loss/entropy"] for row in RunFolder(run.path).read_metrics()[-20:]]) / np.log(2)
+
+    assert last_entropy(0.0) < 0.25
+    assert last_entropy(0.5) > 0.4
 
 
 @pytest.mark.parametrize("prize", [0.01, 100])

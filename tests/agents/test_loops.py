@@ -122,11 +122,14 @@ def test_the_linear_schedule_falls_to_0_over_the_budget():
     assert [loop.advance() or agent.optimiser.lr for _ in range(4)] == pytest.approx([0.8, 0.6, 0.4, 0.2])
 
 
-@pytest.mark.parametrize(("solved", "lr"), [(0, 1), (0.5, 0.825), (1, 0.3)])
-def test_the_success_schedule_lowers_the_rate(solved, lr):
-    agent = PPO(collector(3).spaces, PPOSettings(lr=1.0, lr_schedule="success"), 0, CPU)
+@pytest.mark.parametrize(("solved", "lr", "loosened"), [(0, 1, True), (0.5, 0.825, False), (1, 0.3, False)])
+def test_the_success_schedule_lowers_the_rate_and_lifts_the_entropy_floor(solved, lr, loosened):
+    settings = PPOSettings(lr=1.0, lr_schedule="success", entropy_floor=0.5)
+    agent = PPO(collector(3).spaces, settings, 0, CPU)
     agent.update_schedule(spent=0.9, solved=solved)
+    agent._finish_update([torch.tensor([0, 0, 0.3 * np.log(agent.action_codec.sizes[0])])])
     assert agent.optimiser.lr == pytest.approx(lr)
+    assert (agent._entropy_boost > 1) == loosened
 
 
 def filled_replay(envs, episodic, **settings):

@@ -127,12 +127,9 @@ def test_imitation_that_was_asked_for_goes_on_where_nothing_is_penalised():
 
 
 @pytest.mark.parametrize("agent", ["ppo", "a2c"])
-@pytest.mark.parametrize(
-    ("key", "instead"), [("imitate_after", "search.after"), ("entropy_floor", "`entropy`")]
-)
-def test_a_deleted_setting_names_its_replacement(agent, key, instead):
-    with pytest.raises(InputError, match=f"{agent}.{key} no longer exists.*{instead}"):
-        resolve({"env": OBSTACLES, "agent": agent, agent: {key: 1}})
+def test_a_deleted_setting_names_its_replacement(agent):
+    with pytest.raises(InputError, match=rf"{agent}\.imitate_after no longer exists.*search\.after"):
+        resolve({"env": OBSTACLES, "agent": agent, agent: {"imitate_after": 1}})
 
 
 def test_an_episode_is_rewarded_by_any_positive_reward_whatever_its_sum():

@@ -50,7 +50,7 @@ class Samples(NamedTuple):
 class OnPolicyAgent(Agent):
     """An agent with an `ActorCritic`. Subclasses give `update`."""
 
-    saved = state_keys("network", "optimiser", "rng")
+    saved = state_keys("network", "optimiser", "rng", entropy_boost="_entropy_boost")
 
     def __init__(self, spaces: Spaces, settings: OnPolicySettings, seed: int, device: torch.device) -> None:
         super().__init__(spaces, settings, seed, device)
@@ -64,6 +64,8 @@ class OnPolicyAgent(Agent):
             kind="rmsprop" if settings.optimiser == "rmsprop" else "adam",
             matrices=self.network.matrices() if settings.optimiser == "muon" else (),
         )
+        self._entropy_boost = 1.0
+        self._entropy_floor = settings.entropy_floor
 
     def update_schedule(self, spent: float, solved: float) -> None:
         """Set the learning rate from the share of the budget `spent` and of recent episodes `solved`."""
@@ -72,6 +74,7 @@ class OnPolicyAgent(Agent):
             self.optimiser.lr = settings.lr * max(0.0, 1 - spent)
         elif settings.lr_schedule == "success":
             self.optimiser.lr = settings.lr * (1 - SETTLING * solved**2)
+            self._entropy_floor = settings.entropy_floor * (1 - solved)
 
     def update(self, samples: Samples, num_envs: int) -> dict[str, float]:
         """Learn from a rollout, and return the losses."""
@@ -168,11 +171,14 @@ class OnPolicyAgent(Agent):
         """One gradient step on the masked mean of the three terms, which it returns."""
         shares = batch.loss_mask / batch.loss_mask.sum()
         terms = torch.stack([policy_loss, squared_errors.sum(1), entropy]) @ shares
-        weights = [1, 0.5 * self.settings.value_weight, -self.settings.entropy]
+        weights = [1, 0.5 * self.settings.value_weight, -self._entropy_boost * self.settings.entropy]
         self.optimiser.minimise(terms @ self.tensor(np.array(weights, np.float32)))
         return terms.detach()
 
     def _finish_update(self, terms: list[torch.Tensor]) -> dict[str, float]:
-        """Return an update's mean losses."""
+        """Return an update's mean losses, and raise the entropy's weight while it is below its floor."""
         policy, value, entropy = torch.stack(terms).mean(0).tolist()
+        if self.settings.entropy_floor and not self.action_codec.continuous:
+            low = entropy < self._entropy_floor * np.log(self.action_codec.sizes).sum()
+            self._entropy_boost = float(np.clip(self._entropy_boost * (1.1 if low else 1 / 1.1), 1, 10))
         return {"loss/policy": policy, "loss/value": value, "loss/entropy": entropy}

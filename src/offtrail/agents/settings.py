@@ -41,10 +41,13 @@ class OnPolicySettings(NetworkSettings):
     optimiser: OptimiserName = setting("adam", OPTIMISERS)
     lr: float = setting(1e-3, "The learning rate", positive=True)
     lr_schedule: Literal["constant", "linear", "success"] = setting(
-        "constant", "linear falls to 0 over the run; success lowers lr as episodes succeed"
+        "constant", "linear falls to 0 over the run; success lowers lr and entropy_floor as episodes succeed"
     )
     gae_lambda: float = setting(0.95, "The trace of generalised advantage estimation", most=1)
     entropy: float = setting(0.01, "The weight of the entropy term")
+    entropy_floor: float = setting(
+        0.0, "While entropy is below this share of its maximum, that weight grows, up to tenfold", most=1
+    )
     value_weight: float = setting(0.5, "The weight of the value loss, which is half the squared error")
     max_grad_norm: float = setting(0.5, "The gradient's norm is clipped to this", positive=True)
     reward_scale: Literal["auto"] | float = setting(

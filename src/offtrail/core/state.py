@@ -27,7 +27,7 @@ _MANY_ITEMS, _MANY_BYTES = 1000, 2**16
 
 
 def state_keys(*public: str, **renamed: str) -> dict[str, str]:
-    """A table from stored key to attribute: `state_keys("network", starts="_starts")`.
+    """A table from stored key to attribute: `state_keys("network", entropy_boost="_boost")`.
 
     The keys are the stored format. When an attribute is renamed, its key stays.
     """

@@ -22,7 +22,6 @@ def from_format_2(checkpoint: State) -> None:
         return
     loop["coverage"] = {"coverage": FRESH} | loop["strategies"].pop("coverage")
     loop["progress"] = FRESH
-    loop["agent"].pop("entropy_boost", None)
     if (overlap := loop.setdefault("overlap", None)) and (pending := overlap["pending"]):
         nothing = np.zeros_like(pending["forced"])
         pending["notes"] |= {"succeeded": nothing, "timed_out": nothing}

@@ -24,10 +24,9 @@ def without_added(settings: State) -> State:
 
 def upgrade_config(table: State) -> State:
     """A run's config without the settings that no longer exist."""
-    on_policy = ["imitate_after", "entropy_floor"]
-    for section, keys in {"search": ["clone_updates"], "ppo": on_policy, "a2c": on_policy}.items():
+    for section, key in (("search", "clone_updates"), ("ppo", "imitate_after"), ("a2c", "imitate_after")):
         if isinstance(table.get(section), dict):
-            table[section] = {key: value for key, value in table[section].items() if key not in keys}
+            table[section].pop(key, None)
     return table
 
 

@@ -21,7 +21,6 @@ from offtrail.poter.settings import CurriculumSettings
 DELETED = {
     "clone_updates": "Paths are no longer cloned. They give starts, and pay: see search.pay.",
     "imitate_after": "A stuck run searches: see search.after. For imitation from the start, use --sil.",
-    "entropy_floor": "For a policy that stays more random, raise `entropy`.",
 }
 
 
