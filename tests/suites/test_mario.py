@@ -1,55 +1,103 @@
 """Mario on the real emulator."""
 
-import importlib.util
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from offtrail.core.errors import InputError
 from offtrail.envs import Collector, find_task, make
-from offtrail.envs.suites.mario import BUTTONS, ENDS, MarioEnv, console_class
+from offtrail.envs.suites import nes
+from offtrail.envs.suites.mario import BUTTONS, ENDS, MarioEnv, rom_path
+from offtrail.envs.suites.mario_game import stage_start
 
-if not importlib.util.find_spec("gym_super_mario_bros"):
-    pytest.skip("needs the mario extra", allow_module_level=True)
+pytest.importorskip("stable_retro")
 
 FIRST = "SuperMarioBros-1-1-v3"
 RUN_RIGHT = 3
 
 
-def test_running_into_the_first_enemy_matches_the_simulators_own_wrappers():
-    task = find_task(FIRST)
-    import cv2
+@pytest.fixture
+def reference(monkeypatch):
+    """Makes the package's own env on nes-py, mended where its sums of bytes overflow under NumPy 2."""
+    from gym_super_mario_bros import SuperMarioBrosEnv
     from gym_super_mario_bros.actions import SIMPLE_MOVEMENT
+    from nes_py._rom import ROM
     from nes_py.wrappers import JoypadSpace
 
-    reference = JoypadSpace(console_class()(rom_mode="rectangle", target=(1, 1)), SIMPLE_MOVEMENT)
-    assert tuple(reference._action_map.values()) == BUTTONS
-    reference.reset()
-    collector = Collector(task.make(1, 0), 0, task)
-    first, score, done = collector.maker.observations.copy(), 0, False
-    while not done:
-        step = collector.step(collector.maker.action_codec.pack([RUN_RIGHT], (1,)))
+    monkeypatch.setattr(ROM, "prg_rom_size", property(lambda self: 16 * int(self.header[4])))
+    monkeypatch.setattr(ROM, "chr_rom_size", property(lambda self: 8 * int(self.header[5])))
+
+    class Mended(SuperMarioBrosEnv):
+        _x_position = property(lambda self: 256 * int(self.ram[0x6D]) + int(self.ram[0x86]))
+        _y_pixel = property(lambda self: int(self.ram[0x3B8]))
+
+    return lambda stage: JoypadSpace(
+        Mended("rectangle", target=tuple(map(int, stage.split("-")))), SIMPLE_MOVEMENT
+    )
+
+
+@pytest.mark.parametrize("stage", ["1-1", "1-2", "2-4"])
+def test_it_plays_as_the_packages_own_env_does(stage, reference):
+    """That env reads the memory up to a frame late, and has slightly other colours."""
+    theirs, ours = reference(stage), MarioEnv([stage], rom_path("-rectangle"))
+    assert tuple(theirs._action_map.values()) == BUTTONS
+    theirs.reset(), ours.reset(seed=0)
+    rng, lead, done = np.random.default_rng(1), 0, False
+    actions = rng.choice([1, 2, 3, 4, 4, 4, 5, 0], 60).repeat(rng.integers(1, 4, 60))
+    for action in [0] * 12 + actions.tolist():  # in 1-2, Mario first has to land
+        _, reward, terminated, _, info = ours.step(action)
+        lead += reward
         for _ in range(4):
             if not done:
-                screen, reward, done, info = reference.step(RUN_RIGHT)
-                score += reward
-        expected = cv2.resize(screen.copy(), (84, 84), interpolation=cv2.INTER_AREA).transpose(2, 0, 1)
-        np.testing.assert_array_equal(step.next_observations[0], expected.ravel())
-        assert (step.terminateds[0], step.truncateds[0]) == (done, False)
-        assert task.died(step.rewards, step.terminateds, step.truncateds, collector.info)[0] == done
-    [episode] = collector.finished
-    assert 256 < info["x_pos"] < 400  # past the byte that overflows under NumPy 2
-    assert episode["score"] == score > 200
+                screen, reward, done, expected = theirs.step(action)
+                lead -= reward
+        assert (info["x_pos"], lead) == pytest.approx((expected["x_pos"], 0), abs=4)
+        assert (terminated, info["world"], info["stage"]) == (done, expected["world"], expected["stage"])
+        assert np.mean(abs(ours.render() - screen.astype(int)).max(2) > 64) < 0.06
+        if done:
+            break
+    assert info["x_pos"] > 300
+
+
+def test_running_into_the_first_enemy_is_a_death():
+    task = find_task(FIRST)
+    collector = Collector(task.make(1, 0), 0, task)
+    first = collector.maker.observations.copy()
+    while not collector.finished:
+        step = collector.step(collector.maker.action_codec.pack([RUN_RIGHT], (1,)))
+    assert (step.terminateds[0], step.truncateds[0]) == (True, False)
+    assert task.died(step.rewards, step.terminateds, step.truncateds, collector.info)[0]
+    [episode], x = collector.finished, collector.info["final_info"]["x_pos"][0]
+    assert 256 < x < 400
+    assert episode["score"] > 200
     assert episode["success"] is False
-    assert episode["extras"] == {"progress": pytest.approx((info["x_pos"] - 40) / (3168 - 40))}
+    assert episode["extras"] == {"progress": pytest.approx((x - 40) / (3168 - 40))}
     np.testing.assert_array_equal(collector.maker.observations, first)
     assert collector.envs.render()[0].shape == (240, 256, 3)
 
 
+def test_envs_that_share_the_emulator_do_not_disturb_each_other():
+    alone, beside, other = (MarioEnv(["1-1"], rom_path(mode)) for mode in ("-rectangle", "-rectangle", ""))
+    actions = np.random.default_rng(0).integers(7, size=20)
+    alone.reset(seed=0), beside.reset(seed=0), other.reset(seed=0)
+    expected = [alone.step(action) for action in actions]
+    for action, own in zip(actions, expected, strict=True):
+        other.step(RUN_RIGHT)
+        alone.load_state_dict(beside.state_dict())
+        np.testing.assert_equal([beside.step(action), alone.step(action)], [own, own])
+
+
+def poke(env, values):
+    with nes.console(env._rom, env._state) as console:
+        console.write(values)
+        env._state = console.state()
+
+
 def test_the_clock_truncates():
-    env = MarioEnv(["1-1"], "rectangle")
+    env = MarioEnv(["1-1"], rom_path("-rectangle"))
     env.reset(seed=0)
-    env.console.ram[0x7F8:0x7FB] = 0, 0, 1
+    poke(env, {0x7F8: 0, 0x7F9: 0, 0x7FA: 1})
     for _ in range(20):
         *_, terminated, truncated, info = env.step(0)
         if terminated or truncated:
@@ -58,12 +106,11 @@ def test_the_clock_truncates():
 
 
 def test_the_flag_is_a_success_where_the_table_puts_it():
-    env = MarioEnv(["1-1"], "rectangle")
-    env.reset(seed=0)
-    ram = env.console.ram
-    for _ in range(400):
-        if env.console._x_position < ENDS["1-1"] - 60:
-            ram[0xB5], ram[0xCE], ram[0x9F], ram[0x57] = 1, 8, 0, 40  # fly along the top of the screen
+    env = MarioEnv(["1-1"], rom_path("-rectangle"))
+    _, info = env.reset(seed=0)
+    for _ in range(700):
+        if info["x_pos"] < ENDS["1-1"] - 60:
+            poke(env, {0xB5: 1, 0xCE: 8, 0x9F: 0, 0x57: 40})  # fly along the top of the screen
         *_, terminated, truncated, info = env.step(RUN_RIGHT)
         if terminated or truncated:
             break
@@ -71,11 +118,19 @@ def test_the_flag_is_a_success_where_the_table_puts_it():
     assert info["x_pos"] == pytest.approx(ENDS["1-1"], abs=16)
 
 
-def test_stage_ends_are_those_of_the_level_data():
-    console_class()
-    from gym_super_mario_bros._roms import decode_target, rom_path
+def test_every_stage_starts_in_its_own_area():
+    from gym_super_mario_bros._roms import decode_target
 
-    rom = np.fromfile(rom_path(False, "vanilla"), np.uint8)[16:].tolist()
+    for stage in ENDS:
+        with nes.console(rom := rom_path("-rectangle"), stage_start(rom, stage)) as console:
+            found = tuple(console.ram()[address] + 1 for address in (0x75F, 0x75C, 0x760))
+        assert found == decode_target(tuple(map(int, stage.split("-"))), False)
+
+
+def test_stage_ends_are_those_of_the_level_data():
+    from gym_super_mario_bros._roms import decode_target
+
+    rom = list(Path(rom_path("")).read_bytes()[16:])
     worlds, kinds = 7348, 7464  # the tables of each world's areas, and of each kind of area's addresses
     for stage, end in ENDS.items():
         world, _, area = decode_target(tuple(map(int, stage.split("-"))), False)

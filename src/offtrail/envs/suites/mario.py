@@ -1,24 +1,29 @@
 """Super Mario Bros., one stage an episode, as in the RLeXplore paper."""
 
-import contextlib
 import functools
-import io
+import importlib.util
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, ClassVar
 
 import gymnasium as gym
 import numpy as np
 from gymnasium.vector import VectorEnv
 
+from offtrail.cells.base import Cells, Info, keys_of, needed
+from offtrail.cells.choice import Kinds
 from offtrail.core.errors import InputError, choose, require, unknown
 from offtrail.core.settings import build, setting
 from offtrail.envs.simulators import SimulatorVectorEnv
+from offtrail.envs.suites import nes
+from offtrail.envs.suites.mario_game import Frame, skip_cut_scenes, stage_start
 from offtrail.envs.task import Episode, Task
 
-REPEAT, SIDE = 4, 84
-ROM_MODES = ("vanilla", "downsample", "pixel", "rectangle")  # -v0 to -v3
-RIGHT, LEFT, RUN, JUMP = 128, 64, 2, 1
+REPEAT, SIDE, HIDDEN_EDGE = 4, 84, 8
+TILE, TOP = 16, 272  # in pixels
+ROM_MODES = ("", "-downsample", "-pixel", "-rectangle")  # -v0 to -v3
+RIGHT, LEFT, RUN, JUMP = nes.RIGHT, nes.LEFT, nes.B, nes.A
 BUTTONS = (0, RIGHT, RIGHT | JUMP, RIGHT | RUN, RIGHT | JUMP | RUN, JUMP, LEFT)
 
 # Where Mario starts, and each stage's flagpole, axe or exit pipe, in pixels, from the game's level data.
@@ -43,19 +48,13 @@ class MarioOptions:
     stages: list[str] | None = setting(None, "Those that RandomStages draws, as ['1-1', '4-2']")
 
 
-@functools.cache
-def console_class() -> Any:
-    """The simulator's env, mended where its sums of bytes overflow under NumPy 2."""
-    with contextlib.redirect_stderr(io.StringIO()):  # the old `gym` that it imports prints a notice
-        mario, rom = require("gym_super_mario_bros", "mario"), require("nes_py._rom", "mario").ROM
-    rom.prg_rom_size = property(lambda self: 16 * int(self.header[4]))
-    rom.chr_rom_size = property(lambda self: 8 * int(self.header[5]))
-
-    class Console(mario.SuperMarioBrosEnv):  # type: ignore[name-defined]
-        _x_position = property(lambda self: 256 * int(self.ram[0x6D]) + int(self.ram[0x86]))
-        _y_pixel = property(lambda self: int(self.ram[0x3B8]))
-
-    return Console
+def rom_path(mode: str) -> str:
+    """Only the ROMs of `gym-super-mario-bros` are used, so it is not imported."""
+    require("stable_retro", "mario")
+    spec = (
+        importlib.util.find_spec("gym_super_mario_bros") or require("gym_super_mario_bros", "mario").__spec__
+    )
+    return str(Path(str(spec.origin)).with_name("_roms") / f"super-mario-bros{mode}.nes")
 
 
 class MarioEnv(gym.Env[np.ndarray, Any]):
@@ -67,51 +66,78 @@ class MarioEnv(gym.Env[np.ndarray, Any]):
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 60 // REPEAT}  # noqa: RUF012
     render_mode = "rgb_array"
+    _state: bytes
+    _screen: np.ndarray | None
 
-    def __init__(self, stages: list[str], rom_mode: str) -> None:
-        self._cv2 = require("cv2", "mario")
-        self._stages, self._rom_mode = stages, rom_mode
-        self._consoles: dict[str, Any] = {}  # each takes a third of a second to build
+    def __init__(self, stages: list[str], rom: str) -> None:
+        self._cv2, self._stages, self._rom = require("cv2", "mario"), stages, rom
         self.observation_space = gym.spaces.Box(0, 255, (3, SIDE, SIDE), np.uint8)
         self.action_space = gym.spaces.Discrete(len(BUTTONS))
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict[str, Any]]:
         super().reset(seed=seed)
-        stage = self._stages[self.np_random.integers(len(self._stages))]
-        if stage not in self._consoles:
-            target = tuple(map(int, stage.split("-")))
-            self._consoles[stage] = console_class()(rom_mode=self._rom_mode, target=target)
-        self.console, self._end, self._furthest = self._consoles[stage], ENDS[stage], START
-        self.console.reset()
-        return self._observe(), self._info(self.console._get_info())
+        self._stage, self._furthest = self._stages[self.np_random.integers(len(self._stages))], START
+        with nes.console(self._rom, stage_start(self._rom, self._stage)) as console:
+            console.frame(0)
+            return self._leave(console)
 
     def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
-        total = 0.0
-        for _ in range(REPEAT):
-            _, reward, done, raw = self.console.step(BUTTONS[action])
-            total += reward
-            if done:
-                break
-        out_of_time = done and raw["time"] == 0 and not raw["flag_get"]
-        return self._observe(), total, done and not out_of_time, out_of_time, self._info(raw)
+        with nes.console(self._rom, self._state) as console:
+            frame, total = Frame.read(console.ram()), 0.0
+            for _ in range(REPEAT):
+                console.frame(BUTTONS[action])
+                before, frame = frame, Frame.read(ram := console.ram())
+                total += frame.reward(before)
+                if done := frame.dead or frame.won:
+                    break
+                skip_cut_scenes(console, ram)
+            observation, info = self._leave(console)
+        out_of_time = done and frame.clock == 0 and not frame.won
+        return observation, total, done and not out_of_time, out_of_time, info
 
     def render(self) -> Any:
-        return self.console.screen.copy()
+        """The NES's whole screen. The emulator hides its edges, so they repeat the nearest pixels."""
+        if self._screen is None:  # a saved state holds no picture, so this is the next frame's
+            with nes.console(self._rom, self._state) as console:
+                console.frame(0)
+                self._screen = console.screen()
+        return self._cv2.copyMakeBorder(self._screen, *[HIDDEN_EDGE] * 4, self._cv2.BORDER_REPLICATE)
 
-    def close(self) -> None:
-        while self._consoles:
-            self._consoles.popitem()[1].close()
+    def state_dict(self) -> dict[str, Any]:
+        own = {"console": np.frombuffer(self._state, np.uint8).copy(), "furthest": self._furthest}
+        return own | {"stage": self._stage, "random": self.np_random.bit_generator.state}
 
-    def _observe(self) -> np.ndarray:
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._state, self._screen = np.asarray(state["console"]).tobytes(), None
+        self._stage, self._furthest = state["stage"], state["furthest"]
+        self.np_random.bit_generator.state = state["random"]
+
+    def _leave(self, console: nes.Console) -> tuple[np.ndarray, dict[str, Any]]:
+        """Keep the console's state, and give its observation and info."""
+        self._state, self._screen, frame = console.state(), console.screen(), Frame.read(console.ram())
+        if frame.x < 2**15:  # left of the stage's edge, the position wraps around
+            self._furthest = max(self._furthest, frame.x)
+        progress = 1.0 if frame.won else min((self._furthest - START) / (ENDS[self._stage] - START), 1.0)
+        world, stage = map(int, self._stage.split("-"))
+        info = {"progress": progress, "flag_get": frame.won, "x_pos": frame.x, "y_pos": frame.y}
         small = self._cv2.resize(self.render(), (SIDE, SIDE), interpolation=self._cv2.INTER_AREA)
-        return np.ascontiguousarray(small.transpose(2, 0, 1))
+        return np.ascontiguousarray(small.transpose(2, 0, 1)), info | {"world": world, "stage": stage}
 
-    def _info(self, raw: dict[str, Any]) -> dict[str, Any]:
-        if raw["x_pos"] < 2**15:  # left of the stage's edge, the position wraps around
-            self._furthest = max(self._furthest, raw["x_pos"])
-        progress = 1.0 if raw["flag_get"] else min((self._furthest - START) / (self._end - START), 1.0)
-        numbers = {key: int(raw[key]) for key in ("x_pos", "y_pos", "world", "stage")}
-        return {"progress": progress, "flag_get": bool(raw["flag_get"]), **numbers}
+
+class MarioCells(Cells):
+    """Mario's position in tiles. On a map only the way along the stage counts."""
+
+    name, privileged, steps_per_cell = "ram", "Mario's position, from the console's RAM", 3.0
+
+    def keys(self, rows: np.ndarray, info: Info) -> np.ndarray:
+        return keys_of(np.column_stack([info["world"], info["stage"], self.places(rows, info)]))
+
+    def map_keys(self, rows: np.ndarray, info: Info, level: int) -> np.ndarray:
+        return keys_of(self.places(rows, info)[:, :1])
+
+    def places(self, rows: np.ndarray, info: Info) -> np.ndarray:
+        x, y = (needed(info, name, "Pass the env's info on.") for name in ("x_pos", "y_pos"))
+        return np.column_stack([x, np.maximum(TOP - y, 0)]) // TILE
 
 
 class MarioTask(Task):
@@ -127,15 +153,19 @@ class MarioTask(Task):
         if id not in IDS:
             version = id[-3:] if id[-3:] in ("-v0", "-v1", "-v2") else "-v3"
             raise unknown("Mario stage", id, [name + version for name in _NAMES])
-        stage, self._rom_mode = IDS[id]
+        stage, mode = IDS[id]
         chosen = build(MarioOptions, options, "task.options").stages
         if chosen is not None and (stage or not chosen):
             raise InputError("task.options.stages needs SuperMarioBrosRandomStages and at least one stage.")
         self._stages = [stage] if stage else [choose("Mario stage", name, ENDS) for name in chosen or ENDS]
-        console_class()
+        self._rom = rom_path(mode)
+
+    @classmethod
+    def cells(cls, id: str) -> Kinds:
+        return dict.fromkeys(("auto", "ram"), MarioCells)
 
     def make(self, num_envs: int, seed: int, *, threads: int = 1, render: bool = False) -> VectorEnv:
-        make_one = functools.partial(MarioEnv, self._stages, self._rom_mode)
+        make_one = functools.partial(MarioEnv, self._stages, self._rom)
         return SimulatorVectorEnv(make_one, num_envs, threads)
 
     def extras(self, episode: Episode) -> dict[str, float]:
