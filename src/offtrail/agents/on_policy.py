@@ -148,7 +148,7 @@ class OnPolicyAgent(Agent):
         starts: torch.Tensor | None = None,
     ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
         """Log-probabilities [n], entropies [n] and values [n, heads] under the present weights."""
-        policies, values, _ = self.network(observations, hidden_states, starts, masks)
+        policies, values, _ = self.network(observations, hidden_states, starts, masks, remember=False)
         return *self.network.distribution.log_prob_and_entropy(policies, actions), values
 
     def _sequences(self, samples: Samples, num_envs: int) -> np.ndarray:

@@ -16,7 +16,8 @@ OPTIMISERS = "muon trains the hidden matrices, with Adam for the rest; rmsprop h
 @dataclass(frozen=True)
 class NetworkSettings:
     encoder: str | Callable[..., Any] = setting(
-        "auto", "auto, grid, planes, mlp, patches, mnih, espeholt, resnet, minigrid, or your own module:name"
+        "auto",
+        "auto, grid, planes, mlp, patches, sprites, mnih, espeholt, resnet, minigrid, or your module:name",
     )
     bfloat16: bool = setting(False, "Mixed precision: run large layers in 16 bits on hardware that has them")
     features: int = setting(128, "The size of the encoder's output", least=1, most=WIDEST)
@@ -31,6 +32,7 @@ class NetworkSettings:
 class OnPolicySettings(NetworkSettings):
     hidden: int = setting(128, "Units of the layer before the heads; 0 leaves it out", most=WIDEST)
     layer_norm: bool = setting(True, "Normalise the encoder's output")
+    window: int = setting(0, "Pictures: the side of a window that follows what moves; 0 for none", most=64)
     memory: Literal["none", "gru", "lstm"] = setting("none", "The recurrent core")
     memory_size: int = setting(64, "Units of the core", least=1, most=WIDEST)
     bptt: int | None = setting(
@@ -123,6 +125,9 @@ class OffPolicySettings(NetworkSettings):
         0.4, "The exponent of the weights that correct for them; it rises to 1 over the run", most=1
     )
     bonus_every: int = setting(4, "The bonus trains on the batch of every so many updates", least=1)
+    heading: bool | list[int] = setting(
+        False, "Goals: also read the direction and distance to the goal. True becomes the goals' entries"
+    )
     reward_scale: Literal["auto"] | float = setting(
         1.0, "Multiplies task reward and bonus alike; auto divides by the largest reward seen", positive=True
     )
@@ -145,6 +150,7 @@ class DQNSettings(OffPolicySettings):
     gap: float = setting(
         0.0, "Advantage learning: an action's target falls by this share of its regret", below=1
     )
+    temperature: float = setting(0.0, "Above 0, it acts by a softmax of its values, also when evaluated")
     huber: bool = setting(True, "Errors beyond 1 count linearly, which understates rare large losses")
     max_grad_norm: float = setting(10.0, "The gradient's norm is clipped to this", positive=True)
 
@@ -159,4 +165,5 @@ class SACSettings(OffPolicySettings):
     alpha: float = setting(0.2, "The entropy coefficient, or its first value", positive=True)
     tune_alpha: bool = setting(True, "Tune it towards target_entropy")
     target_entropy: float = setting(-1.0, "For each entry of the action", least=None, below=0.69)
+    action_scale: float = setting(1.0, "The share of the Box's range that actions use", positive=True, most=1)
     soft_values: bool = setting(True, "Values include the entropy of later actions")

@@ -19,16 +19,23 @@ def evaluate(
     as_json: Annotated[bool, Option("--json", help="Print the result as JSON.")] = False,
     seed: Annotated[int, Option(metavar="N", help="Chooses the episodes.")] = 0,
     max_length: Annotated[int | None, Option(metavar="N", help="Cut an episode after N steps.")] = None,
+    option: Annotated[
+        list[str] | None, Option(metavar="KEY=VALUE", help="Change an option of the env.")
+    ] = None,
     trust: Trust = False,
 ) -> None:
     """Play fresh episodes with a trained agent."""
     load_trainer()
     from offtrail.cli.result import print_cut_episodes
+    from offtrail.core.tables import parse_overrides
     from offtrail.experiments.evaluate import evaluate
     from offtrail.experiments.progress import describe
 
+    options = parse_overrides(option or [])
     with redirect_stdout(sys.stderr):  # simulators print banners
-        result = evaluate(folder, episodes, seed=seed, video=video, max_length=max_length, trust=trust)
+        result = evaluate(
+            folder, episodes, seed=seed, video=video, max_length=max_length, options=options, trust=trust
+        )
     if as_json:
         print(json.dumps(result))
         return

@@ -32,6 +32,7 @@ def evaluate(
     seed: int = 0,
     video: str | Path | None = None,
     env: Callable[..., Any] | None = None,
+    options: Mapping[str, Any] | None = None,
     trust: bool = False,
     device: str = "cpu",
     max_length: int | None = None,
@@ -49,6 +50,7 @@ def evaluate(
         seed: Chooses the episodes. No value gives the seeds of training.
         video: A GIF file to which one more episode is written.
         env: The function that makes the env, if the run was started with one, or another env that fits.
+        options: Options of the env in place of the run's own, such as other levels.
         trust: Whether to import the modules that the run's config names.
         device: Where the network runs.
         max_length: The steps at which an episode is cut. `cut_episodes` in the result counts those.
@@ -56,7 +58,8 @@ def evaluate(
         functions: Functions that the run was given as settings, as in `ppo={"encoder": make_encoder}`.
     """
     found = RunFolder(folder)
-    changes = {} if max_length is None else {"log": {"eval_max_length": max_length}}
+    changes: dict[str, Any] = {} if max_length is None else {"log": {"eval_max_length": max_length}}
+    changes["task"] = {"options": options or {}}
     config = saved_config(found, env, functions, changes, learning=False)
     count = min(config.log.eval_episodes or 100, 100) if episodes is None else episodes
     if not 1 <= count <= MOST_EPISODES:

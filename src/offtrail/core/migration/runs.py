@@ -14,6 +14,14 @@ _ADDED = {
     "task.success_at": "auto",
     "ppo.keep_best": False,
     "a2c.keep_best": False,
+    "ppo.window": 0,
+    "a2c.window": 0,
+    "dqn.temperature": 0.0,
+    "dqn.heading": False,
+    "sac.heading": False,
+    "sac.action_scale": 1.0,
+    "search.stall": "none",
+    "search.step_cost": 0.0,
 }
 
 

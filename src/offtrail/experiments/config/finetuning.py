@@ -10,8 +10,8 @@ from offtrail.experiments.folder import RunFolder
 
 ARCHITECTURE = (
     *("encoder", "features", "obs_norm", "hidden", "layer_norm"),
-    *("memory", "memory_size", "previous_action", "value_heads"),
-    *("layers", "dueling", "critics", "repeat"),
+    *("memory", "memory_size", "previous_action", "window", "value_heads"),
+    *("layers", "dueling", "critics", "repeat", "heading", "action_scale"),
 )
 _SAME_NETWORK = {"a2c": "ppo"}
 
