@@ -7,6 +7,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
+from goal_envs import Reach
 from gymnasium import spaces
 from runs import tiny_run
 from toy_envs import Noise
@@ -50,6 +51,9 @@ CASES = {
         lambda: Noise(PICTURE, spaces.Discrete(4, start=2)),
         {"steps": 64, "ppo": {"obs_norm": "rms"}},
     ),
+    "window": (lambda: Noise(PICTURE, CHOICES), {"steps": 64, "ppo": {"window": 6, "previous_action": True}}),
+    "sprites": (lambda: Noise(PICTURE, spaces.Discrete(4)), {"agent": "dqn", "dqn": {"temperature": 1.0}}),
+    "heading": (Reach, {"agent": "sac", "sac": {"heading": True, "action_scale": 0.5}}),
     "dqn": (lambda: Masked(Noise(VECTOR, CHOICES)), {"agent": "dqn"}),
     "mask inside": (
         lambda: Noise(spaces.Dict(x=VECTOR, action_mask=spaces.MultiBinary(24)), spaces.Discrete(24)),
@@ -77,7 +81,10 @@ def runner(path):
     ("case", "suffix"),
     [
         *((case, "pt2") for case in CASES),
-        *((case, "onnx") for case in ("gru", "lstm", "picture", "dqn", "repeated choices", "goals")),
+        *(
+            (case, "onnx")
+            for case in ("gru", "lstm", "picture", "window", "dqn", "repeated choices", "goals")
+        ),
     ],
 )
 def test_the_file_acts_as_the_policy_does(tmp_path, case, suffix):

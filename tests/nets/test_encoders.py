@@ -1,6 +1,7 @@
 """Encoders on every kind of observation: their compiled and plain versions, devices and precisions."""
 
 import copy
+import math
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from offtrail.core.observations import ObservationCodec
 from offtrail.kernels import linear
 from offtrail.kernels.patch_embedding import embed_patches, plain_embed_patches
 from offtrail.kernels.pixels import byte_moments, plain_standardise, standardise
+from offtrail.kernels.placed_patches import placed_patches, plain_placed_patches
 from offtrail.nets import convolutions
 from offtrail.nets.cores import Core
 from offtrail.nets.dense import mlp
@@ -36,6 +38,7 @@ CASES = {
     "small planes": (picture(7, 7, 3), "espeholt", "rms"),
     "resnet": (Box(0, 1, (9, 8, 2)), "resnet", "auto"),
     "patches": (picture(70, 90, 3), "patches", "none"),
+    "sprites": (picture(30, 45, 4), "sprites", "none"),
 }
 
 
@@ -124,6 +127,24 @@ def test_distinct_patches_give_what_a_convolution_does(shape, shrink, patch):
     ]
     torch.testing.assert_close(*outputs)
     torch.testing.assert_close(*(torch.autograd.grad(x.sin().mean(), [*layer.parameters()]) for x in outputs))
+
+
+@pytest.mark.parametrize(("shape", "patch"), [((4, 12, 18), (6, 6)), ((3, 11, 13), (4, 3))])
+def test_patches_that_repeat_at_a_place_give_what_a_convolution_and_a_linear_layer_do(shape, patch):
+    torch.manual_seed(0)
+    layer = nn.Conv2d(shape[0], 5, patch)
+    weight = torch.randn(
+        math.prod(-(-side // size) for side, size in zip(shape[1:], patch, strict=True)), 5, 70
+    )
+    pixels = math.prod(shape)
+    pictures = torch.randint(256, (1, pixels), dtype=torch.uint8).repeat(pixels + 2, 1)
+    pictures[range(pixels), range(pixels)] ^= 128  # each differs from the last two in one pixel
+    tensors = layer.weight, layer.bias, weight.requires_grad_()
+    outputs = [
+        version(pictures.view(-1, *shape), *tensors) for version in (placed_patches, plain_placed_patches)
+    ]
+    torch.testing.assert_close(*outputs)
+    torch.testing.assert_close(*(torch.autograd.grad(x.sin().mean(), tensors) for x in outputs))
 
 
 @pytest.mark.parametrize(("name", "side"), [("espeholt", 7), ("espeholt", 12), ("minigrid", 5)])

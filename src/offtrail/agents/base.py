@@ -72,4 +72,5 @@ class Agent(Stateful):
 
     def _inputs(self, settings: NetworkSettings) -> Inputs:
         self.action_codec.check_size()
-        return Inputs(self.observation_codec, settings.encoder, settings.obs_norm, bfloat16=settings.bfloat16)
+        options = {"bfloat16": settings.bfloat16, "heading": getattr(settings, "heading", False) or ()}
+        return Inputs(self.observation_codec, settings.encoder, settings.obs_norm, **options)

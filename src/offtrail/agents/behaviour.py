@@ -46,12 +46,14 @@ class Behaviour(Stateful):
             if (chosen := due & ~random).any():
                 self._actions[chosen], self._left[chosen] = policy()[chosen], settings.repeat
             if count := int(np.count_nonzero(random)):
-                self._actions[random] = self._codec.sample(
-                    count, rng, None if masks is None else masks[random]
-                )
+                self._actions[random] = self._sample(count, rng, None if masks is None else masks[random])
                 self._left[random] = settings.repeat * (1 + self._holds.searchsorted(rng.random(count)))
         self._left -= 1
         return self._actions.copy()
+
+    def _sample(self, count: int, rng: np.random.Generator, masks: np.ndarray | None) -> np.ndarray:
+        actions, scale = self._codec.sample(count, rng, masks), getattr(self._settings, "action_scale", 1)
+        return actions if scale == 1 else scale * actions + (1 - scale) * np.mean(self._codec.bounds(), 0)
 
     def release(self, envs: np.ndarray | slice) -> None:
         """These envs choose anew at the next step."""

@@ -50,8 +50,15 @@ class DQN(OffPolicyAgent):
         self._rates = [(self.optimiser, settings.lr)]
 
     def choose(self, observations: np.ndarray, masks: np.ndarray | None, noisy: bool) -> np.ndarray:
+        return self._evaluated(observations, masks, self.rng if noisy else None)
+
+    def _evaluated(
+        self, observations: np.ndarray, masks: np.ndarray | None, rng: np.random.Generator | None
+    ) -> np.ndarray:
         with torch.no_grad():
             outputs = _infer(self.network, self.inputs(self.tensor(observations)))
+        if rng is not None and (temperature := self.settings.temperature):  # the Gumbel-max trick
+            outputs = outputs + self.tensor(rng.gumbel(0, temperature, outputs.shape).astype(np.float32))
         return self._actions[to_array(self._best(outputs, self.tensor(masks)))]
 
     def update(self, batch: Replayed) -> tuple[dict[str, float], Tensor]:

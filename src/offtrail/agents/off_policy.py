@@ -1,6 +1,7 @@
 """What DQN and SAC share: they fit values to targets from a network that follows their own."""
 
 import math
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -38,13 +39,14 @@ class Features(nn.Module):
         super().__init__()
         parts = inputs.codec.parts
         plain = inputs.flat
-        self.size = sum(part.shape[0] for part in parts) if plain else features
+        self.size = sum(part.shape[0] for part in parts) + inputs.heading_size if plain else features
         self.encoder = None if plain else Encoder(inputs, features, weight_init="default", hidden=features)
-        self.centring = Centring(features) if "grid" in inputs.models else nn.Identity()
+        self.centring = Centring(features) if {"grid", "sprites"} & {*inputs.models} else nn.Identity()
+        self.norm = nn.LayerNorm(features) if "sprites" in inputs.models else nn.Identity()
 
     def forward(self, parts: list[Tensor]) -> Tensor:
         if self.encoder is not None:
-            return self.centring(self.encoder(parts)).relu()
+            return self.norm(self.centring(self.encoder(parts))).relu()
         return parts[0] if len(parts) == 1 else torch.cat(parts, 1)
 
 
@@ -67,6 +69,12 @@ class OffPolicyAgent(Agent):
         """Packed actions: the best ones, or if `noisy` those that the policy draws in training."""
         raise NotImplementedError
 
+    def _evaluated(
+        self, observations: np.ndarray, masks: np.ndarray | None, rng: np.random.Generator | None
+    ) -> np.ndarray:
+        """The actions of evaluation, and without `rng` the most likely ones."""
+        return self.choose(observations, masks, False)
+
     def first_states(self, count: int) -> np.ndarray:
         return np.zeros((count, (self.settings.repeat > 1) * (1 + self.action_codec.width)), np.float32)
 
@@ -78,13 +86,14 @@ class OffPolicyAgent(Agent):
         masks: np.ndarray | None = None,
         deterministic: bool = False,
     ) -> tuple[np.ndarray, np.ndarray]:
+        choose = partial(self._evaluated, observations, masks, None if deterministic else rng)
         if self.settings.repeat == 1:
-            return self.choose(observations, masks, False), hidden_states
+            return choose(), hidden_states
         left = hidden_states[:, 0] - 1
         actions: np.ndarray = hidden_states[:, 1:].astype(self.action_codec.dtype)
         due = left < 0 if masks is None else (left < 0) | ~self.action_codec.allows(actions, masks)
         if due.any():
-            actions[due], left[due] = self.choose(observations, masks, False)[due], self.settings.repeat - 1
+            actions[due], left[due] = choose()[due], self.settings.repeat - 1
         return actions, np.column_stack([left, actions]).astype(np.float32)
 
     def update(self, batch: Replayed) -> tuple[dict[str, float], Tensor]:

@@ -69,7 +69,7 @@ class SAC(OffPolicyAgent):
         if not (self.action_codec.continuous and spaces.action_space.is_bounded()):  # type: ignore[attr-defined]
             others = "ppo" if self.action_codec.continuous else "dqn or ppo"
             raise InputError(f"sac needs Box actions with bounds, not {spaces.action_space}. Use {others}.")
-        self._centre, self._radius = box_frame(self.action_codec)
+        self._centre, self._radius = box_frame(self.action_codec, settings.action_scale)
         self._frame = [to_tensor(array, device) for array in (self._centre, self._radius)]
         self.inputs = self._inputs(settings).to(device)
         width, layers = self.action_codec.width, settings.layers

@@ -43,7 +43,7 @@ def embed_patches(
     planes = pictures.contiguous().numpy()
     planes = _shrink(planes, shrink) if shrink > 1 else planes
     first, inverse = distinct(_hash_patches(planes, *weight.shape[2:]).view(np.int64))
-    x = torch.from_numpy(_cut(planes, *weight.shape[2:], first))
+    x = torch.from_numpy(cut_patches(planes, *weight.shape[2:], first))
     features = nn.functional.linear(x, weight.flatten(1) / 255, bias).relu_()
     return features.index_select(0, torch.from_numpy(inverse)).view(len(pictures), -1)
 
@@ -99,7 +99,7 @@ def _hash_patches(pictures: np.ndarray, down: int, across: int) -> np.ndarray:
 
 
 @compiled
-def _cut(pictures: np.ndarray, down: int, across: int, which: np.ndarray) -> np.ndarray:
+def cut_patches(pictures: np.ndarray, down: int, across: int, which: np.ndarray) -> np.ndarray:
     """The patches numbered `which`, as float32 [n, channels * down * across]."""
     _, channels, height, width = pictures.shape
     rows, columns = -(-height // down), -(-width // across)

@@ -14,6 +14,7 @@ from offtrail.loops.hindsight import Hindsight
 from offtrail.loops.hindsight_settings import HindsightSettings
 from offtrail.loops.off_policy import OffPolicyLoop
 from offtrail.loops.own_goals import OwnGoals
+from offtrail.loops.waypoints import SAMPLE, Waypoints
 from offtrail.replay.rollout import Rollout
 
 SHOWN_TO_MOMENTS = 32  # of the replayed observations in each draw, as new goals may lie outside the task's
@@ -38,6 +39,9 @@ class GoalLoop(OffPolicyLoop):
             settings, goals, rewards, self.buffer, collector.num_envs, self.reward_weight
         )
         self._own_goals = OwnGoals(settings.own_goals, goals, rewards, collector.maker.observations)
+        self._waypoints = Waypoints() if settings.progress else None
+        if self._waypoints is not None:
+            self.saved = self.saved | state_keys(waypoints="_waypoints")  # type: ignore[misc]
 
     def close(self) -> None:
         with self._opened:
@@ -98,10 +102,27 @@ class GoalLoop(OffPolicyLoop):
         for rows in (before, after):
             self.hindsight.goals.write(rows, changed, goals)
         self._note_rewards(rewards)
+        if self._waypoints is not None:
+            rewards[0] += self.hindsight.settings.progress * self._gains(self._waypoints, before, after)
         self.agent.inputs.update(before[:SHOWN_TO_MOMENTS])
         return after, rewards, terminateds
+
+    def _gains(self, waypoints: Waypoints, before: np.ndarray, after: np.ndarray) -> np.ndarray:
+        """The distance that each of these moves gained on the way to its goal."""
+        goals, buffer = self.hindsight.goals, self.buffer
+        if buffer.added >= waypoints.due:
+            sample = self.agent.rng.integers(len(buffer), size=min(len(buffer), SAMPLE))
+            moves = goals.achieved(buffer.observations(sample)), buffer.columns["achieved"][sample]
+            waypoints.draw(*map(_vectors, moves), buffer.added)  # type: ignore[call-arg]
+        return waypoints.gain(
+            *map(_vectors, (goals.achieved(before), goals.achieved(after), goals.desired(before)))
+        )
 
     def _end_episodes(self) -> None:
         super()._end_episodes()
         self.hindsight.end_episodes()
         self._own_goals.end_episodes()
+
+
+def _vectors(goals: np.ndarray) -> np.ndarray:
+    return goals.reshape(len(goals), -1).astype(float)

@@ -21,6 +21,10 @@ class HindsightSettings:
         most=1,
     )
 
+    progress: float = setting(
+        0.0, "What a step earns for each unit of distance that it gains on the way to its goal"
+    )
+
     def __post_init__(self) -> None:
         if self.future + self.others > 1:
             raise InputError("hindsight.future and hindsight.others are shares of one batch: lower one.")

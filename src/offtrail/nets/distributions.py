@@ -88,9 +88,9 @@ class Gaussian(nn.Module):
         return np.clip((actions - self._centre) / self._radius, -1, 1)
 
 
-def box_frame(codec: ActionCodec) -> tuple[np.ndarray, np.ndarray]:
-    """The centre and half-range of each entry of a Box; 0 and 1 where it has no two usable bounds."""
+def box_frame(codec: ActionCodec, scale: float = 1.0) -> tuple[np.ndarray, np.ndarray]:
+    """The centre, and `scale` times the half-range, of each entry of a Box. One without bounds is ±1."""
     low, high = codec.bounds()
     bounded = (high > low) & np.isfinite(low) & np.isfinite(high)
     low, high = np.where(bounded, low, -1), np.where(bounded, high, 1)
-    return ((high + low) / 2).astype(np.float32), ((high - low) / 2).astype(np.float32)
+    return ((high + low) / 2).astype(np.float32), (scale * (high - low) / 2).astype(np.float32)

@@ -15,6 +15,7 @@ from offtrail.kernels.linear import linear
 from offtrail.nets.convolutions import CONVOLUTIONS, Convolutions
 from offtrail.nets.init import orthogonal
 from offtrail.nets.inputs import EncoderModel, Inputs, has_plane
+from offtrail.nets.sprites import Sprites
 from offtrail.nets.symbols import CategoryLinear, GridLinear, PlaneLinear
 
 
@@ -43,6 +44,9 @@ class Encoder(nn.Module):
             if model == "grid":
                 branches.append(GridLinear(part.shape, features, weight_init, part.sizes, part.background))
                 continue
+            if model == "sprites":
+                branches.append(Sprites(part.shape, features))
+                continue
             branch, width = _branch(part, model, hidden)
             ours = weight_init == "orthogonal" and not callable(model)
             branches.append(orthogonal(branch) if ours else branch)
@@ -52,17 +56,17 @@ class Encoder(nn.Module):
             if isinstance(module, Convolutions):
                 module.use_bfloat16 = inputs.use_bfloat16
         self._bfloat16 = inputs.use_bfloat16
-        self._grids = [model == "grid" for model in inputs.models]
+        self._whole = [model in ("grid", "sprites") for model in inputs.models]
         if total:
             self.linear = nn.Linear(total, features)
             if weight_init == "orthogonal":
                 orthogonal(self.linear)
 
     def forward(self, parts: Sequence[torch.Tensor]) -> torch.Tensor:
-        terms: list[torch.Tensor] = []  # a grid's branch holds its own share of the last layer
+        terms: list[torch.Tensor] = []  # such a branch holds its own share of the last layer
         others: list[torch.Tensor] = []
-        for branch, part, is_grid in zip(self.branches, parts, self._grids, strict=True):
-            (terms if is_grid else others).append(branch(part))
+        for branch, part, whole in zip(self.branches, parts, self._whole, strict=True):
+            (terms if whole else others).append(branch(part))
         if others:
             joined = others[0] if len(others) == 1 else torch.cat(others, 1)
             terms.append(linear(joined, self.linear.weight, self.linear.bias, self._bfloat16))

@@ -20,7 +20,9 @@ from offtrail.nets.convolutions import CONVOLUTIONS
 
 EncoderModel = str | Callable[[gym.Space[Any]], nn.Module]
 
-ENCODER_MODELS = ("auto", "grid", "planes", "mlp", *CONVOLUTIONS)
+ENCODER_MODELS = ("auto", "grid", "planes", "mlp", "sprites", *CONVOLUTIONS)
+READ_BYTES = ("patches", "sprites")
+NEAR = 0.3  # in the goals' units. Within it, the heading shrinks with the distance
 OBS_NORM_TYPES = ("auto", "none", "rms")
 
 
@@ -37,7 +39,10 @@ class Inputs(nn.Module):
     With "none", numbers are only divided by their part's `unit`: 255 for 8-bit pictures. With "rms" they
     become clip((s - mean) / sqrt(var + 1e-8), -5, 5), by the moments that `update` has seen. With "auto",
     each part's reading chooses. Categories, and grids under the `grid` encoder, always stay symbols.
-    The `patches` encoder divides 8-bit pictures itself, so unless standardised they stay bytes.
+    `patches` and `sprites` divide 8-bit pictures themselves, so unless standardised they stay bytes.
+
+    `heading` is the first entries of an achieved and a desired goal among those of all parts, and their
+    length. The direction and the logarithm of the distance between them then follow the parts.
 
     Attributes:
         models: For each part, the name of the network that reads it, or the user's function.
@@ -53,6 +58,7 @@ class Inputs(nn.Module):
         norm: str = "none",
         *,
         bfloat16: bool = False,
+        heading: Sequence[int] = (),
     ) -> None:
         super().__init__()
         self.codec, self.use_bfloat16 = codec, bfloat16
@@ -73,9 +79,11 @@ class Inputs(nn.Module):
                 continue
             if norm == "rms" or (norm == "auto" and part.normalise):
                 self.norms[str(i)] = _RunningNorm(part)
-            elif (self.models[i], part.kind, part.dtype) != ("patches", "picture", np.uint8):
+            elif not (self.models[i] in READ_BYTES and part.kind == "picture" and part.dtype is np.uint8):
                 self._scalers[str(i)] = _Scaler(part)
         self._numeric = [(int(key), module) for key, module in (*self.norms.items(), *self._scalers.items())]
+        self._goals = [slice(first, first + heading[2]) for first in heading[:2]]
+        self.heading_size = heading[2] + 1 if heading else 0
 
     @property
     def flat(self) -> bool:
@@ -92,6 +100,10 @@ class Inputs(nn.Module):
         tensors = list(parts)
         for i, scaler in self._numeric:
             tensors[i] = scaler.forward(tensors[i])
+        if self._goals:
+            achieved, desired = (torch.cat(list(parts), 1)[:, entries].float() for entries in self._goals)
+            distance = (desired - achieved).square().sum(1, keepdim=True).sqrt() + NEAR
+            tensors += [2 * (desired - achieved) / distance, distance.log()]
         return tensors
 
     def update(self, rows: Array, mask: Array | None = None) -> None:
@@ -192,6 +204,8 @@ def _model_for(part: Part, model: EncoderModel, codec: ObservationCodec) -> Enco
         raise InputError(
             f"The 'grid' encoder reads symbolic grids, not pictures like {part.space}. Use 'auto'."
         )
+    if model == "sprites" and part.kind != "picture":
+        raise InputError(f"The 'sprites' encoder reads pictures, not {part.space}. Use 'auto'.")
     if model in CONVOLUTIONS and side < CONVOLUTIONS[model].smallest_side:
         raise InputError(
             f"The {model!r} encoder needs a side of at least {CONVOLUTIONS[model].smallest_side}, but the "

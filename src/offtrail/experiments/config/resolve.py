@@ -20,6 +20,7 @@ from offtrail.experiments.config.strategy_defaults import strategy_defaults
 from offtrail.experiments.config.task_defaults import (
     fitting_replay,
     goal_defaults,
+    goal_entries,
     learner_defaults,
     turn_defaults,
     wants_hindsight,
@@ -81,6 +82,10 @@ def resolve(given: Mapping[str, Any], task: Task | None = None) -> Config:
         del config.sections["search"]
     if not any("buffer_size" in layer.get(run.agent, ()) for layer in layers):
         config.sections[run.agent] = fitting_replay(config.learner, codec)
+    if getattr(config.learner, "heading", False):
+        config.sections[run.agent] = dataclasses.replace(
+            config.learner, heading=goal_entries(config, probed, codec)
+        )
     config = dataclasses.replace(config, run=run, reward=reward)
     if source is not None:
         finetuning.check_network_fits(config, source)

@@ -75,6 +75,22 @@ def goal_defaults(chosen: Config, layers: Layers, task: Task) -> Table:
     return {"her": True, "agent": agent, agent: {"gamma": round(gamma, 4), "n_step": n_step}}
 
 
+def goal_entries(config: Config, task: Task, codec: ObservationCodec) -> list[int]:
+    """Where the two goals begin among the entries of all parts, and their length."""
+    vectors = all(part.kind == "vector" for part in codec.parts) and config.learner.encoder in ("auto", "mlp")
+    if task.goal_places is None or not vectors or config.run.poter:
+        raise InputError(
+            f"{config.run.agent}.heading needs an env with goals whose observation holds only vectors, the "
+            "default encoder, and no --poter."
+        )
+    ends = np.cumsum([part.shape[0] for part in codec.parts]).tolist()
+    entries = {
+        part.path: range(end - part.shape[0], end) for part, end in zip(codec.parts, ends, strict=True)
+    }
+    achieved, desired = (entries[place.path][place.entries or slice(None)] for place in task.goal_places)
+    return [achieved.start, desired.start, len(achieved)]
+
+
 def _agent_for(task: Task, most_actions: int = MOST_ACTIONS) -> str | None:
     actions = ActionCodec(task.spaces.action_space)
     if actions.continuous:

@@ -55,6 +55,7 @@ class PolicyGraph(nn.Module):
         else:
             raise InputError("Only an agent with a network can be exported: ppo, a2c, dqn or sac.")
         self._repeat = getattr(agent.settings, "repeat", 1)
+        self._action_scale = getattr(agent.settings, "action_scale", 1.0)
 
     def forward(
         self, leaves: Sequence[Tensor], state: Tensor | None, masks: Tensor | None
@@ -113,7 +114,7 @@ class PolicyGraph(nn.Module):
         return actions, torch.cat([torch.where(due, self._repeat - 1.0, left), actions.float()], 1)
 
     def _in_box(self, units: Tensor) -> Tensor:
-        centre, radius = map(torch.tensor, box_frame(self.actions))
+        centre, radius = map(torch.tensor, box_frame(self.actions, self._action_scale))
         return centre + radius * units
 
     def _for_env(self, actions: Tensor) -> Tensor:
