@@ -1,4 +1,4 @@
-"""The default recipe on the real simulators, beside a run without exploration and a random policy.
+"""The real simulators, each beside the same learner without exploration and a random policy.
 
     python benchmarks/suite_curves.py [NAME ...] [--policies default none random] [--steps N] [--runs FOLDER]
 
@@ -10,6 +10,7 @@ import argparse
 import json
 from contextlib import closing
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import tables
@@ -20,24 +21,42 @@ from offtrail.agents.base import Agent
 from offtrail.core.spaces import Spaces
 from offtrail.envs import find_task
 from offtrail.envs.episodes import summarise
+from offtrail.experiments.config.schema import overlay
 from offtrail.experiments.evaluation.episodes import play
 
+
+class Case(NamedTuple):
+    env: str
+    episodes: int  # of evaluation
+    settings: dict
+    unseen: dict | None = None  # the env's options for a second evaluation
+
+
+MARIO, NO_EXPLORATION = "SuperMarioBros-1-1-v3", {"bonus": "none", "search": False}
 FIGURES = ["mean_return", "success_rate", "task/progress"]
-RUNS = {  # name: (evaluation episodes, settings)
-    "freeway": (8, {"env": "ALE/Freeway-v5", "steps": "2M", "until_return": 30}),
-    "procgen": (400, {"env": "Procgen/MazeHard-v0", "steps": "10M", "until_return": 6.5}),
-    "mywayhome": (100, {"env": "ViZDoom/MyWayHome-v0", "steps": "3M", "until_success": 0.9}),
-    "mario": (16, {"env": "SuperMarioBros-1-1-v3", "steps": "500k", "task": {"reward_weight": 0}}),
-    "montezuma": (
-        16,
-        {"env": "ALE/MontezumaRevenge-v5", "steps": "10M", "until_return": 400, "search": True},
+POLICIES = ["default", "none", "random"]
+RUNS = {
+    "montezuma": Case(
+        "ALE/MontezumaRevenge-v5",
+        30,
+        {"preset": "long-path", "steps": "5M", "task": {"success_return": 10_000}},
     ),
-    "antmaze": (
-        64,
-        {"env": "AntMaze_UMaze-v5", "steps": "1M", "agent": "ppo", "reward": {"observe": [0, 1]}},
+    "mario-search": Case(MARIO, 20, {"preset": "long-path", "steps": "1M", "until_success": 0.9}),
+    "mario": Case(MARIO, 40, {"preset": "sample-efficient", "steps": "500k", "task": {"reward_weight": 0}}),
+    "procgen": Case(
+        "Procgen/MazeHard-v0",
+        400,
+        {"preset": "window", "steps": "3M", "until_return": 8.7, "task": {"options": {"start_level": 1}}},
+        {"start_level": 1000, "num_levels": 100_000},
     ),
+    "antmaze": Case("AntMaze_UMaze-v5", 50, {"preset": "far-goals", "steps": "2M", "until_success": 0.8}),
+    "freeway": Case("ALE/Freeway-v5", 10, {"agent": "dqn", "steps": "2M", "until_return": 32}),
+    "mywayhome": Case("ViZDoom/MyWayHome-v0", 100, {"steps": "3M", "until_success": 0.9}),
 }
-POLICIES = {"default": {}, "none": {"bonus": "none", "search": False}, "random": None}
+ALSO_WITHOUT = {  # where exploration is more than a bonus and a search
+    "antmaze": {"her": False, "agent": "sac"},
+    "freeway": {"dqn": {"hold": 1}},
+}
 
 
 class RandomAgent(Agent):
@@ -45,11 +64,14 @@ class RandomAgent(Agent):
         return self.action_codec.sample(len(observations), rng), states
 
 
-def random_policy(env: str, episodes: int) -> dict:
-    task = find_task(env)
-    with closing(task.make(8, 0)) as envs:
-        outcomes = play(RandomAgent(Spaces.of(envs), None, 0, torch.device("cpu")), envs, task, episodes, 0)
-    return summarise(outcomes) | {"std_return": np.std([outcome["score"] for outcome in outcomes])}
+def random_policy(case: Case) -> dict:
+    task = find_task(case.env, case.settings.get("task", {}).get("options", {}))
+    with closing(task.make(10, 0)) as envs:
+        outcomes = play(
+            RandomAgent(Spaces.of(envs), None, 0, torch.device("cpu")), envs, task, case.episodes, 0
+        )
+    scores = [outcome["score"] for outcome in outcomes]
+    return summarise(outcomes) | {"std_return": np.std(scores), "episodes": len(scores)}
 
 
 def write(name: str, rows: list[dict]) -> None:
@@ -58,40 +80,44 @@ def write(name: str, rows: list[dict]) -> None:
     )
 
 
-def trained(name: str, policy: str, folder: Path, steps: str | None) -> dict:
-    episodes, settings = RUNS[name]
+def trained(name: str, policy: str, folder: Path, steps: str | None) -> dict[str, dict]:
+    """The results of a run, by the policy's name in the table."""
+    case = RUNS[name]
     if folder.exists():
         run = offtrail.resume(folder, steps)
     else:
-        settings = settings | POLICIES[policy] | ({"steps": steps} if steps else {})
-        run = offtrail.train(out=folder, log={"tensorboard": False}, **settings)
+        without = [NO_EXPLORATION, ALSO_WITHOUT.get(name, {})] if policy == "none" else []
+        log = {"log": {"eval_episodes": case.episodes}} | ({"steps": steps} if steps else {})
+        run = offtrail.train(case.env, out=folder, **overlay(case.settings, log, *without))
     curve = list(map(json.loads, (folder / "metrics.jsonl").read_text().splitlines()))
     some = curve[:: -max(1, len(curve) // 50)][::-1]
     write(
         f"suite_curves/{name}-{policy}", [{key: row.get(key) for key in ["steps", *FIGURES]} for row in some]
     )
-    return offtrail.evaluate(folder, episodes) | {"steps": run.steps, "cpu_seconds": round(run.cpu_seconds)}
+    results = {policy: offtrail.evaluate(folder, case.episodes)}
+    if case.unseen:
+        results[f"{policy}, unseen levels"] = offtrail.evaluate(folder, case.episodes, options=case.unseen)
+    return {key: each | {"cpu_seconds": round(run.cpu_seconds)} for key, each in results.items()}
 
 
 def measure(name: str, policy: str, runs: Path, steps: str | None) -> None:
-    episodes, settings = RUNS[name]
     if policy == "random":
-        result = random_policy(settings["env"], episodes)
+        results = {policy: random_policy(RUNS[name])}
     else:
-        result = trained(name, policy, runs / f"{name}-{policy}", steps)
-    row = {"run": name, "policy": policy, "episodes": episodes}
-    row |= {key: result.get(key) for key in ["steps", "cpu_seconds", *FIGURES]}
-    row["return_standard_error"] = result["std_return"] / np.sqrt(episodes - 1)
-    print(row, flush=True)
-    others = [old for old in tables.read("suite_scores") if (old["run"], old["policy"]) != (name, policy)]
-    order = [(run, policy) for run in RUNS for policy in POLICIES]
-    write("suite_scores", sorted([*others, row], key=lambda row: order.index((row["run"], row["policy"]))))
+        results = trained(name, policy, runs / f"{name}-{policy}", steps)
+    rows = [old for old in tables.read("suite_scores") if old["run"] != name or old["policy"] not in results]
+    for label, result in results.items():
+        row = {"run": name, "policy": label}
+        row |= {key: result.get(key) for key in ["episodes", "steps", "cpu_seconds", *FIGURES]}
+        rows.append(row | {"return_standard_error": result["std_return"] / np.sqrt(result["episodes"] - 1)})
+        print(rows[-1], flush=True)
+    write("suite_scores", sorted(rows, key=lambda row: (list(RUNS).index(row["run"]), row["policy"])))
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=list(RUNS), help=", ".join(RUNS))
-    parser.add_argument("--policies", nargs="+", choices=POLICIES, default=list(POLICIES))
+    parser.add_argument("--policies", nargs="+", choices=POLICIES, default=POLICIES)
     parser.add_argument("--steps", help="another budget")
     parser.add_argument("--runs", type=Path, default=Path("runs/suite-curves"))
     arguments = parser.parse_args()

@@ -22,6 +22,12 @@ ONE_UPDATE = {
     "imitation": {"capacity": 200},
     "curriculum": {"random_actions": False},  # or nothing is learned before the first goal
 }
+PICTURED = "Pictures/MiniGrid-Empty-5x5-v0"
+OWN_TASKS = {  # for presets that need a kind of task: one such, a metric that shows them work, settings
+    "window": (PICTURED, "bonus/count", {}),
+    "long-path": (PICTURED, "search/reach", {"steps": 3000, "task": {"num_envs": 8}}),
+    "far-goals": ("PointMaze_UMaze-v3", "loss/alpha", {}),
+}
 
 
 def needs_simulator(env):
@@ -43,6 +49,10 @@ def test_every_preset_trains(name, tmp_path):
     preset = presets()[name]
     assert preset["description"]
     assert ("paper" if "env" in preset else "offtrail") in preset["source"]
+    if name in OWN_TASKS:
+        env, key, settings = OWN_TASKS[name]
+        assert key in train_briefly(env, tmp_path, preset=name, **settings)
+        return
     row = train_briefly(preset.get("env", "CartPole-v1"), tmp_path, preset=name)
     assert any(key.startswith(("bonus/", "poter/")) for key in row)
 

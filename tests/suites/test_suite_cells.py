@@ -38,16 +38,31 @@ def read(game, start, changes, kind="ram"):
         ({57: 1}, "region", "cell"),  # the level
         ({65: 2}, "region", "cell"),  # a key
         ({65: 128}, "same", "cell"),  # the torch
+        ({65: 32}, "region", "cell"),  # the sword
         ({67: 11}, "cell", "same"),  # an open door
         ({67: 3, 69: 11}, "nowhere", "same"),  # three keys spent
         ({86: 8}, "nowhere", "nowhere"),  # a jump
         ({88: 1}, "nowhere", "nowhere"),  # a fall
         ({55: 1}, "nowhere", "nowhere"),  # a death
+        ({2: 6}, "nowhere", "nowhere"),  # ... in its last step
     ],
 )
 def test_what_changes_a_cell_of_montezuma(changes, for_search, for_goals):
     assert read("MontezumaRevenge", MONTEZUMA, changes) == for_search
     assert read("MontezumaRevenge", MONTEZUMA, changes, "position") == for_goals
+
+
+def test_montezumas_map_tells_steps_and_scores_apart_and_ignores_the_lasers():
+    cells, ram = (
+        suite_of("ALE/MontezumaRevenge-v5").cells("ALE/MontezumaRevenge-v5")["ram"](None),
+        np.zeros((6, 128), np.uint8),
+    )
+    for row, changes in zip(ram, ({}, {0: 40}, {42: 73}, {20: 1}, {86: 8}, {42: 149}), strict=True):
+        values = MONTEZUMA | {3: 0} | changes
+        row[list(values)] = list(values.values())
+    first, later, beside, richer, jumping, leaving = cells.map_keys(ram, {"ram": ram}, 0)
+    assert (later, jumping, leaving) == (first, NOWHERE, NOWHERE)
+    assert len({first, beside, richer}) == 3
 
 
 def test_the_phase_counts_in_a_room_with_lasers():

@@ -14,7 +14,7 @@ ENDING = int(NOWHERE) + 2
 
 
 class Map(Stateful):
-    """A distance is the fewest moves to the ending, so loops drop out and shortcuts come in.
+    """A distance is the least cost of moves to the ending, so loops drop out and shortcuts come in.
 
     Attributes:
         distances: By key, for the cells from which a way to the ending is known.
@@ -22,31 +22,33 @@ class Map(Stateful):
 
     def __init__(self) -> None:
         self.distances = {ENDING: 0}
-        self._sources: dict[int, list[int]] = {}  # of the moves into each cell
+        self._sources: dict[int, dict[int, int]] = {}  # of the moves into each cell, with their costs
 
     def add(self, keys: Sequence[int]) -> None:
         """Take in the cells that an episode crossed, in order. It may end in `ENDING`."""
         cells = [key for key in keys if key != NOWHERE]
         for target, source in pairwise(reversed(cells)):
-            self._add_move(source, target)
+            self.add_move(source, target)
+
+    def add_move(self, source: int, target: int, cost: int = 1) -> None:
+        if source == target or cost >= self._sources.setdefault(target, {}).get(source, np.inf):
+            return
+        self._sources[target][source] = cost
+        nearer = deque([target] if target in self.distances else [])
+        while nearer:
+            cell = nearer.popleft()
+            for earlier, way in self._sources.get(cell, {}).items():
+                if (distance := self.distances[cell] + way) < self.distances.get(earlier, np.inf):
+                    self.distances[earlier] = distance
+                    nearer.append(earlier)
 
     def state_dict(self) -> dict[str, Any]:
-        moves = [(source, target) for target, sources in self._sources.items() for source in sources]
-        return {"moves": np.array(moves, np.int64).reshape(-1, 2)}
+        moves = [
+            (source, to, cost) for to, sources in self._sources.items() for source, cost in sources.items()
+        ]
+        return {"moves": np.array(moves, np.int64).reshape(-1, 3)}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.distances, self._sources = {ENDING: 0}, {}
-        for source, target in state["moves"].tolist():
-            self._add_move(source, target)
-
-    def _add_move(self, source: int, target: int) -> None:
-        if source == target or source in self._sources.setdefault(target, []):
-            return
-        self._sources[target].append(source)
-        nearer = deque([target] if target in self.distances else [])
-        while nearer:
-            distance = self.distances[cell := nearer.popleft()] + 1
-            for earlier in self._sources.get(cell, ()):
-                if distance < self.distances.get(earlier, np.inf):
-                    self.distances[earlier] = distance
-                    nearer.append(earlier)
+        for move in state["moves"].tolist():
+            self.add_move(*move)

@@ -206,6 +206,8 @@ class Loop(Stateful):
                 added += effect.rewards
                 if effect.cut is not None:
                     step = step._replace(truncateds=step.truncateds | effect.cut)
+                if effect.terminated is not None:
+                    step = step._replace(terminateds=step.terminateds | effect.terminated)
         return Taken(step, forced, masks, next_masks, notes, added)
 
     def _stack(self, taken: Sequence[Taken]) -> Rollout:

@@ -40,6 +40,7 @@ class Effect(NamedTuple):
     notes: Notes  # kept with the step in `Rollout.notes`
     rewards: np.ndarray | float = 0.0  # learned from, beside the task's and the bonus
     cut: np.ndarray | None = None  # the open episodes whose envs it has restarted
+    terminated: np.ndarray | None = None  # the steps to learn from as if their episodes had terminated
 
 
 class Reporter(Stateful):

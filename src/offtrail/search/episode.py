@@ -101,6 +101,7 @@ class EpisodeSearch(Stateful):
         width = self._rows.shape[1] * (log is not None)
         self.archive = _make_archive(self._states(FIRST, first.rows[:1]), width, settings, count, rng_seed)
         self._totals = self.archive.store.totals[0]
+        self.archive.store.step_cost[0] = settings.step_cost
         self._totals["varies"] = self._copies  # a longer path costs nothing to return to
         key, region = (int(values[0]) for values in cells.locate(first.rows, first.info))
         key = _START if key == NOWHERE else key

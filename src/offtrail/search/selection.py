@@ -52,7 +52,7 @@ TOTALS = np.dtype(
 
 
 class Store(NamedTuple):
-    """An archive, as compiled code sees it. `totals` and `random` have one item each."""
+    """An archive, as compiled code sees it. The last three have one item each."""
 
     slots: np.ndarray
     keys: np.ndarray
@@ -61,12 +61,14 @@ class Store(NamedTuple):
     tree: np.ndarray
     totals: np.ndarray
     random: np.ndarray
+    step_cost: np.ndarray  # taken off a return for each step, where second entries are compared
 
 
 def make_store(limit: int, seed: int) -> Store:
     slots = np.zeros(hash_table.slot_count(limit), np.int32)
     arrays = np.zeros(limit, np.int64), np.zeros(limit, ENTRY), np.zeros(2**REGION_BITS, REGION)
-    return Store(slots, *arrays, np.zeros(len(slots)), np.zeros(1, TOTALS), np.array([seed], np.uint64))
+    singles = np.zeros(1, TOTALS), np.array([seed], np.uint64), np.zeros(1)
+    return Store(slots, *arrays, np.zeros(len(slots)), *singles)
 
 
 @helper
@@ -98,7 +100,8 @@ def _offer_to(store: Store, kind: int, key: int, region: int, score: float, leng
     totals = store.totals[0]
     index = hash_table.add(store.slots, store.keys, key, totals["size"])
     entry, new = store.entries[index], index == totals["size"]
-    higher, lower = exceeds(score, entry["score"]), exceeds(entry["score"], score)
+    net = score - store.step_cost[0] * (length - entry["length"]) * (kind == HIGHEST_RETURN)
+    higher, lower = exceeds(net, entry["score"]), exceeds(entry["score"], net)
     varies = totals["varies"] and not totals["shortens"]
     shorter = length < entry["length"] and not (varies and entry["varied"])
     if kind == SHORTEST:
@@ -115,7 +118,7 @@ def _offer_to(store: Store, kind: int, key: int, region: int, score: float, leng
         totals["cells"] += kind == SHORTEST
         totals["found"] += kind == SHORTEST
         entry["kind"], entry["open"] = kind, True
-    if kind == HIGHEST_RETURN and higher:
+    if kind == HIGHEST_RETURN and higher and exceeds(score, entry["score"]):
         entry["chosen"] = 0
         if exceeds(score, store.regions[region]["score"]):
             store.regions[region]["score"], store.regions[region]["visits"][kind] = score, 0

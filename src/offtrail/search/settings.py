@@ -16,4 +16,5 @@ class SearchSettings:
     max_cells: int = setting(200_000, "The most entries of the archive", least=16, most=50_000_000)
     max_megabytes: float = setting(1000.0, "The most memory for copied states", positive=True)
     explorers: int | None = setting(None, "Envs that explore together; none chooses", least=1, most=4096)
+    step_cost: float = setting(0.0, "What a step costs when the returns of two paths to a cell are compared")
     patience: int | None = setting(None, "Steps without a find that end an attempt; none chooses", least=1)

@@ -58,6 +58,12 @@ class Starts:
         if not self._compiled:
             self._envs.apply(env, _refresh)
 
+    def copy(self, env: int, masks: np.ndarray | None) -> Any:
+        """An env's state, for `place`. `masks` are the legal actions of all envs."""
+        if self._compiled:
+            return self._envs.copy_states(np.array([env]))[0]
+        return self._envs.apply(env, single.copy_state, None if masks is None else masks[env].tobytes())
+
     def place(self, env: int, state: Any, steps_left: int | None = None) -> np.ndarray | None:
         """Go on from a restorer's copy, with new random draws. Returns the legal actions, if it names them.
 

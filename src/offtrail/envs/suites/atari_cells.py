@@ -64,13 +64,15 @@ class Montezuma:
 
     def __init__(self, ram: bytes) -> None:
         self.level, self.room, self.x, self.y, self.inventory = (ram[i] for i in (57, 3, 42, 43, 65))
-        self.grounded, self.frame = ram[88] == 0 and ram[86] == 255 and ram[55] == 0, ram[0]
+        dying = ram[55] or ram[2] == 6  # its timer, and its look, which lasts a step longer
+        self.grounded, self.frame = ram[88] == 0 and ram[86] == 255 and not dying, ram[0]
         self.held_keys = (self.inventory & 0b11110).bit_count()
+        self.swords, self.score = self.inventory >> 5 & 0b11, int(ram[19:22].hex(), 16)
         self.opened = {room: 2 - (ram[67 + room // 2] & 0b1100).bit_count() for room in (1, 5, 17)}
 
 
 class MontezumaCells(RamCells):
-    """The level and room, the keys held, the room's open doors, the phase of its lasers, and the position.
+    """The level and room, the keys and swords held, the room's doors and lasers, and the position.
 
     A level's four keys are its milestones. Its last two doors need two of them, so a state that has spent
     more than two on other doors is lost, and is in no cell.
@@ -81,12 +83,24 @@ class MontezumaCells(RamCells):
     def read(self, ram: bytes) -> tuple[int, int, int, int]:
         game = Montezuma(ram)
         phase = game.frame // 32 % 4 if game.room in (0, 7, 12) else 0
-        region = game.level << 8 | game.held_keys << 5 | game.room
+        region = game.level << 8 | game.held_keys << 5 | game.room | game.swords << 13
         cell = game.opened.get(game.room, 0), phase, game.x // 8, game.y // 16
         lost = game.opened[1] + game.opened[5] > 2
         key = int.from_bytes(cell) << 16 | region if game.grounded and not lost else NOWHERE
         column, row = self._PYRAMID[game.room % len(self._PYRAMID)]
         return key, region, 21 * column + game.x // 8, 9 * (row + 4 * game.level) + (255 - game.y) // 16
+
+    def map_keys(self, rows: np.ndarray, info: Info, level: int) -> np.ndarray:
+        """Cells as wide as a step, and without the lasers' phase, as waiting is no progress.
+
+        They hold the score, as the way on from a place is another once a prize has been taken. A room's
+        edges are in none: the room changes a frame before the position, which would join opposite edges.
+        """
+        games = [Montezuma(ram.tobytes()) for ram in _ram(info)]
+        places = [(game.opened.get(game.room, 0), game.x // 4, game.y // 4, game.score) for game in games]
+        inside = [6 < game.x < 148 and 137 < game.y < 252 for game in games]
+        keys, regions = self.locate(rows, info)
+        return np.where((keys != NOWHERE) & inside, keys_of(np.column_stack([regions, places])), NOWHERE)
 
     def ranks(self, rows: np.ndarray, info: Info) -> np.ndarray:
         """How many of the level's four keys are still to be found."""
@@ -126,8 +140,9 @@ class Position(NamedTuple):
 def _in_montezuma(ram: bytes) -> Position:
     game = Montezuma(ram)
     cell = game.level, game.room, game.x // 8, game.y // 8, game.inventory
-    present = game.grounded and ram[2] != 6  # the look of a death
-    return Position(cell if present else None, game.x + 3, 318 - game.y, (game.level, game.room) == (0, 1))
+    return Position(
+        cell if game.grounded else None, game.x + 3, 318 - game.y, (game.level, game.room) == (0, 1)
+    )
 
 
 def _in_freeway(ram: bytes) -> Position:

@@ -16,6 +16,7 @@ from offtrail.envs.generators import keeping_global_generators
 from offtrail.envs.restoring.faults import EnvCrash
 from offtrail.envs.task import Task
 from offtrail.loops.strategies.paths.demos import read_demo
+from offtrail.loops.strategies.paths.follower import Follower
 from offtrail.loops.strategies.paths.guide import Guide
 from offtrail.loops.strategies.paths.route import Route
 from offtrail.loops.strategies.paths.settings import PathSettings
@@ -61,7 +62,8 @@ class PathFinder(Strategy):
 
     def attach(self, loop: Host) -> None:
         super().attach(loop)
-        self.guide = Guide(self._task, loop, self._settings, derive_seed(self._seed, "starts"))
+        kind = Follower if self._settings.stall else Guide
+        self.guide = kind(self._task, loop, self._settings, derive_seed(self._seed, "starts"))
 
     def open(self, demos: Sequence[str]) -> None:
         """Before a new run starts, take its demonstrations, and refuse what the user asked for in vain."""
@@ -96,14 +98,14 @@ class PathFinder(Strategy):
 
     def observe(self, step: Step) -> Effect:
         pay = self.guide.observe(step)
-        return Effect({"progress": pay}, pay, self.guide.choose_starts(step))
+        return Effect({"progress": pay}, pay, self.guide.choose_starts(step), self.guide.failed)
 
     def relabel(
         self, observations: np.ndarray, next_observations: np.ndarray, notes: Notes, exists: np.ndarray
     ) -> np.ndarray | None:
         """The pay fades in replay too. Under hindsight's other goals it would mislead."""
         paid = self.guide.routes and self.loop.replays_search
-        return notes["progress"] * (1 - self.guide.match_rate) if paid else None
+        return notes["progress"] * self.guide.pay_share if paid else None
 
     def learn(self, rollout: Rollout) -> None:
         if self.guide.routes and not self._asked and self._is_stuck:
@@ -122,6 +124,8 @@ class PathFinder(Strategy):
         along = (
             {"search/paths": facts["paths"], "search/reach": self.guide.reach} if self.guide.routes else {}
         )
+        if best := self._search and self._search.record:
+            along["search/best_return"] = best.score
         return {"search/steps": facts["steps"]} | along if facts else {}
 
     def summary(self) -> Mapping[str, Any]:
@@ -184,7 +188,9 @@ class PathFinder(Strategy):
             self._task, derive_seed(self._seed, "search"), settings, threads=self._threads, readings=readings,
             alone=False, budget=PLANNED * settings.after,
         )  # fmt: skip
-        search.log = StepLog() if self.loop.replays_search else None
+        search.log = (
+            StepLog() if self.loop.replays_search and not settings.stall else None
+        )  # they lack the pay
         self.guide.cells = search.cells
         return search
 
@@ -228,7 +234,7 @@ class PathFinder(Strategy):
             self._found_at = self.loop.collector.steps
         search.stop_attempts()
         room = self._route_bytes - sum(route.nbytes for route in self.guide.routes.values())
-        self.guide.add(Route.along(path, given, search.restorer, search.cells, room))
+        self.guide.add(Route.along(path, given, search.restorer, search.cells, self.guide.most_states, room))
         self._due_at, self._offered = None, path.score
 
     def _is_good(self, search: Search) -> bool:
@@ -239,6 +245,8 @@ class PathFinder(Strategy):
         """Whether there is a good path, and it has had its steps to become better."""
         if not ((best := search.record) and self._is_good(search)):
             return False
+        if self._settings.stall:  # one path is learned, so it had better be good
+            return bool(best.success or best.score >= (self._task.success_return or np.inf))
         if self._due_at is None:
             paths = self.guide.paths
             usual = best.success and paths and best.length <= LONG * statistics.median(map(len, paths))
@@ -252,6 +260,8 @@ class PathFinder(Strategy):
         most = IMPROVING * len(known.path) if known and known.path.success else np.inf
         if search.seed_steps >= (self._settings.seed_steps or most):
             return True
+        if self._settings.stall and self._settings.seed_steps:
+            return False
         best = search.record
         return search.exhausted and not (best and best.success is None and not self.guide.wants(best))
 

@@ -55,8 +55,12 @@ class Guide(Stateful):
         routes: By a number that is never used again.
         cells: Those of the search.
         return_threshold: The return that a match must exceed, where nothing defines success.
+        most_states: That are copied along a path.
+        failed: The envs whose last step is to be learned from as a termination.
     """
 
+    most_states = 48
+    failed: np.ndarray | None = None
     saved = state_keys("return_threshold", added="_added", rates="_rates", matches="_matches", rng="_rng")
 
     def __init__(self, task: Task, loop: Host, settings: PathSettings, seed: int) -> None:
@@ -78,6 +82,11 @@ class Guide(Stateful):
     def match_rate(self) -> float:
         """The share of recent episodes from true starts that match."""
         return sum(self._matches) / RECENT
+
+    @property
+    def pay_share(self) -> float:
+        """How much of the pay still counts in replay."""
+        return 1 - self.match_rate
 
     @property
     def reach(self) -> float:
@@ -118,12 +127,11 @@ class Guide(Stateful):
 
     def override(self, actions: np.ndarray) -> np.ndarray | None:
         """Take the path's actions until the policy takes over."""
-        replaying = {env: each for env, each in self._episodes.items() if each.step < each.start}
-        if not replaying:
+        if not (replaying := self._planned()):
             return None
         planned, forced, masks = actions.copy(), np.zeros(len(actions), bool), self._collector.masks
-        for env, episode in replaying.items():
-            planned[env], forced[env] = self.routes[episode.route].path.actions[episode.step], True
+        for env, action in replaying.items():
+            planned[env], forced[env] = action, True
         if masks is not None:  # with fresh randomness the path may have become illegal
             forced &= self._loop.agent.action_codec.allows(planned, masks)
         actions[forced] = planned[forced]
@@ -156,9 +164,8 @@ class Guide(Stateful):
         """Fewer envs start along a route as more episodes from true starts match."""
         if not self.routes:
             return None
-        count = len(self._cut)
-        wanted = self._settings.start_share * count * (1 - self.match_rate)
-        due = np.diff(np.arange(count + 1) * int(wanted) // count) > 0  # spread out, as envs differ in noise
+        wanted = self._settings.start_share * len(self._cut) * (1 - self.match_rate)
+        due = self._spread(wanted)
         if 0 < wanted < 1 and step.ends[0]:  # too few envs to set one aside
             due[0] = self._rng.random() < wanted
         due[list(self._episodes)] = False
@@ -181,6 +188,22 @@ class Guide(Stateful):
         self.routes = {key: Route.from_state(route) for key, route in state["routes"].items()}
         self._episodes = {env: Guided(**episode) for env, episode in state["episodes"].items()}
 
+    def _planned(self) -> dict[int, np.ndarray]:
+        """The paths' next actions, for the envs that are to take them."""
+        replaying = ((env, each) for env, each in self._episodes.items() if each.step < each.start)
+        return {env: self.routes[each.route].path.actions[each.step] for env, each in replaying}
+
+    def _spread(self, wanted: float) -> np.ndarray:
+        """A mask of that many envs. They lie apart, as envs differ in their noise."""
+        return np.diff(np.arange(len(self._cut) + 1) * int(wanted) // len(self._cut)) > 0
+
+    def _place(self, env: int, state: Any, row: np.ndarray) -> None:
+        self._collector.go_on_from(env, row, self.starts.place(env, state, NO_TIME_LIMIT))
+
+    def _prize(self, route: Route) -> float:
+        """The route's largest reward, as it is learned from."""
+        return self._loop.reward_weight * (1.0 if self._loop.clip_rewards else route.prize)
+
     def _weights(self) -> np.ndarray:
         """Of the sections: high where episodes fail, and highest if those from the next section match."""
         return (1 + FLOOR - self._rates) * (FLOOR + np.append(self._rates[1:], 1.0))
@@ -192,8 +215,7 @@ class Guide(Stateful):
         index = int((section + self._rng.random()) / SECTIONS * len(route.path)) // route.stride
         start, copied = index * route.stride, len(route.states) > 0
         if copied:
-            mask = self.starts.place(env, route.states[index], NO_TIME_LIMIT)
-            self._collector.go_on_from(env, route.rows[index], mask)
+            self._place(env, route.states[index], route.rows[index])
         else:
             self._collector.adopt(*self.starts.begin(env, route.path.seed), counted=False)
             if not (start and self._on_policy):  # any other agent learns from the replayed steps too
@@ -217,8 +239,7 @@ class Guide(Stateful):
             episode.keys.append(key)
         if not (route.given or route.path.success or self._settings.enabled is True):
             return 0.0
-        prize = self._loop.reward_weight * (1.0 if self._loop.clip_rewards else route.prize)
-        return self._settings.pay * prize * (before - episode.distance) / route.distance(0)
+        return self._settings.pay * self._prize(route) * (before - episode.distance) / route.distance(0)
 
     def _finish(self, env: int, outcome: Outcome) -> None:
         episode = self._episodes.pop(env)

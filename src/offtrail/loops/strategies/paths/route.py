@@ -14,8 +14,6 @@ from offtrail.search.archive import listed, unlisted
 from offtrail.search.paths import Path
 from offtrail.search.walks import FIRST, Walk
 
-MOST_STATES = 48  # copied along a path
-
 
 @dataclass(eq=False)
 class Route:
@@ -38,13 +36,15 @@ class Route:
     map: Map
 
     @classmethod
-    def along(cls, path: Path, given: bool, restorer: Restorer, cells: Cells, most_bytes: float) -> "Route":
+    def along(
+        cls, path: Path, given: bool, restorer: Restorer, cells: Cells, most_states: int, most_bytes: float
+    ) -> "Route":
         """Replay a path. Its states are kept if they can be copied, and fit in `most_bytes`."""
         walk, level = Walk(restorer, path.seed), min(cells.level, 0)
         keys, states, rows = [], [], []
         for t, action in enumerate(path.actions[:, None]):
             keys.append(int(cells.map_keys(walk.last.rows, walk.last.info, level)[0]))
-            if restorer.copies and t % _stride(path) == 0 and most_bytes >= 0:
+            if restorer.copies and t % _stride(path, most_states) == 0 and most_bytes >= 0:
                 states.append(restorer.copy(FIRST))
                 rows.append(walk.last.rows.copy())
                 most_bytes -= size_of(states[-1][0]) + rows[-1].nbytes
@@ -57,7 +57,7 @@ class Route:
 
     @property
     def stride(self) -> int:
-        return _stride(self.path) if len(self.states) else 1
+        return _stride(self.path, len(self.states)) if len(self.states) else 1
 
     @property
     def nbytes(self) -> int:
@@ -84,5 +84,5 @@ class Route:
         return route
 
 
-def _stride(path: Path) -> int:
-    return -(-len(path) // MOST_STATES)
+def _stride(path: Path, states: int) -> int:
+    return -(-len(path) // states)

@@ -18,4 +18,9 @@ class PathSettings(SearchSettings):
     seed_steps: int | None = setting(None, "Steps after which an unsolved seed is given up", least=1)
     max_paths: int = setting(256, "The most paths to learn from, each under its own seed", least=1)
     start_share: float = setting(0.5, "The most envs, as a share, that start along a path", most=0.9)
+    stall: int | None = setting(
+        None,
+        "For a long path: a death, or this many steps without progress, ends an episode at a cost",
+        least=1,
+    )
     pay: float = setting(1.0, "What progress along a whole path pays, in that path's largest rewards")

@@ -1,0 +1,113 @@
+"""Long paths, which are learned a few moves at a time."""
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from runs import loop_along, tiny_run, weights
+
+import offtrail
+from offtrail.loops.strategies.paths.finder import PathFinder
+from offtrail.loops.strategies.paths.places import Places
+from offtrail.search import Path
+
+
+class Ledge(gym.Env):
+    """At each place one action leads on, one is deadly and one waits. A twentieth of the steps are lost."""
+
+    action_space = gym.spaces.Discrete(3)
+
+    def __init__(self, length=60):
+        self.length, self.observation_space = length, gym.spaces.Discrete(length + 1)
+        self.ways = np.random.default_rng(0).integers(2, size=length)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.x = self.t = 0
+        return 0, {}
+
+    def step(self, action):
+        self.t += 1
+        moves = action < 2 and self.np_random.random() > 0.05
+        dead = bool(moves and action != self.ways[self.x])
+        self.x += int(moves and not dead)
+        won = self.x == self.length
+        return self.x, float(won), won or dead, self.t >= 500, {"is_success": won}
+
+    def state_dict(self):
+        return {"x": self.x, "t": self.t}
+
+    def load_state_dict(self, state):
+        vars(self).update(state)
+
+
+def along_the_ledge(**search):
+    (env := Ledge(20)).reset(seed=0)
+    actions = []
+    while env.x < env.length:
+        env.step(actions.append(env.ways[env.x]) or actions[-1])
+    path = Path(0, np.array(actions)[:, None], np.eye(len(actions))[-1], True, True)
+    loop = loop_along(lambda: Ledge(20), path, "dqn", {"gamma": 0.9}, stall=10, **search)
+    loop._step(np.full((8, 1), 2))  # it takes the envs over
+    return loop, loop.find(PathFinder).guide, env.ways
+
+
+@pytest.mark.parametrize("agent", ["dqn", "ppo"])
+def test_a_path_of_sixty_deadly_choices_is_learned(agent, tmp_path):
+    settings = {"agent": agent, "bonus": "none", "search": {"stall": 12, "enabled": True, "later_share": 0}}
+    settings |= {"steps": 150_000, "until_success": 0.9, "log": {"tensorboard": False}}
+    assert offtrail.train(Ledge, out=tmp_path, progress=False, **settings).stopped_by == "target"
+
+
+def test_standing_still_for_good_costs_as_much_as_a_death():
+    loop, guide, ways = along_the_ledge(start_share=0)
+    cost = guide.reach**2
+    waits = [loop._step(np.full((8, 1), 2)) for _ in range(11)]
+    assert [taken.step.truncateds.all() for taken in waits] == [False] * 10 + [True]
+    assert not any(taken.step.terminateds.any() for taken in waits)
+    paid = np.mean([taken.added_rewards for taken in waits[1:]])
+    assert paid / (1 - 0.9) == pytest.approx(-cost)
+    assert (loop.collector.episodes, loop.collector.solved) == (8, 0)
+
+    cost, taken = guide.reach**2, loop._step(np.full((8, 1), 1 - ways[0]))
+    assert taken.step.terminateds.sum() >= 6
+    np.testing.assert_allclose(taken.added_rewards, -cost * taken.step.terminateds)
+
+
+def test_each_step_nearer_is_paid_and_later_starts_use_the_policys_states():
+    loop, guide, ways = along_the_ledge(start_share=0)
+    loop._step(np.full((8, 1), 2))
+    codec, paid = loop.collector.maker.observation_codec, []
+    for _ in range(200):
+        places = codec.unpack(loop.collector.maker.observations)
+        taken = loop._step(ways[places][:, None])
+        gains = codec.unpack(taken.step.next_observations) - places
+        judged = (places > 0) & ~taken.step.ends
+        paid += taken.added_rewards[judged].tolist()
+        np.testing.assert_allclose(taken.added_rewards[judged], 0.05 * gains[judged], atol=1e-6)
+    assert sum(paid) > 50
+    assert guide.reach > 0.99
+    kept = [start for distance in range(21) for start in guide._places.own(distance)]
+    assert kept
+    assert max(codec.unpack(start.row)[0] for start in kept) <= 20 - 15 + 3  # they lived 15 more steps
+
+
+def test_starts_lie_shortly_before_failures_and_the_first_of_two_weighs_more():
+    (places := Places(200)).hazards[:] = 0
+    for _ in range(50):
+        places.failed(150), places.failed(50)
+    slow = [1 - np.prod(1 - places.hazards[max(1, d - 19) : d + 1]) for d in range(1, 201)]
+    np.testing.assert_allclose(places.failures(200), slow, atol=1e-9)
+    weight = dict(enumerate(places.weights(200), 1))
+    assert weight[160] > weight[60] > 5 * weight[190] > 5 * weight[100] > 5 * weight[20] > 0
+
+
+def test_a_resumed_run_ends_like_one_left_alone(tmp_path):
+    def env():
+        return Ledge(25)
+
+    settings = {"agent": "dqn", "bonus": "none", "steps": 6000, "search": {"stall": 30, "enabled": True}}
+    whole = tiny_run(env, tmp_path / "whole", **settings)
+    half = tiny_run(env, tmp_path / "halves", callback=lambda row: row["steps"] > 4500, **settings)
+    assert half.summary["search"]["paths"]
+    assert half.steps < whole.steps == offtrail.resume(half, env=env, progress=False).steps
+    np.testing.assert_array_equal(weights(half.path), weights(whole.path))
