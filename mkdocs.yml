@@ -20,7 +20,11 @@ plugins:
 nav:
   - index.md
   - tutorial.md
-  - advice.md
+  - How to:
+      - advice.md
+      - how-to/robot.md
+      - how-to/demonstration.md
+      - how-to/crashes.md
   - Bonuses:
       - Which bonus should I use?: choosing.md
       - integrations.md

@@ -39,17 +39,24 @@ RUNS = {
     "montezuma": Case(
         "ALE/MontezumaRevenge-v5",
         30,
-        {"preset": "long-path", "steps": "5M", "task": {"success_return": 10_000}},
+        {
+            "preset": "long-path",
+            "steps": "5M",
+            "task": {"success_return": 10_000},
+            "dqn": {"reward_scale": 1},
+        },
     ),
-    "mario-search": Case(MARIO, 20, {"preset": "long-path", "steps": "1M", "until_success": 0.9}),
-    "mario": Case(MARIO, 40, {"preset": "sample-efficient", "steps": "500k", "task": {"reward_weight": 0}}),
+    "mario-search": Case(
+        MARIO, 20, {"preset": "long-path", "steps": "1M", "until_success": 0.9, "dqn": {"temperature": 0.05}}
+    ),
+    "mario": Case(MARIO, 40, {"preset": "reward-free", "steps": "500k"}),
     "procgen": Case(
         "Procgen/MazeHard-v0",
         400,
         {"preset": "window", "steps": "3M", "until_return": 8.7, "task": {"options": {"start_level": 1}}},
         {"start_level": 1000, "num_levels": 100_000},
     ),
-    "antmaze": Case("AntMaze_UMaze-v5", 50, {"preset": "far-goals", "steps": "2M", "until_success": 0.8}),
+    "antmaze": Case("AntMaze_UMaze-v5", 50, {"preset": "far-goals", "steps": "900k"}),
     "freeway": Case("ALE/Freeway-v5", 10, {"agent": "dqn", "steps": "2M", "until_return": 32}),
     "mywayhome": Case("ViZDoom/MyWayHome-v0", 100, {"steps": "3M", "until_success": 0.9}),
 }
@@ -94,7 +101,7 @@ def trained(name: str, policy: str, folder: Path, steps: str | None) -> dict[str
     write(
         f"suite_curves/{name}-{policy}", [{key: row.get(key) for key in ["steps", *FIGURES]} for row in some]
     )
-    results = {policy: offtrail.evaluate(folder, case.episodes)}
+    results = {policy: run.summary | {"episodes": run.summary["evaluation_episodes"]}}
     if case.unseen:
         results[f"{policy}, unseen levels"] = offtrail.evaluate(folder, case.episodes, options=case.unseen)
     return {key: each | {"cpu_seconds": round(run.cpu_seconds)} for key, each in results.items()}

@@ -100,5 +100,9 @@ def test_suite_defaults_train_resume_and_film(env, options, tmp_path):
     train_briefly(env, run, task={"num_envs": 2, "options": options})
     assert offtrail.resume(run, 160, progress=False).steps >= 160
     assert offtrail.evaluate(run, 1, video=tmp_path / "episode.gif")["episodes"] == 1
+    with pytest.raises(offtrail.InputError, match="no_such_option"):
+        offtrail.evaluate(run, 1, options={"no_such_option": 1})
+    if "max_episode_steps" in options:
+        assert offtrail.evaluate(run, 1, options={"max_episode_steps": 7})["mean_length"] == 7
     frames = imageio.imread(tmp_path / "episode.gif", index=None)
     assert (frames[0] != frames[-1]).any()

@@ -72,5 +72,5 @@ class Agent(Stateful):
 
     def _inputs(self, settings: NetworkSettings) -> Inputs:
         self.action_codec.check_size()
-        options = {"bfloat16": settings.bfloat16, "heading": getattr(settings, "heading", False) or ()}
-        return Inputs(self.observation_codec, settings.encoder, settings.obs_norm, **options)
+        codec, heading = self.observation_codec, getattr(settings, "heading", False) or ()
+        return Inputs(codec, settings.encoder, settings.obs_norm, bfloat16=settings.bfloat16, heading=heading)

@@ -112,8 +112,8 @@ class GoalLoop(OffPolicyLoop):
         goals, buffer = self.hindsight.goals, self.buffer
         if buffer.added >= waypoints.due:
             sample = self.agent.rng.integers(len(buffer), size=min(len(buffer), SAMPLE))
-            moves = goals.achieved(buffer.observations(sample)), buffer.columns["achieved"][sample]
-            waypoints.draw(*map(_vectors, moves), buffer.added)  # type: ignore[call-arg]
+            left, reached = goals.achieved(buffer.observations(sample)), buffer.columns["achieved"][sample]
+            waypoints.draw(_vectors(left), _vectors(reached), buffer.added)
         return waypoints.gain(
             *map(_vectors, (goals.achieved(before), goals.achieved(after), goals.desired(before)))
         )

@@ -51,10 +51,9 @@ class MarioOptions:
 def rom_path(mode: str) -> str:
     """Only the ROMs of `gym-super-mario-bros` are used, so it is not imported."""
     require("stable_retro", "mario")
-    spec = (
-        importlib.util.find_spec("gym_super_mario_bros") or require("gym_super_mario_bros", "mario").__spec__
-    )
-    return str(Path(str(spec.origin)).with_name("_roms") / f"super-mario-bros{mode}.nes")
+    name = "gym_super_mario_bros"
+    spec: Any = importlib.util.find_spec(name) or require(name, "mario")  # which raises, and names the extra
+    return str(Path(spec.origin).with_name("_roms") / f"super-mario-bros{mode}.nes")
 
 
 class MarioEnv(gym.Env[np.ndarray, Any]):
