@@ -79,15 +79,13 @@ def test_bad_actions_are_refused_and_break_nothing(actions, words):
     [
         ("ALE/Freeway-v5", "ale_py", "atari"),
         ("Procgen/MazeEasy-v0", "envpool", "procgen"),
+        ("SuperMarioBros-1-1-v3", "stable_retro", "mario"),
         ("SuperMarioBros-1-1-v3", "gym_super_mario_bros", "mario"),
         ("AntMaze_UMaze-v5", "gymnasium_robotics", "robotics"),
         ("ViZDoom/MyWayHome-v0", "vizdoom", "vizdoom"),
     ],
 )
 def test_a_missing_extra_gives_the_install_command(name, module, extra, monkeypatch):
-    from offtrail.envs.suites.mario import console_class
-
-    console_class.cache_clear()
     monkeypatch.setitem(sys.modules, module, None)
     with pytest.raises(InputError, match=rf'pip install "\.\[{extra}\]"'):
         find_task(name)
