@@ -45,8 +45,8 @@ def plot_suites(figure) -> None:
     rows = read("suite_scores")
     for place, name in enumerate(dict.fromkeys(row["run"] for row in rows), 1):
         axes = figure.add_subplot(2, 3, place)
-        own = [row for row in rows if row["run"] == name]
-        score = next(key for key in ("task/progress", "success_rate", "mean_return") if own[0][key])
+        own = [row for row in rows if row["run"] == name and "unseen" not in row["policy"]]
+        score = next(key for key in ("task/progress", "success_rate", "mean_return") if own[-1][key])
         for row in own:
             if row["policy"] == "random":
                 axes.axhline(float(row[score]), color="grey", linestyle=":")

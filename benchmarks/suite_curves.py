@@ -46,10 +46,8 @@ RUNS = {
             "dqn": {"reward_scale": 1},
         },
     ),
-    "mario-search": Case(
-        MARIO, 20, {"preset": "long-path", "steps": "1M", "until_success": 0.9, "dqn": {"temperature": 0.05}}
-    ),
-    "mario": Case(MARIO, 40, {"preset": "reward-free", "steps": "500k"}),
+    "mario-search": Case(MARIO, 20, {"preset": "long-path", "steps": "481k", "dqn": {"temperature": 0.05}}),
+    "mario": Case(MARIO, 40, {"steps": "500k", "task": {"reward_weight": 0}}),
     "procgen": Case(
         "Procgen/MazeHard-v0",
         400,
@@ -57,7 +55,7 @@ RUNS = {
         {"start_level": 1000, "num_levels": 100_000},
     ),
     "antmaze": Case("AntMaze_UMaze-v5", 50, {"preset": "far-goals", "steps": "900k"}),
-    "freeway": Case("ALE/Freeway-v5", 10, {"agent": "dqn", "steps": "2M", "until_return": 32}),
+    "freeway": Case("ALE/Freeway-v5", 10, {"agent": "dqn", "steps": "277k"}),
     "mywayhome": Case("ViZDoom/MyWayHome-v0", 100, {"steps": "3M", "until_success": 0.9}),
 }
 ALSO_WITHOUT = {  # where exploration is more than a bonus and a search

@@ -25,7 +25,11 @@ ONE_UPDATE = {
 PICTURED = "Pictures/MiniGrid-Empty-5x5-v0"
 OWN_TASKS = {  # for presets that need a kind of task: one such, a metric that shows them work, settings
     "window": (PICTURED, "bonus/count", {}),
-    "long-path": ("TrapDeepSea10-v0", "search/reach", {"steps": 3000, "task": {"num_envs": 8}, "dqn": {"encoder": "auto"}}),
+    "long-path": (
+        "TrapDeepSea10-v0",
+        "search/reach",
+        {"steps": 3000, "task": {"num_envs": 8}, "dqn": {"encoder": "auto"}},
+    ),
     "far-goals": ("PointMaze_UMaze-v3", "loss/alpha", {}),
 }
 
