@@ -45,7 +45,7 @@ def test_it_plays_as_the_packages_own_env_does(stage, reference):
     theirs.reset(), ours.reset(seed=0)
     rng, lead, done = np.random.default_rng(1), 0, False
     actions = rng.choice([1, 2, 3, 4, 4, 4, 5, 0], 60).repeat(rng.integers(1, 4, 60))
-    for action in [0] * 12 + actions.tolist():  # in 1-2, Mario first has to land
+    for action in [0] * 12 * (stage == "1-2") + actions.tolist():  # there Mario first has to land
         _, reward, terminated, _, info = ours.step(action)
         lead += reward
         for _ in range(4):

@@ -94,7 +94,7 @@ class Follower(Guide):
             attempt.step, attempt.idle, attempt.lived = attempt.step + 1, attempt.idle + 1, attempt.lived + 1
             score = attempt.skipped + (ended[env]["score"] if env in ended else collector.tally.scores[env])
             arrived = bool(ended[env]["success"]) if env in ended else False
-            arrived |= score >= route.path.score and not route.path.ended
+            arrived |= score >= route.path.score > 0 and not route.path.ended
             if not (deaths[env] or env in ended):
                 pay[env] = self._move_on(env, attempt, int(keys[env]))
             idling = 2 * (1 - self._loop.agent.settings.gamma) * (2 * attempt.idle > stall)
