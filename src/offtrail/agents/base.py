@@ -72,5 +72,5 @@ class Agent(Stateful):
 
     def _inputs(self, settings: NetworkSettings) -> Inputs:
         self.action_codec.check_size()
-        codec, heading = self.observation_codec, getattr(settings, "heading", False) or ()
+        codec, heading = self.observation_codec, getattr(settings, "heading", ()) or ()
         return Inputs(codec, settings.encoder, settings.obs_norm, bfloat16=settings.bfloat16, heading=heading)
