@@ -7,6 +7,7 @@ from runs import loop_along, tiny_run, weights
 
 import offtrail
 from offtrail.loops.strategies.paths.finder import PathFinder
+from offtrail.loops.strategies.paths.follower import Attempt
 from offtrail.loops.strategies.paths.places import Places
 from offtrail.search import Path
 
@@ -60,7 +61,7 @@ def test_a_path_of_sixty_deadly_choices_is_learned(agent, tmp_path):
 
 def test_standing_still_for_good_costs_as_much_as_a_death():
     loop, guide, ways = along_the_ledge(start_share=0)
-    cost = guide.reach**2
+    cost = 2 * guide.reach**4
     waits = [loop._step(np.full((8, 1), 2)) for _ in range(11)]
     assert [taken.step.truncateds.all() for taken in waits] == [False] * 10 + [True]
     assert not any(taken.step.terminateds.any() for taken in waits)
@@ -68,7 +69,7 @@ def test_standing_still_for_good_costs_as_much_as_a_death():
     assert paid / (1 - 0.9) == pytest.approx(-cost)
     assert (loop.collector.episodes, loop.collector.solved) == (8, 0)
 
-    cost, taken = guide.reach**2, loop._step(np.full((8, 1), 1 - ways[0]))
+    cost, taken = 2 * guide.reach**4, loop._step(np.full((8, 1), 1 - ways[0]))
     assert taken.step.terminateds.sum() >= 6
     np.testing.assert_allclose(taken.added_rewards, -cost * taken.step.terminateds)
 
@@ -89,6 +90,44 @@ def test_each_step_nearer_is_paid_and_later_starts_use_the_policys_states():
     kept = [start for distance in range(21) for start in guide._places.own(distance)]
     assert kept
     assert max(codec.unpack(start.row)[0] for start in kept) <= 20 - 15 + 3  # they lived 15 more steps
+
+
+def test_arriving_pays_as_much_as_going_on_for_good():
+    loop, _, ways = along_the_ledge(start_share=0)
+    codec = loop.collector.maker.observation_codec
+    while not (
+        taken := loop._step(ways[codec.unpack(loop.collector.maker.observations)][:, None])
+    ).step.ends.any():
+        pass
+    np.testing.assert_allclose(taken.added_rewards[taken.step.ends], 0.05 / (1 - 0.9), rtol=1e-6)
+
+
+def test_a_cell_off_the_map_borrows_the_distance_of_a_near_one_at_its_place():
+    _, guide, _ = along_the_ledge(start_share=0)
+    keys, attempt = guide.routes[0].keys.tolist(), Attempt()
+    distance = guide.routes[0].map.distances.get
+    early, next_one, late = keys[0], keys[3], keys[-2]
+    for key, place in [(early, (0, 0)), (next_one, (1, 0)), (late, (1, 0)), (late, (2, 0))]:
+        guide._move_on(0, Attempt(), key, place)
+    guide._move_on(0, attempt, early, (0, 0))
+    assert distance(early) - distance(late) > 12
+    assert guide._move_on(0, attempt, 777, (2, 0)) == 0  # the path is there only much later
+    gain = distance(early) - distance(next_one)
+    assert guide._move_on(0, attempt, 778, (1, 0)) == pytest.approx(0.05 * gain)
+    assert attempt.distance == distance(next_one) < distance(early)
+
+
+@pytest.mark.parametrize("revived", [False, True])
+def test_the_moves_of_a_later_life_make_no_shortcut(revived):
+    _, guide, _ = along_the_ledge(start_share=0)
+    route = guide.routes[0]
+    first, last = route.keys[[0, -2]].tolist()
+    before = route.map.distances[first]
+    for _ in range(3):
+        attempt = Attempt(revived=revived)
+        for key in (first, last):
+            guide._move_on(0, attempt, key, (-1, -1))
+    assert route.map.distances[first] == (before if revived else route.map.distances[last] + 1)
 
 
 def test_starts_lie_shortly_before_failures_and_the_first_of_two_weighs_more():

@@ -16,7 +16,8 @@ from offtrail.loops.strategies.paths.places import Places, Start
 from offtrail.loops.strategies.paths.route import Route
 from offtrail.search.paths import Path
 
-MOVE_PAY, DEATH_COST = 0.05, 1.0  # in the path's largest rewards
+MOVE_PAY, DEATH_COST = 0.05, 2.0  # in the path's largest rewards
+CARE = 4  # the power of the reach by which that cost grows
 MOST_MOVES = 12  # that one step is paid or charged for
 SIGHTINGS = 3  # after which a move is on the map
 OWN_SHARE, NEXT_LIFE = 0.7, 0.25  # of starts, those at the policy's states; of deaths, those played on from
@@ -30,6 +31,7 @@ class Attempt:
 
     whole: bool = True
     skipped: float = 0.0  # the return before its start
+    revived: bool = False  # its moves are not for the map, which would take the revival for a shortcut
     key: int = NOWHERE  # its last cell
     away: int = 0  # the steps since it left that
     distance: int | None = None  # of its last cell that was on the map
@@ -46,7 +48,11 @@ class Follower(Guide):
 
     A death ends what is learned from, and `stall` steps without getting nearer cut the episode. Standing
     still for good costs as much as a death, or the agent would stand before each danger. Both costs grow
-    with `reach`, so that it first tries the dangers, and then takes care.
+    with `reach`, so that it first tries the dangers, and then takes care. Arriving pays as much as going on
+    for good would.
+
+    A prize that the path missed puts an episode in cells that are not on the map. They borrow the distance
+    of a cell at the same place, so it is led on.
     """
 
     most_states, pay_share = 512, 1.0
@@ -55,6 +61,7 @@ class Follower(Guide):
         super().__init__(*args)
         self._attempts: dict[int, Attempt] = {}
         self._places, self._sightings = Places(0), Counter[tuple[int, int, int]]()
+        self._at_place: dict[tuple[int, int], set[int]] = {}  # the map's cells that episodes have met there
 
     @property
     def _route(self) -> Route:
@@ -76,6 +83,7 @@ class Follower(Guide):
         ]
         super().add(route)
         self._attempts, self._places, self._sightings = {}, Places(route.distance(0)), Counter()
+        self._at_place = {}
 
     def hardest(self) -> tuple[Path, int]:
         distance = 1 + int(self._places.weights(self._route.distance(0)).argmax())
@@ -87,18 +95,20 @@ class Follower(Guide):
         if not self.routes:
             return pay
         route, ended = self._route, {outcome["env"]: outcome for outcome in collector.finished}
-        keys = self.cells.map_keys(step.next_observations, arrays_of(collector.info, step.ends), route.level)
+        rows, info = step.next_observations, arrays_of(collector.info, step.ends)
+        keys, places = self.cells.map_keys(rows, info, route.level).tolist(), self.cells.places(rows, info)
         deaths = self._task.died(step.rewards, step.terminateds, step.truncateds, collector.info)
-        cost, stall, stopped = DEATH_COST * self.reach**2, self._settings.stall or 0, []
+        cost, stall, stopped = DEATH_COST * self.reach**CARE, self._settings.stall or 0, []
+        gamma = self._loop.agent.settings.gamma
         for env, attempt in list(self._attempts.items()):
             attempt.step, attempt.idle, attempt.lived = attempt.step + 1, attempt.idle + 1, attempt.lived + 1
             score = attempt.skipped + (ended[env]["score"] if env in ended else collector.tally.scores[env])
             arrived = bool(ended[env]["success"]) if env in ended else False
             arrived |= score >= route.path.score > 0 and not route.path.ended
             if not (deaths[env] or env in ended):
-                pay[env] = self._move_on(env, attempt, int(keys[env]))
-            idling = 2 * (1 - self._loop.agent.settings.gamma) * (2 * attempt.idle > stall)
-            pay[env] -= cost * (idling + (deaths[env] and not arrived))
+                pay[env] = self._move_on(env, attempt, keys[env], tuple(places[env].tolist()))
+            idling = 2 * (1 - gamma) * (2 * attempt.idle > stall)
+            pay[env] += MOVE_PAY / (1 - gamma) if arrived else -cost * (idling + deaths[env])
             self.failed[env], over = arrived or deaths[env], arrived or attempt.idle >= stall
             if (over or deaths[env]) and attempt.distance is not None and attempt.step > attempt.shown:
                 self._places.passed(attempt.best, 0) if arrived else self._places.failed(attempt.best)
@@ -107,7 +117,7 @@ class Follower(Guide):
                 if attempt.whole and env not in ended:
                     stopped.append(collector.tally.outcome(env, step, collector.info))
             elif deaths[env]:
-                self._attempts[env] = Attempt(attempt.whole, attempt.skipped)
+                self._attempts[env] = Attempt(attempt.whole, attempt.skipped, revived=True)
         self._cut[list(self._attempts)] = False
         collector.finish(stopped)
         self._matches.extend(
@@ -134,7 +144,8 @@ class Follower(Guide):
             for env, each in self._attempts.items()
         }
         sightings = np.array([(*move, count) for move, count in self._sightings.items()], np.int64)
-        own = {"attempts": attempts, "places": self._places.state_dict(), "sightings": sightings}
+        met = np.array([(*place, key) for place, keys in self._at_place.items() for key in keys], np.int64)
+        own = {"attempts": attempts, "places": self._places.state_dict(), "sightings": sightings, "met": met}
         return super().state_dict() | own
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -142,6 +153,9 @@ class Follower(Guide):
         self._attempts = {env: Attempt(**attempt) for env, attempt in state["attempts"].items()}
         self._sightings = Counter({(a, b, c): count for a, b, c, count in state["sightings"].tolist()})
         self._places.load_state_dict(state["places"])
+        self._at_place = {}
+        for x, y, key in state["met"].tolist():
+            self._at_place.setdefault((x, y), set()).add(key)
 
     def _planned(self) -> dict[int, np.ndarray]:
         showing = {env: each.step for env, each in self._attempts.items() if each.step < each.shown}
@@ -150,27 +164,28 @@ class Follower(Guide):
     def _goes_on(self, attempt: Attempt) -> bool:
         return attempt.whole or self._rng.random() < NEXT_LIFE
 
-    def _move_on(self, env: int, attempt: Attempt, key: int) -> float:
+    def _move_on(self, env: int, attempt: Attempt, key: int, place: tuple[int, int]) -> float:
         """Take in a step that the agent survived, and give its pay."""
         known = self._route.map
         if attempt.copied and attempt.lived >= SURVIVAL:
             start, attempt.copied = Start(*attempt.copied), None
-            self._places.own(known.distances[start.key]).append(start)
+            self._places.own(start.distance).append(start)
         move, attempt.away = (attempt.key, key, attempt.away + 1), (attempt.away + 1) * (key == NOWHERE)
         if key in (NOWHERE, attempt.key):
             return 0.0
-        if attempt.key != NOWHERE:
+        if attempt.key != NOWHERE and not attempt.revived:
             self._sightings[move] += 1
             if self._sightings[move] == SIGHTINGS:
                 known.add_move(*move)
         before = None if attempt.distance is None else known.distances.get(attempt.key, attempt.distance)
-        attempt.key, attempt.distance = key, known.distances.get(key, before)
+        distance = self._distance(key, place, before)
+        attempt.key, attempt.distance = key, before if distance is None else distance
         if attempt.distance is None:
             return 0.0
         if before is None:
             attempt.best, attempt.idle = attempt.distance, 0
             return 0.0
-        if attempt.distance < attempt.best and key in known.distances:
+        if attempt.distance < attempt.best and distance is not None:
             if attempt.step > attempt.shown:
                 self._places.passed(attempt.best, attempt.distance)
             attempt.best, attempt.idle = attempt.distance, 0
@@ -178,8 +193,19 @@ class Follower(Guide):
                 collector = self._collector
                 row, score = collector.maker.observations[env, None].copy(), collector.tally.scores[env]
                 state = self.starts.copy(env, collector.masks)
-                attempt.copied, attempt.lived = Start(state, row, key, attempt.skipped + float(score)), 0
+                attempt.copied = Start(state, row, key, attempt.skipped + float(score), distance)
+                attempt.lived = 0
         return MOVE_PAY * max(-MOST_MOVES, min(before - attempt.distance, MOST_MOVES))
+
+    def _distance(self, key: int, place: tuple[int, int], last: int | None) -> int | None:
+        """A cell's own distance, or else the least at its place that is within a step of the last one."""
+        distances = self._route.map.distances
+        if key in distances:
+            if min(place) >= 0:
+                self._at_place.setdefault(place, set()).add(key)
+            return distances[key]
+        others = (distances[each] for each in self._at_place.get(place, ()))
+        return min((d for d in others if last is not None and abs(d - last) <= MOST_MOVES), default=None)
 
     def _path_start(self, distance: int) -> int:
         """The index of one of the route's states that are nearest before this distance."""
@@ -197,10 +223,12 @@ class Follower(Guide):
             index = self._path_start(distance)
             step = index * route.stride
             score = float(route.path.rewards[:step].sum())
-            start = Start(route.states[index], route.rows[index], int(route.keys[step]), score)
+            start = Start(
+                route.states[index], route.rows[index], int(route.keys[step]), score, route.distance(step)
+            )
             if not self._on_policy and self._rng.random() < SHOWN:
                 shown = min(step + SHOWN_STEPS, len(route.path))
         self._place(env, start.state, start.row)
-        distance = route.map.distances[start.key]
+        distance = route.map.distances.get(start.key, start.distance)
         # The start may be in no cell, so its first move is not one for the map.
         return Attempt(False, start.score, distance=distance, best=distance, step=step, shown=shown)

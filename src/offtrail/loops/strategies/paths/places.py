@@ -13,12 +13,13 @@ PLACES, STATES_A_PLACE = 256, 3
 
 
 class Start(NamedTuple):
-    """A copied state, its packed observation, its last cell on the map, and the return up to it."""
+    """A copied state, its packed observation, its last cell, the return up to it, and its distance."""
 
     state: Any
     row: np.ndarray
     key: int
     score: float
+    distance: int
 
 
 class Places(Stateful):
