@@ -60,6 +60,18 @@ def test_it_plays_as_the_packages_own_env_does(stage, reference):
     assert info["x_pos"] > 300
 
 
+def test_a_stack_holds_the_last_four_frames_and_is_restored_with_the_state():
+    env = MarioEnv(["1-1"], rom_path("-rectangle"), stack=True)
+    seen = [env.reset(seed=0)[0]] + [env.step(RUN_RIGHT)[0] for _ in range(8)]
+    assert all(map(env.observation_space.contains, seen))
+    assert (seen[0] == seen[0][0]).all()
+    np.testing.assert_array_equal(seen[-1], [each[-1] for each in seen[-4:]])
+    assert (seen[-1][0] != seen[-1][-1]).any()
+    state, following = env.state_dict(), env.step(RUN_RIGHT)[0]
+    env.reset(), env.load_state_dict(state)
+    np.testing.assert_array_equal(env.step(RUN_RIGHT)[0], following)
+
+
 def test_running_into_the_first_enemy_is_a_death():
     task = find_task(FIRST)
     collector = Collector(task.make(1, 0), 0, task)

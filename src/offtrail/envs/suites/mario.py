@@ -20,7 +20,7 @@ from offtrail.envs.suites import nes
 from offtrail.envs.suites.mario_game import Frame, skip_cut_scenes, stage_start
 from offtrail.envs.task import Episode, Task
 
-REPEAT, SIDE, HIDDEN_EDGE = 4, 84, 8
+REPEAT, STACK, SIDE, HIDDEN_EDGE = 4, 4, 84, 8
 TILE, TOP = 16, 272  # in pixels
 ROM_MODES = ("", "-downsample", "-pixel", "-rectangle")  # -v0 to -v3
 RIGHT, LEFT, RUN, JUMP = nes.RIGHT, nes.LEFT, nes.B, nes.A
@@ -46,6 +46,7 @@ IDS = {f"{name}-v{v}": (stage, mode) for name, stage in _NAMES.items() for v, mo
 @dataclass(frozen=True)
 class MarioOptions:
     stages: list[str] | None = setting(None, "Those that RandomStages draws, as ['1-1', '4-2']")
+    stack: bool = setting(False, "Observe the last four frames in grey, and not one in colour")
 
 
 def rom_path(mode: str) -> str:
@@ -68,9 +69,10 @@ class MarioEnv(gym.Env[np.ndarray, Any]):
     _state: bytes
     _screen: np.ndarray | None
 
-    def __init__(self, stages: list[str], rom: str) -> None:
+    def __init__(self, stages: list[str], rom: str, stack: bool = False) -> None:
         self._cv2, self._stages, self._rom = require("cv2", "mario"), stages, rom
-        self.observation_space = gym.spaces.Box(0, 255, (3, SIDE, SIDE), np.uint8)
+        self._frames = np.zeros((STACK * stack, SIDE, SIDE), np.uint8)
+        self.observation_space = gym.spaces.Box(0, 255, (len(self._frames) or 3, SIDE, SIDE), np.uint8)
         self.action_space = gym.spaces.Discrete(len(BUTTONS))
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict[str, Any]]:
@@ -78,7 +80,7 @@ class MarioEnv(gym.Env[np.ndarray, Any]):
         self._stage, self._furthest = self._stages[self.np_random.integers(len(self._stages))], START
         with nes.console(self._rom, stage_start(self._rom, self._stage)) as console:
             console.frame(0)
-            return self._leave(console)
+            return self._leave(console, first=True)
 
     def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         with nes.console(self._rom, self._state) as console:
@@ -104,14 +106,17 @@ class MarioEnv(gym.Env[np.ndarray, Any]):
 
     def state_dict(self) -> dict[str, Any]:
         own = {"console": np.frombuffer(self._state, np.uint8).copy(), "furthest": self._furthest}
+        own |= {"frames": self._frames.copy()} if len(self._frames) else {}
         return own | {"stage": self._stage, "random": self.np_random.bit_generator.state}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._state, self._screen = np.asarray(state["console"]).tobytes(), None
         self._stage, self._furthest = state["stage"], state["furthest"]
         self.np_random.bit_generator.state = state["random"]
+        if len(self._frames):
+            self._frames = np.asarray(state["frames"]).copy()
 
-    def _leave(self, console: nes.Console) -> tuple[np.ndarray, dict[str, Any]]:
+    def _leave(self, console: nes.Console, first: bool = False) -> tuple[np.ndarray, dict[str, Any]]:
         """Keep the console's state, and give its observation and info."""
         self._state, self._screen, frame = console.state(), console.screen(), Frame.read(console.ram())
         if frame.x < 2**15:  # left of the stage's edge, the position wraps around
@@ -119,8 +124,16 @@ class MarioEnv(gym.Env[np.ndarray, Any]):
         progress = 1.0 if frame.won else min((self._furthest - START) / (ENDS[self._stage] - START), 1.0)
         world, stage = map(int, self._stage.split("-"))
         info = {"progress": progress, "flag_get": frame.won, "x_pos": frame.x, "y_pos": frame.y}
-        small = self._cv2.resize(self.render(), (SIDE, SIDE), interpolation=self._cv2.INTER_AREA)
-        return np.ascontiguousarray(small.transpose(2, 0, 1)), info | {"world": world, "stage": stage}
+        return self._observe(first), info | {"world": world, "stage": stage}
+
+    def _observe(self, first: bool) -> np.ndarray:
+        cv2, stack = self._cv2, len(self._frames)
+        screen = cv2.cvtColor(self.render(), cv2.COLOR_RGB2GRAY) if stack else self.render()
+        small = cv2.resize(screen, (SIDE, SIDE), interpolation=cv2.INTER_AREA)
+        if not stack:
+            return np.ascontiguousarray(small.transpose(2, 0, 1))
+        self._frames = np.stack([small] * stack if first else [*self._frames[1:], small])
+        return self._frames
 
 
 class MarioCells(Cells):
@@ -153,7 +166,8 @@ class MarioTask(Task):
             version = id[-3:] if id[-3:] in ("-v0", "-v1", "-v2") else "-v3"
             raise unknown("Mario stage", id, [name + version for name in _NAMES])
         stage, mode = IDS[id]
-        chosen = build(MarioOptions, options, "task.options").stages
+        self._options = build(MarioOptions, options, "task.options")
+        chosen = self._options.stages
         if chosen is not None and (stage or not chosen):
             raise InputError("task.options.stages needs SuperMarioBrosRandomStages and at least one stage.")
         self._stages = [stage] if stage else [choose("Mario stage", name, ENDS) for name in chosen or ENDS]
@@ -164,7 +178,7 @@ class MarioTask(Task):
         return dict.fromkeys(("auto", "ram"), MarioCells)
 
     def make(self, num_envs: int, seed: int, *, threads: int = 1, render: bool = False) -> VectorEnv:
-        make_one = functools.partial(MarioEnv, self._stages, self._rom)
+        make_one = functools.partial(MarioEnv, self._stages, self._rom, self._options.stack)
         return SimulatorVectorEnv(make_one, num_envs, threads)
 
     def extras(self, episode: Episode) -> dict[str, float]:
