@@ -81,6 +81,13 @@ RULES = {
     "replay-patience": Rule(
         "More patience after a long replay", EPISODE, "STEP = 0.6", "STEP = 0.0", REPLAYED
     ),
+    "few-cells": Rule(
+        "Wide bins for quick entries, where the bonus has fine ones for all",
+        "cells/entries.py",
+        "if entry < ALWAYS_KEPT or",
+        "if True or",
+        BINNED + CONTROL[1:2] + SCORES[1:] + PHYSICS,
+    ),
     "coarsening": Rule(
         "Cells grow with their number",
         SEARCHING,

@@ -125,6 +125,7 @@ if __name__ == "__main__":
     parser.add_argument("names", nargs="*", default=list(TABLES), metavar="TABLE", help=", ".join(TABLES))
     parser.add_argument("--seeds", type=int)
     parser.add_argument("--bonuses", nargs="+", help="of a table that compares bonuses, run only these")
+    parser.add_argument("--tasks", nargs="+", default=[""], help="those whose id holds one of these words")
     options = parser.parse_args()
     for name in options.names:
         table = TABLES[name]
@@ -132,6 +133,7 @@ if __name__ == "__main__":
             {"env": env, "variant": variant, "seed": seed}
             for seed in range(options.seeds or table.seeds)
             for env in table.envs
+            if any(word in env for word in options.tasks)
             for variant in table.variants
             if not options.bonuses or variant.removeprefix("--bonus ") in options.bonuses
         ]
