@@ -49,10 +49,7 @@ class DQN(OffPolicyAgent):
         )
         self._rates = [(self.optimiser, settings.lr)]
 
-    def choose(self, observations: np.ndarray, masks: np.ndarray | None, noisy: bool) -> np.ndarray:
-        return self._evaluated(observations, masks, self.rng if noisy else None)
-
-    def _evaluated(
+    def choose(
         self, observations: np.ndarray, masks: np.ndarray | None, rng: np.random.Generator | None
     ) -> np.ndarray:
         with torch.no_grad():

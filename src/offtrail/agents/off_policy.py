@@ -65,15 +65,11 @@ class OffPolicyAgent(Agent):
     _rates: list[tuple[Optimiser, float]]  # each with its first learning rate
     _followers: tuple[list[Tensor], list[Tensor]]  # the target's weights, and those that they follow
 
-    def choose(self, observations: np.ndarray, masks: np.ndarray | None, noisy: bool) -> np.ndarray:
-        """Packed actions: the best ones, or if `noisy` those that the policy draws in training."""
-        raise NotImplementedError
-
-    def _evaluated(
+    def choose(
         self, observations: np.ndarray, masks: np.ndarray | None, rng: np.random.Generator | None
     ) -> np.ndarray:
-        """The actions of evaluation, and without `rng` the most likely ones."""
-        return self.choose(observations, masks, False)
+        """Packed actions: those that the policy draws with `rng`, or without it the best ones."""
+        raise NotImplementedError
 
     def first_states(self, count: int) -> np.ndarray:
         return np.zeros((count, (self.settings.repeat > 1) * (1 + self.action_codec.width)), np.float32)
@@ -86,7 +82,8 @@ class OffPolicyAgent(Agent):
         masks: np.ndarray | None = None,
         deterministic: bool = False,
     ) -> tuple[np.ndarray, np.ndarray]:
-        choose = partial(self._evaluated, observations, masks, None if deterministic else rng)
+        draws = not (deterministic or self.action_codec.continuous)
+        choose = partial(self.choose, observations, masks, rng if draws else None)
         if self.settings.repeat == 1:
             return choose(), hidden_states
         left = hidden_states[:, 0] - 1

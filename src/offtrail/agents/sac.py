@@ -92,12 +92,14 @@ class SAC(OffPolicyAgent):
     def _alpha(self) -> Tensor:
         return self.log_alpha[0].detach().exp()
 
-    def choose(self, observations: np.ndarray, masks: np.ndarray | None, noisy: bool) -> np.ndarray:
+    def choose(
+        self, observations: np.ndarray, masks: np.ndarray | None, rng: np.random.Generator | None
+    ) -> np.ndarray:
         with torch.no_grad():
             outputs = to_array(self._policy(self.inputs(self.tensor(observations))))
         raw, log_std = outputs[:, : self.action_codec.width], outputs[:, self.action_codec.width :]
-        if noisy:
-            raw = raw + np.exp(log_std.clip(*LOG_STD_RANGE)) * self.rng.standard_normal(raw.shape, np.float32)
+        if rng is not None:
+            raw = raw + np.exp(log_std.clip(*LOG_STD_RANGE)) * rng.standard_normal(raw.shape, np.float32)
         return self._centre + self._radius * np.tanh(raw)
 
     def update(self, batch: Replayed) -> tuple[dict[str, float], Tensor]:

@@ -50,6 +50,7 @@ class Task:
         clip_rewards: Whether agents learn from the signs of the rewards. Logs keep the true score.
         compiled: Whether copies and steps cost so little that evaluation need not limit them.
         options: The user's keywords for the env.
+        stored_options: What a run adds to them, so that it needs no file that the env was read from.
         success_return: If set, an episode succeeds by reaching this return, whatever `success` says.
         success_at: At which step a flag of success in `info` counts: "any", "last", or by its key.
         reward_threshold: The mean return at which the task counts as solved. Known after `make`.
@@ -74,12 +75,17 @@ class Task:
     reuses_env = False
 
     def __init__(self, id: str, options: Mapping[str, Any]) -> None:
-        self.id, self.options = id, dict(options)
+        self.id, self.options, self.stored_options = id, dict(options), dict[str, Any]()
 
     @classmethod
     def claims(cls, id: str) -> bool:
         """Whether `id` belongs to this suite. It must not import the simulator."""
         return id.lower().startswith(cls.prefixes)
+
+    @classmethod
+    def options_for(cls, env: str, id: str, options: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Of the options in a config for `id`, those that still hold when the user names `env`."""
+        return options
 
     @classmethod
     def cells(cls, id: str) -> "Kinds":

@@ -79,7 +79,7 @@ class GoalLoop(OffPolicyLoop):
 
     def _choose(self) -> np.ndarray:
         rows = self._own_goals.shown(self.collector.maker.observations)
-        return self.actor.choose(rows, self.collector.masks, True)
+        return self.actor.choose(rows, self.collector.masks, self.actor.rng)
 
     def _columns(self, rollout: Rollout) -> dict[str, np.ndarray]:
         return super()._columns(rollout) | self.hindsight.columns(rollout.steps, rollout.notes["infos"])

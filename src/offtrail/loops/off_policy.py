@@ -169,7 +169,7 @@ class OffPolicyLoop(Loop):
         return taken
 
     def _choose(self) -> np.ndarray:
-        return self.actor.choose(self.collector.maker.observations, self.collector.masks, True)
+        return self.actor.choose(self.collector.maker.observations, self.collector.masks, self.actor.rng)
 
     def _columns(self, rollout: Rollout) -> dict[str, np.ndarray]:
         """What the buffer keeps of each step beside its observations."""

@@ -25,10 +25,10 @@ class Played(NamedTuple):
     actions: np.ndarray
     reached: list[Reached]
 
-    def sample(self, seed: int) -> Sample:
-        rows, infos = [step.rows for step in self.reached], [step.info for step in self.reached]
-        info = {"ram": np.concatenate([info["ram"] for info in infos])} if "ram" in infos[-1] else {}
-        return Sample(np.concatenate(rows), self.actions, seed, info)
+    def sample(self, seed: int, info_keys: tuple[str, ...]) -> Sample:
+        known = (key for key in info_keys if key in self.reached[-1].info)
+        info = {key: np.concatenate([step.info[key] for step in self.reached]) for key in known}
+        return Sample(np.concatenate([step.rows for step in self.reached]), self.actions, seed, info)
 
 
 def play(
@@ -98,7 +98,7 @@ class Calibration:
         moves = sum(not np.array_equal(a.rows, b.rows) for a, b in pairwise(steps))
         return float(np.clip(moves / max(1, int((keys[1:] != keys[:-1]).sum())), 1, 8).round(1))
 
-    def samples(self) -> list[Sample]:
+    def samples(self, info_keys: tuple[str, ...]) -> list[Sample]:
         """Episodes under the search's seed, some with repeated actions, and short ones under others."""
         own = [self._first]
         while len(own) < FEWEST_SAMPLES or (
@@ -106,8 +106,8 @@ class Calibration:
         ):
             own.append(self._play(self._seed, SAMPLE_STEPS, (0.0, 0.85, 0.7)[len(own) % 3]))
         others = self._rng.integers(2**30, size=OTHER_SEEDS).tolist()
-        samples = [played.sample(self._seed) for played in own]
-        return samples + [self._play(seed, SHORT_STEPS).sample(seed) for seed in others]
+        samples = [played.sample(self._seed, info_keys) for played in own]
+        return samples + [self._play(seed, SHORT_STEPS).sample(seed, info_keys) for seed in others]
 
     def _starts_alike(self, walk: Walk) -> bool:
         return np.array_equal(walk.last.rows, self._first.reached[0].rows)

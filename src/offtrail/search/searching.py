@@ -302,7 +302,7 @@ class Search(Stateful):
             self._work_around(fault)
         self.starts_vary = calibration.starts_vary()
         if not self.cells.fitted:
-            self.cells.fit(calibration.samples())
+            self.cells.fit(calibration.samples(self.cells.info_keys))
         if not self.cells.steps_per_cell:
             self._steps_per_cell = self.cells.steps_per_cell = calibration.steps_per_cell(self.cells)
 

@@ -29,11 +29,17 @@ class MazeTask(Task):
         text = saved.get(id) if isinstance(saved, Mapping) else None
         self.maze = parse_maze(text, id) if isinstance(text, str) else load_maze(id)
         if id not in MAZE_IDS:
-            self.defaults = self.defaults | {"task": {"options": {"saved": {id: self.maze.text}}}}  # type: ignore[misc]
+            self.stored_options = {"saved": {id: self.maze.text}}
 
     @classmethod
     def claims(cls, id: str) -> bool:
         return id in MAZE_IDS or id.lower().endswith((".txt", ".maze")) or os.path.isfile(id)
+
+    @classmethod
+    def options_for(cls, env: str, id: str, options: Mapping[str, Any]) -> Mapping[str, Any]:
+        """A file that is named again is read again, if it still exists."""
+        stale = env != id or os.path.isfile(id)
+        return {key: value for key, value in options.items() if not (stale and key == "saved")}
 
     def make(self, num_envs: int, seed: int, *, threads: int = 1, render: bool = False) -> VectorEnv:
         return MazeVectorEnv(self.maze, num_envs, self.options.get("time_limit"))

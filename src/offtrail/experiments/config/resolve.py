@@ -62,7 +62,8 @@ def resolve(given: Mapping[str, Any], task: Task | None = None) -> Config:
         },  # its settings ask for it
         learner_defaults(chosen, given, probed, codec) if automatic and not her else {},
         *(_recipes()[name] for name in ["all", codec.kind, *["planes"] * planes, *["goals"] * her]),
-        {"task": {"clip_rewards": task.clip_rewards}, "sac": turn_defaults(probed)},
+        {"task": {"clip_rewards": task.clip_rewards, "options": task.stored_options}},
+        {"sac": turn_defaults(probed)},
         task.defaults,
         strategy_defaults(chosen, task),
         goal_defaults(chosen, layers, probed) if her else {},

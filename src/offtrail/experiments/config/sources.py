@@ -13,7 +13,7 @@ from typing import Any
 from offtrail.core.errors import InputError, Notice, shell_quote
 from offtrail.core.imports import FROM_PYTHON, restricted_imports
 from offtrail.core.tables import Table, flatten, merge, read_table
-from offtrail.envs.registry import env_name, find_task
+from offtrail.envs.registry import env_name, find_task, suite_of
 from offtrail.envs.task import Task
 from offtrail.experiments.config.schema import Config
 from offtrail.experiments.folder import RunFolder, read_changes
@@ -37,8 +37,9 @@ def read_settings(path: str | Path | None, overrides: Mapping[str, Any]) -> Tabl
         table[config.run.agent] = config.to_table()[config.run.agent]
     if overrides.keys() & _TARGETS:
         table = {key: value for key, value in table.items() if key not in _TARGETS}
-    if "env" in overrides:
-        _drop_stored_maze(table, str(overrides["env"]))
+    if "env" in overrides and (options := _section(_section(table, "task"), "options")):
+        old = str(table.get("env"))
+        table["task"]["options"] = suite_of(old).options_for(str(overrides["env"]), old, options)
     if (
         "bonus" in table
         and str(overrides.get("bonus", table["bonus"])).lower() != str(table["bonus"]).lower()
@@ -121,13 +122,6 @@ def named_modules(table: Mapping[str, Any]) -> set[str]:
 def _section(table: Table, name: str) -> Table:
     """A section, or an empty one in place of a mistake that the schema will report."""
     return section if isinstance(section := table.get(name), dict) else {}
-
-
-def _drop_stored_maze(table: Table, env: str) -> None:
-    """A maze file that is named again is read again, if it still exists."""
-    options, old = _section(_section(table, "task"), "options"), str(table.get("env"))
-    if old in _section(options, "saved") and (env != old or Path(old).is_file()):
-        del options["saved"]
 
 
 def _drop_for_new_bonus(table: Table, bonus: Any, from_run: bool) -> None:

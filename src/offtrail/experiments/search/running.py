@@ -69,9 +69,7 @@ def search(
         refuse_existing(RunFolder(out))
     with import_rule(config, in_file, settings, trust):
         task = task_of(SearchConfig.from_table(table), env)
-        if maze := task.defaults.get("task", {}).get("options", {}).get("saved"):  # a maze file's text
-            table = merge(table, {"task": {"options": {"saved": maze}}})
-        checked = SearchConfig.from_table(table)
+        checked = SearchConfig.from_table(merge(table, {"task": {"options": task.stored_options}}))
         with announcing_compilation(progress), closing(_search(checked, task)) as searcher:
             runner = SearchRunner(checked, task, searcher, began)
             runner.begin()
