@@ -96,6 +96,7 @@ def test_without_out_each_run_gets_its_own_folder(tmp_path):
         ("envs", "N12-S10"),
         ("presets", "Table"),
         ("settings", "ppo.lr"),
+        ("settings", "reward.ridge"),
     ],
 )
 def test_list(capsys, what, entry):

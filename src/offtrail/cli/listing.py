@@ -43,5 +43,19 @@ def _rows(name: str) -> list[tuple[str, str]]:
     if name == "studies":
         return list(studies().items())
     fields = ((section, field) for section, kind in SECTIONS.items() for field in dataclasses.fields(kind))
-    keywords = "reward.KEYWORD", "Any keyword of the bonus, such as beta; a run's config.toml has them all"
-    return [*((f"{section}.{field.name}", field.metadata["help"]) for section, field in fields), keywords]
+    return [(f"{section}.{field.name}", field.metadata["help"]) for section, field in fields] + _reward_rows()
+
+
+def _reward_rows() -> list[tuple[str, str]]:
+    """A setting that fewer than half of the methods take names them."""
+    from offtrail.core.settings import class_settings
+    from offtrail.rewards import METHODS
+
+    owners: dict[tuple[str, str], list[str]] = {}
+    for name, method in METHODS.items():
+        for field in dataclasses.fields(class_settings(method)):
+            owners.setdefault((field.name, field.metadata["help"]), []).append(name)
+    return [
+        (f"reward.{key}", f"{text} ({', '.join(names)})" if 2 * len(names) < len(METHODS) else text)
+        for (key, text), names in owners.items()
+    ]
