@@ -21,66 +21,45 @@ nav:
   - index.md
   - tutorial.md
   - How to:
-      - advice.md
+      - how-to/advice.md
+      - how-to/integrations.md
+      - how-to/choosing.md
       - how-to/robot.md
       - how-to/demonstration.md
       - how-to/crashes.md
-  - Bonuses:
-      - Which bonus should I use?: choosing.md
-      - integrations.md
-      - rewards/index.md
-      - weight.md
-      - rewards/mixes.md
-      - rewards/many-envs.md
-      - rewards/write-your-own.md
-      - rewards/from-rlexplore.md
+      - how-to/other-packages.md
+      - how-to/sweeps.md
+      - how-to/reports.md
+      - how-to/write-your-own.md
+      - how-to/from-rlexplore.md
   - Methods:
-      - rewards/frontier.md
-      - rewards/noveld.md
-      - rewards/count.md
-      - rewards/rnd.md
-      - rewards/icm.md
-      - rewards/disagreement.md
-      - rewards/pseudocounts.md
-      - rewards/ngu.md
-      - rewards/ride.md
-      - rewards/re3.md
-      - rewards/e3b.md
-      - rewards/deir.md
-      - rewards/etd.md
-      - rewards/cfn.md
-      - rewards/drnd.md
-      - poter.md
-      - self-imitation.md
-  - Search:
-      - search.md
-      - search-training.md
-      - traps.md
-  - The trainer:
-      - training.md
-      - evaluation.md
-      - diagnosis.md
-      - customising.md
-      - export.md
-      - agents.md
-      - goals.md
-      - spaces.md
-      - minigrid.md
-      - mazes.md
-      - suites.md
-      - other-packages.md
-      - presets.md
-      - sweeps.md
-      - reports.md
-  - Measurements:
-      - yardstick.md
-      - results.md
-      - ablation.md
-      - speed.md
-      - study.md
+      - methods/frontier.md
+      - methods/bonuses.md
+      - methods/search.md
+      - methods/search-training.md
+      - methods/poter.md
+      - methods/self-imitation.md
+      - methods/agents.md
+      - methods/goals.md
+  - Results:
+      - results/method.md
+      - results/yardstick.md
+      - results/papers.md
+      - results/grids.md
+      - results/ablation.md
+      - results/speed.md
   - Reference:
-      - glossary.md
-      - api.md
-      - architecture.md
-      - contributing.md
-      - changelog.md
+      - reference/training.md
+      - reference/evaluation.md
+      - reference/policies.md
+      - reference/rewards.md
+      - reference/gpu.md
+      - reference/spaces.md
+      - reference/envs.md
+      - reference/suites.md
+      - reference/presets.md
+      - reference/glossary.md
+      - reference/api.md
+      - reference/architecture.md
+      - reference/contributing.md
+  - changelog.md

@@ -59,24 +59,27 @@ def plain(name: str, **headings: str) -> Rows:
 
 
 def learning(*names: str) -> Rows:
-    groups = grouped([row for name in names for row in read(f"learning_{name}")], "env", "variant")
-    rows = [["Task", "Run", "Solved", "Steps to success", "Search steps", "CPU seconds", "Return", "Success"]]
-    for (env, variant), seeds in groups.items():
-        rows.append([task_name(env), variant_name(variant), solved(seeds)])
+    groups = grouped([row for name in names for row in read(f"learning_{name}")], "env")
+    rows = [["Task", "Solved", "Steps to success", "Search steps", "CPU seconds", "Success"]]
+    for (env,), seeds in groups.items():
+        rows.append([task_name(env), solved(seeds)])
         rows[-1].append(spread(column(seeds, "steps_to_success")))
-        rows[-1].append(spread(column(seeds, "search_steps"), lambda steps: count(steps) if steps else "0"))
+        searched = statistics.median(column(seeds, "search_steps"))
+        rows[-1].append(count(searched) if searched else "0")
         rows[-1].append(f"{statistics.median(column(seeds, 'cpu_seconds')):.0f}")
-        rows[-1].append(spread(column(seeds, "eval_return"), "{:.3g}".format))
         rows[-1].append(spread(column(seeds, "eval_success"), "{:.2f}".format))
-        if not seeds[0]["eval_success"]:  # the task has no notion of success
-            rows[-1][-1] = ""
-            if "--until-return" not in seeds[0].get("flags", ""):
-                rows[-1][2] = rows[-1][3] = ""
-    columns = list(map(set, zip(*rows[1:], strict=True)))
-    keep = [
-        i for i, cells in enumerate(columns) if cells != {""} and (i > 4 or cells not in ({"0"}, {"default"}))
-    ]
-    return [[row[i] for i in keep] for row in rows]
+    searched = any(row[3] != "0" for row in rows[1:])
+    return rows if searched else [row[:3] + row[4:] for row in rows]
+
+
+def dense() -> Rows:
+    rows = [["Task", "Steps", "offtrail", "Plain PPO", "Random"]]
+    for (env, budget), runs in grouped(read("learning_bonus_dense"), "env", "budget").items():
+        returns = (
+            statistics.median(column(seeds, "eval_return")) for seeds in grouped(runs, "variant").values()
+        )
+        rows.append([env, count(budget), *(f"{float(f'{each:.3g}'):g}" for each in returns)])
+    return rows
 
 
 def methods(*names: str) -> Rows:
@@ -221,53 +224,33 @@ def interfaces_threads() -> Rows:
 
 
 def reward_speed() -> Rows:
-    names = {"workload": "Rollouts", "method": "Method", "offtrail": "offtrail", "rlexplore": "RLeXplore"}
-    return plain(
-        "reward_speed", **names, ratio="Ratio", all_samples="All samples", share_of_limit="Share of the limit"
-    )
+    rows = [["Method", "minigrid", "atari", "vectors", "All samples"]]
+    for (method,), workloads in grouped(read("reward_speed"), "method").items():
+        rows.append([method, *(row["ratio"] for row in workloads), workloads[-1]["all_samples"]])
+    return rows
 
 
 def reward_memory() -> Rows:
-    fewer, more = {"kept_4096": "Kept, 4,096 envs", "peak_4096": "Peak"}, {"kept_16384": "Kept, 16,384 envs"}
-    return plain("reward_memory", method="Method", **fewer, **more, peak_16384="Peak")
+    return plain("reward_memory", method="Method", peak_4096="4,096 envs", peak_16384="16,384 envs")
 
 
 def grid_speed() -> Rows:
-    speeds = {
-        "compiled_steps_per_second": "Compiled, steps/s",
-        "minigrid_steps_per_second": "`minigrid`, steps/s",
-    }
-    resets = {"compiled_reset_us": "Compiled reset, µs", "minigrid_reset_us": "`minigrid` reset, µs"}
-    return plain("grid_speed", task="Task", **speeds, ratio="Ratio", **resets)
+    speeds = {"compiled_steps_per_second": "Steps a second", "minigrid_steps_per_second": "`minigrid`"}
+    return plain("grid_speed", task="Task", **speeds, ratio="Ratio")
 
 
 def kernels() -> Rows:
-    quartiles = {"lower_quartile": "Lower quartile", "upper_quartile": "Upper quartile"}
-    return plain("kernels", kernel="Speed code", job="Job", ratio="Ratio", **quartiles)
+    return plain("kernels", kernel="Speed code", job="Job", ratio="Ratio")
 
 
 def reward_costs() -> Rows:
-    steps = {"step_1_ms": "A step of 1 env, ms", "step_16_ms": "Of 16, ms"}
-    episode = {"early_us": "Early, µs", "late_us": "Late, µs", "ten_times_envs": "Ten times the envs"}
-    return plain("reward_costs", method="Method", rollout_ms="Rollout, ms", **steps, **episode)
-
-
-def report_scale() -> Rows:
-    return plain("report_scale", command="Command", runs="Runs", cpu_seconds="CPU seconds", peak_mb="Peak MB")
-
-
-def sweep_speedup() -> Rows:
-    return plain("sweep_speedup", workers="Workers", wall_seconds="Wall seconds", speedup="Speed-up")
+    episode = {"early_us": "Early, µs", "late_us": "Late, µs"}
+    return plain("reward_costs", method="Method", rollout_ms="Rollout, ms", step_1_ms="Step, ms", **episode)
 
 
 def suite_atari_speed() -> Rows:
     names = {"side": "Side", "update_proportion": "Update proportion"}
     return plain("suite_atari_speed", **names, steps_per_cpu_second="Steps a CPU second", peak_gb="Peak GB")
-
-
-def suite_costs() -> Rows:
-    speed = {"steps_per_cpu_second": "Steps a CPU second", "cpu_hours": "CPU hours a run"}
-    return plain("suite_costs", preset="Preset", bonus="Bonus", steps="Steps", **speed)
 
 
 def suite_scores() -> Rows:
@@ -292,12 +275,6 @@ def poter_mazes(lr: str) -> Rows:
     return _mazes(rows, "method", "replay")
 
 
-def poter_influence() -> Rows:
-    rows = [row for row in read("poter_mazes") if row["d_o"] and "Maze" in row["maze"]]
-    rows = [row | {"influence": row["d_o"]} for row in rows if (row["lr"], row["replay"]) == ("0.1", "True")]
-    return _mazes(sorted(rows, key=lambda row: row["d_o"]), "influence")
-
-
 def poter_networks() -> Rows:
     rows = [["Learner", "PotER", "Solved", "Steps to success", "Final success rate"]]
     for names, seeds in grouped(read("poter_networks"), "learner", "poter").items():
@@ -314,23 +291,12 @@ def poter_montezuma() -> Rows:
     return rows
 
 
-def study() -> Rows:
-    rows = [["Question", "Bonus", "Change", "Return", "Against", "Difference (95% interval)"]]
-    for row in read("study"):
-        difference = (
-            f"{float(row['difference']):+.2f} ({float(row['low']):+.2f} to {float(row['high']):+.2f})"
-        )
-        mark = "**" if float(row["low"]) > 0 or float(row["high"]) < 0 else ""
-        compared = ["", ""] if row["bonus"] == "none" else [row["against"], mark + difference + mark]
-        change = row["change"] and f"`{row['change']}`"
-        rows.append([row["question"], row["bonus"], change, f"{float(row['mean_return']):.2f}", *compared])
-    return rows
-
-
 def search_steps() -> Rows:
-    steps = {"median_steps": "Median steps", "fewest": "Fewest", "most": "Most"}
-    speed = {"steps_per_cpu_second": "Steps a CPU second"}
-    return plain("search_steps", env="Task", cell="Cells", solved="Solved", **steps, **speed)
+    rows = [["Task", "Cells", "Solved", "Steps"]]
+    for row in read("search_steps"):
+        steps = spread([float(row[key]) for key in ("fewest", "median_steps", "most")])
+        rows.append([task_name(row["env"]), row["cell"], row["solved"], steps])
+    return rows
 
 
 def search_atari() -> Rows:

@@ -27,7 +27,6 @@ from offtrail.rewards import METHODS
 SOLVE = "--until-success 0.95"
 BONUSES = [f"--bonus {name}" for name in ["none", *METHODS, "e3b*rnd"]]
 EVERY = [*BONUSES, "--bonus none --sil --set imitation.method=rapid"]
-WITH_AND_WITHOUT = ["", "--bonus none"]
 ROOMS = [f"MultiRoom-{name}" for name in ("N12-S10", "N10-S10", "N7-S8", "N6")]
 
 
@@ -57,9 +56,6 @@ SHARED = partial(Table, own_process=False)
 TABLES = {
     "traps": SHARED(TRAPS + traps("DeepSea50"), f"{SOLVE} --steps 150k", seeds=5),
     "traps_held_out": SHARED(HELD_OUT, f"{SOLVE} --steps 150k", seeds=5),
-    "lake": SHARED(["FrozenLake8x8-v1"], "--steps 150k", WITH_AND_WITHOUT, episodes=1000),
-    "acrobot": SHARED(["Acrobot-v1"], "--until-return -100 --steps 200k", WITH_AND_WITHOUT),
-    "blackjack": SHARED(["Blackjack-v1"], "--steps 150k", WITH_AND_WITHOUT, episodes=10_000),
     "recipe": Table(
         grids(*ROOMS, "DoorKey-8x8", "DoorKey-16x16", "Dynamic-Obstacles-16x16")
         + grids("KeyCorridorS4R3", "ObstructedMaze-2Dlh"),
@@ -71,8 +67,6 @@ TABLES = {
     "locked_room": Table(grids("LockedRoom"), f"{SOLVE} --steps 3M"),
     "large_corridor": Table(grids("KeyCorridorS8R5"), f"{SOLVE} --steps 10M", episodes=50),
     "obstructed": Table(["MiniGrid-ObstructedMaze-Full-v1"], "--until-success 0.9 --steps 10M", episodes=50),
-    "larger_corridor": Table(grids("KeyCorridorS9R6"), "--until-return 0.55 --steps 30M", episodes=50),
-    "largest_corridor": Table(grids("KeyCorridorS10R7"), "--until-return 0.45 --steps 30M", episodes=50),
     "pictures": Table(
         [f"Pictures/{env}" for env in grids("DoorKey-8x8", "MultiRoom-N6")], f"{SOLVE} --steps 1M"
     ),
