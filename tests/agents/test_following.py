@@ -117,6 +117,20 @@ def test_a_cell_off_the_map_borrows_the_distance_of_a_near_one_at_its_place():
     assert attempt.distance == distance(next_one) < distance(early)
 
 
+def test_a_new_life_off_the_map_borrows_as_before_or_else_near_its_death():
+    _, guide, _ = along_the_ledge(start_share=0)
+    keys, distances = guide.routes[0].keys.tolist(), guide.routes[0].map.distances
+    way_in, way_out, far = keys[0], keys[8], keys[-1]
+    guide._move_on(0, first := Attempt(), way_in, (0, 0))
+    guide._move_on(0, first, 777, (0, 0))
+    for key in (way_out, far):
+        guide._move_on(0, Attempt(), key, (0, 0))
+    for key, lender in [(777, way_in), (778, way_out)]:
+        guide._move_on(0, later := Attempt(revived=True, died_at=distances[keys[4]]), key, (0, 0))
+        assert later.distance == distances[lender]
+    assert distances[way_in] > distances[way_out] > distances[far]
+
+
 @pytest.mark.parametrize("revived", [False, True])
 def test_the_moves_of_a_later_life_make_no_shortcut(revived):
     _, guide, _ = along_the_ledge(start_share=0)

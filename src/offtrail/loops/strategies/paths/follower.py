@@ -32,6 +32,7 @@ class Attempt:
     whole: bool = True
     skipped: float = 0.0  # the return before its start
     revived: bool = False  # its moves are not for the map, which would take the revival for a shortcut
+    died_at: int | None = None  # the distance at which an earlier life ended
     key: int = NOWHERE  # its last cell
     away: int = 0  # the steps since it left that
     distance: int | None = None  # of its last cell that was on the map
@@ -62,6 +63,7 @@ class Follower(Guide):
         self._attempts: dict[int, Attempt] = {}
         self._places, self._sightings = Places(0), Counter[tuple[int, int, int]]()
         self._at_place: dict[tuple[int, int], set[int]] = {}  # the map's cells that episodes have met there
+        self._lenders: dict[int, int] = {}  # for a cell off the map, the last whose distance it borrowed
 
     @property
     def _route(self) -> Route:
@@ -83,7 +85,7 @@ class Follower(Guide):
         ]
         super().add(route)
         self._attempts, self._places, self._sightings = {}, Places(route.distance(0)), Counter()
-        self._at_place = {}
+        self._at_place, self._lenders = {}, {}
 
     def hardest(self) -> tuple[Path, int]:
         distance = 1 + int(self._places.weights(self._route.distance(0)).argmax())
@@ -117,7 +119,8 @@ class Follower(Guide):
                 if attempt.whole and env not in ended:
                     stopped.append(collector.tally.outcome(env, step, collector.info))
             elif deaths[env]:
-                self._attempts[env] = Attempt(attempt.whole, attempt.skipped, revived=True)
+                died_at = attempt.died_at if attempt.distance is None else attempt.distance
+                self._attempts[env] = Attempt(attempt.whole, attempt.skipped, True, died_at)
         self._cut[list(self._attempts)] = False
         collector.finish(stopped)
         self._matches.extend(
@@ -146,14 +149,14 @@ class Follower(Guide):
         sightings = np.array([(*move, count) for move, count in self._sightings.items()], np.int64)
         met = np.array([(*place, key) for place, keys in self._at_place.items() for key in keys], np.int64)
         own = {"attempts": attempts, "places": self._places.state_dict(), "sightings": sightings, "met": met}
-        return super().state_dict() | own
+        return super().state_dict() | own | {"lenders": np.array(list(self._lenders.items()), np.int64)}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
         self._attempts = {env: Attempt(**attempt) for env, attempt in state["attempts"].items()}
         self._sightings = Counter({(a, b, c): count for a, b, c, count in state["sightings"].tolist()})
         self._places.load_state_dict(state["places"])
-        self._at_place = {}
+        self._at_place, self._lenders = {}, dict(state["lenders"].tolist())
         for x, y, key in state["met"].tolist():
             self._at_place.setdefault((x, y), set()).add(key)
 
@@ -178,7 +181,7 @@ class Follower(Guide):
             if self._sightings[move] == SIGHTINGS:
                 known.add_move(*move)
         before = None if attempt.distance is None else known.distances.get(attempt.key, attempt.distance)
-        distance = self._distance(key, place, before)
+        distance = self._distance(key, place, before, attempt.died_at)
         attempt.key, attempt.distance = key, before if distance is None else distance
         if attempt.distance is None:
             return 0.0
@@ -197,15 +200,29 @@ class Follower(Guide):
                 attempt.lived = 0
         return MOVE_PAY * max(-MOST_MOVES, min(before - attempt.distance, MOST_MOVES))
 
-    def _distance(self, key: int, place: tuple[int, int], last: int | None) -> int | None:
-        """A cell's own distance, or else the least at its place that is within a step of the last one."""
+    def _distance(
+        self, key: int, place: tuple[int, int], last: int | None, died_at: int | None
+    ) -> int | None:
+        """A cell's own distance, or else the least at its place that is within a step of the last one.
+
+        A new life has no last one. It takes what the cell borrowed before, or the least near the death's.
+        """
         distances = self._route.map.distances
         if key in distances:
             if min(place) >= 0:
                 self._at_place.setdefault(place, set()).add(key)
             return distances[key]
-        others = (distances[each] for each in self._at_place.get(place, ()))
-        return min((d for d in others if last is not None and abs(d - last) <= MOST_MOVES), default=None)
+        near, reach = (died_at, self._settings.stall or 0) if last is None else (last, MOST_MOVES)
+        others = (
+            each
+            for each in self._at_place.get(place, ())
+            if near is not None and abs(distances[each] - near) <= reach
+        )
+        lender = self._lenders.get(key) if last is None else None
+        if lender is None and (lender := min(others, key=distances.__getitem__, default=None)) is None:
+            return None
+        self._lenders[key] = lender
+        return distances[lender]
 
     def _path_start(self, distance: int) -> int:
         """The index of one of the route's states that are nearest before this distance."""
