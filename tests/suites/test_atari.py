@@ -62,6 +62,16 @@ def test_truncation_keeps_the_last_observation_and_is_no_death():
     assert task.clip_rewards
 
 
+def test_with_one_life_the_first_death_ends_the_game():
+    task = find_task("ALE/MontezumaRevenge-v5", {"one_life": True})
+    collector, rng = Collector(task.make(1, 0), 0, task), np.random.default_rng(0)
+    while not collector.finished:
+        step = collector.step(collector.maker.action_codec.sample(1, rng))
+    assert step.terminateds[0]
+    assert task.died(step.rewards, step.terminateds, step.truncateds, collector.info)[0]
+    assert (collector.info["final_info"]["lives"][0], collector.info["lives"][0]) == (5, 6)
+
+
 def test_the_end_of_freeways_clock_is_no_death():
     task = find_task("ALE/Freeway-v5")
     envs = task.make(1, 0)

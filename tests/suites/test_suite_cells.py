@@ -39,8 +39,8 @@ def read(game, start, changes, kind="ram"):
         ({65: 2}, "region", "cell"),  # a key
         ({65: 128}, "same", "cell"),  # the torch
         ({65: 32}, "region", "cell"),  # the sword
-        ({67: 11}, "cell", "same"),  # an open door
-        ({67: 3, 69: 11}, "nowhere", "same"),  # three keys spent
+        ({67: 11}, "cell", "cell"),  # an open door
+        ({67: 3, 69: 11}, "nowhere", "cell"),  # three keys spent
         ({86: 8}, "nowhere", "nowhere"),  # a jump
         ({88: 1}, "nowhere", "nowhere"),  # a fall
         ({55: 1}, "nowhere", "nowhere"),  # a death

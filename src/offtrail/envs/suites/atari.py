@@ -29,6 +29,7 @@ class AtariOptions:
     noop_max: int = setting(30, "A game starts with 1 to this many idle frames", most=1000)
     full_action_space: bool = setting(False, "All 18 actions, and not only those that the game reads")
     max_num_frames_per_episode: int = setting(108_000, "Frames until truncation", least=1, most=2**31 - 1)
+    one_life: bool = setting(False, "A lost life ends the episode, and the next is a new game")
 
 
 class AtariEnv(gym.Env[np.ndarray, Any]):
@@ -83,6 +84,7 @@ class AtariEnv(gym.Env[np.ndarray, Any]):
             self._frames = np.concatenate([self._frames[1:], newest[None]])
         terminated = ale.game_over(with_truncation=False)
         life_lost = ale.lives() < lives or (terminated and lives > 0)  # Freeway has no lives, only a clock
+        terminated |= life_lost and self._options.one_life
         return self._observe(), reward, terminated, ale.game_truncated(), self._info(life_lost)
 
     def render(self) -> Any:

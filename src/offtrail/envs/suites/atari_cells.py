@@ -139,7 +139,9 @@ class Position(NamedTuple):
 
 def _in_montezuma(ram: bytes) -> Position:
     game = Montezuma(ram)
-    cell = game.level, game.room, game.x // 8, game.y // 8, game.inventory
+    cell: tuple[int, ...] = game.level, game.room, game.x // 8, game.y // 8, game.inventory
+    if opened := game.opened.get(game.room):  # else a key that is spent leads back to the cells of the start
+        cell += (opened,)
     return Position(
         cell if game.grounded else None, game.x + 3, 318 - game.y, (game.level, game.room) == (0, 1)
     )
