@@ -21,6 +21,7 @@ from offtrail.agents.base import Agent
 from offtrail.core.spaces import Spaces
 from offtrail.envs import find_task
 from offtrail.envs.episodes import summarise
+from offtrail.experiments.config.resolve import resolve
 from offtrail.experiments.config.schema import overlay
 from offtrail.experiments.evaluation.episodes import play
 
@@ -32,22 +33,15 @@ class Case(NamedTuple):
     unseen: dict | None = None  # the env's options for a second evaluation
 
 
-MARIO, NO_EXPLORATION = "SuperMarioBros-1-1-v3", {"bonus": "none", "search": False}
+MONTEZUMA, MARIO = "ALE/MontezumaRevenge-v5", "SuperMarioBros-1-1-v3"
+NO_EXPLORATION = {"bonus": "none", "search": False}
 FIGURES = ["mean_return", "success_rate", "task/progress"]
 POLICIES = ["default", "none", "random"]
 RUNS = {
-    "montezuma": Case(
-        "ALE/MontezumaRevenge-v5",
-        30,
-        {
-            "preset": "long-path",
-            "steps": "5M",
-            "task": {"success_return": 10_000},
-            "dqn": {"reward_scale": 1},
-        },
-    ),
-    "mario-search": Case(MARIO, 20, {"preset": "long-path", "steps": "481k", "dqn": {"temperature": 0.05}}),
-    "mario": Case(MARIO, 40, {"steps": "500k", "task": {"reward_weight": 0}}),
+    "montezuma": Case(MONTEZUMA, 30, {"preset": "long-path-montezuma"}),
+    "poter": Case(MONTEZUMA, 30, {"preset": "poter-first-room"}),
+    "mario-search": Case(MARIO, 50, {"preset": "long-path-mario"}),
+    "mario": Case(MARIO, 40, {"preset": "curious-mario"}),
     "procgen": Case(
         "Procgen/MazeHard-v0",
         400,
@@ -59,6 +53,7 @@ RUNS = {
     "mywayhome": Case("ViZDoom/MyWayHome-v0", 100, {"steps": "3M", "until_success": 0.9}),
 }
 ALSO_WITHOUT = {  # where exploration is more than a bonus and a search
+    "poter": {"poter": False},
     "antmaze": {"her": False, "agent": "sac"},
     "freeway": {"dqn": {"hold": 1}},
 }
@@ -70,7 +65,7 @@ class RandomAgent(Agent):
 
 
 def random_policy(case: Case) -> dict:
-    task = find_task(case.env, case.settings.get("task", {}).get("options", {}))
+    task = find_task(case.env, resolve({"env": case.env} | case.settings).task.options)
     with closing(task.make(10, 0)) as envs:
         outcomes = play(
             RandomAgent(Spaces.of(envs), None, 0, torch.device("cpu")), envs, task, case.episodes, 0

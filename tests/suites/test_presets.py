@@ -19,6 +19,7 @@ ONE_UPDATE = {
     "task": {"num_envs": 2},
     "ppo": {"rollout": 8},
     "sac": {"learning_starts": 8, "train_every": 16},
+    "dqn": {"learning_starts": 8, "batch_size": 8},
     "imitation": {"capacity": 200},
     "curriculum": {"random_actions": False},  # or nothing is learned before the first goal
 }
@@ -52,7 +53,15 @@ def train_briefly(env, folder, **settings):
 def test_every_preset_trains(name, tmp_path):
     preset = presets()[name]
     assert preset["description"]
-    assert ("paper" if "env" in preset else "offtrail") in preset["source"]
+    assert ("paper" if name.startswith("rlexplore") or name == "poter-atari" else "offtrail") in preset[
+        "source"
+    ]
+    if name.startswith("long-path-"):  # its base trains below, and this one's search takes minutes
+        needs_simulator(preset["env"])
+        own, base = resolve({"preset": name}), resolve({"preset": "long-path", "env": preset["env"]})
+        assert (own.sections["search"], own.learner.gamma) == (base.sections["search"], base.learner.gamma)
+        assert own.learner != base.learner
+        return
     if name in OWN_TASKS:
         env, key, settings = OWN_TASKS[name]
         assert key in train_briefly(env, tmp_path, preset=name, **settings)

@@ -11,7 +11,7 @@ import tomli_w
 from offtrail.core.errors import InputError, choose
 from offtrail.core.imports import FROM_PYTHON
 from offtrail.core.observations import ObservationCodec
-from offtrail.core.tables import Table, read_table
+from offtrail.core.tables import Table, merge, read_table
 from offtrail.envs.registry import find_task
 from offtrail.envs.task import Task
 from offtrail.experiments.config import finetuning
@@ -33,8 +33,12 @@ _tasks: dict[str, Task] = {}  # so that a sweep builds each env once
 
 @functools.cache
 def presets() -> dict[str, Table]:
-    """The presets by name. Each is a config table with a `description` and a `source`."""
-    return {path.stem: read_table(path) for path in sorted((_DATA / "presets").glob("*.toml"))}
+    """The presets by name. Each is a config table with a `description` and a `source`.
+
+    One that names a `base` is laid over that preset.
+    """
+    files = {path.stem: read_table(path) for path in sorted((_DATA / "presets").glob("*.toml"))}
+    return {name: merge(files.get(table.pop("base", ""), {}), table) for name, table in files.items()}
 
 
 @functools.cache
