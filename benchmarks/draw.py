@@ -43,8 +43,9 @@ def plot_recipe(figure) -> None:
 
 def plot_suites(figure) -> None:
     rows = read("suite_scores")
+    figure.set_figwidth(10)
     for place, name in enumerate(dict.fromkeys(row["run"] for row in rows), 1):
-        axes = figure.add_subplot(2, 3, place)
+        axes = figure.add_subplot(2, 4, place)
         own = [row for row in rows if row["run"] == name and "unseen" not in row["policy"]]
         score = next(key for key in ("task/progress", "success_rate", "mean_return") if own[-1][key])
         for row in own:
