@@ -283,14 +283,6 @@ def poter_networks() -> Rows:
     return rows
 
 
-def poter_montezuma() -> Rows:
-    rows = [["Run", "First key", "Half the episodes get it", "Steps", "Of the last 100 episodes"]]
-    for row in read("poter_montezuma"):
-        steps = (count(row[key]) for key in ("first_key", "half_get_key", "steps"))
-        rows.append([row["arm"], *steps, row["last_100_with_key"]])
-    return rows
-
-
 def search_steps() -> Rows:
     rows = [["Task", "Cells", "Solved", "Steps"]]
     for row in read("search_steps"):

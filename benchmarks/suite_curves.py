@@ -49,7 +49,7 @@ RUNS = {
         {"start_level": 1000, "num_levels": 100_000},
     ),
     "antmaze": Case("AntMaze_UMaze-v5", 50, {"preset": "far-goals", "steps": "900k"}),
-    "freeway": Case("ALE/Freeway-v5", 10, {"agent": "dqn", "steps": "277k"}),
+    "freeway": Case("ALE/Freeway-v5", 10, {"preset": "freeway"}),
     "mywayhome": Case("ViZDoom/MyWayHome-v0", 100, {"steps": "3M", "until_success": 0.9}),
 }
 ALSO_WITHOUT = {  # where exploration is more than a bonus and a search

@@ -32,6 +32,7 @@ OWN_TASKS = {  # for presets that need a kind of task: one such, a metric that s
         {"steps": 3000, "task": {"num_envs": 8}, "dqn": {"encoder": "auto"}},
     ),
     "far-goals": ("PointMaze_UMaze-v3", "loss/alpha", {}),
+    "freeway": ("ALE/Freeway-v5", "loss/q", {}),
 }
 
 
