@@ -15,17 +15,21 @@ from offtrail.core.state import Stateful, snapshot
 Array = Any  # a NumPy array or a tensor
 Scalar = Any  # a number or a tensor of no axes
 _NUMBERS = (float, int, np.generic)
-is_tensor: Any = is_torch_array  # it does not import PyTorch
+
+
+def is_tensor(value: Any) -> Any:
+    """It does not import PyTorch."""
+    return type(value) is not np.ndarray and is_torch_array(value)
 
 
 def namespace(values: Any) -> Any:
     """The standard's functions for `values`. NumPy's own are standard, and quicker than their wrappers."""
-    return array_namespace(values) if is_tensor(values) else np
+    return np if type(values) is np.ndarray or not is_tensor(values) else array_namespace(values)
 
 
 def device_of(value: Any) -> Any:
     """A tensor's device, or None for what NumPy holds."""
-    return value.device if is_tensor(value) else None
+    return None if type(value) is np.ndarray or not is_tensor(value) else value.device
 
 
 def placed(values: Any, device: Any) -> Array:

@@ -73,12 +73,12 @@ def _sums_from(opens: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
 @kernel
 def count(
     done: int, slots: np.ndarray, keys: np.ndarray, counts: np.ndarray, sizes: np.ndarray, episodic: bool,
-    envs: np.ndarray, starts: np.ndarray, before: np.ndarray, after: np.ndarray, capacity: int,
-    visits: np.ndarray,
+    envs: np.ndarray, starts: np.ndarray, states: np.ndarray, before: np.ndarray, after: np.ndarray,
+    capacity: int, visits: np.ndarray,
 ) -> int:  # fmt: skip
-    """Fill `visits` to `after` from `done` on, until the tables need more room. Returns where it stopped.
+    """Fill `visits` to `states[after]` from `done` on, and return where the tables ran out of room.
 
-    If `episodic`, each env has a table, which `starts` empties and gives one visit to `before`.
+    If `episodic`, each env has a table, which `starts` empties and gives one visit to `states[before]`.
     """
     for i in range(done, len(envs)):
         table = envs[i] if episodic else 0
@@ -87,12 +87,12 @@ def count(
             return i
         if episodic and starts[i]:
             own_slots[:] = 0
-            counts[table, add(own_slots, own_keys, before[i], 0)], size = 1, 1
-        entry = add(own_slots, own_keys, after[i], size)
+            counts[table, add(own_slots, own_keys, states[before[i]], 0)], size = 1, 1
+        entry = add(own_slots, own_keys, states[after[i]], size)
         if entry == size:
             if size >= capacity:
                 own_slots[:] = 0
-                entry = add(own_slots, own_keys, after[i], 0)
+                entry = add(own_slots, own_keys, states[after[i]], 0)
             counts[table, entry], size = 0, entry + 1
         counts[table, entry] += 1
         sizes[table], visits[i] = size, counts[table, entry]

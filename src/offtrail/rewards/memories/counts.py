@@ -37,9 +37,8 @@ class Counts(Portable):
         tables = batch.num_envs if self.episodic else 1
         if tables != len(self.sizes):
             self._empty(tables, keys)
-        before, after = keys[batch.observations.index], keys[batch.next_observations.index]
-        visit = self._visit_on_device if batch.on_device else self._visit_on_host
-        return visit(batch, before, after, episode_capacity(self.capacity, tables, 16))
+        visit = self._visit_on_host if self._device is None else self._visit_on_device
+        return visit(batch, keys, episode_capacity(self.capacity, tables, 16))
 
     def look_up(self, keys: Array) -> Array:
         """The lifetime's visits to each key."""
@@ -64,22 +63,24 @@ class Counts(Portable):
             self._slots = np.stack(list(map(make_slots, self.keys, self.sizes)))
         return self._slots
 
-    def _visit_on_host(self, batch: Batch, before: Array, after: Array, capacity: int) -> np.ndarray:
-        visits, done = np.empty(len(batch), np.int64), 0
-        steps = self.episodic, batch.env, batch.starts, before, after, capacity, visits
+    def _visit_on_host(self, batch: Batch, keys: Array, capacity: int) -> np.ndarray:
+        before, after = batch.observations.index, batch.next_observations.index
+        visits, done = np.empty(len(after), np.int64), 0
+        steps = self.episodic, batch.env, batch.starts, keys, before, after, capacity, visits
         while True:
             done = counting.count(done, self._hashed(), self.keys, self.counts, self.sizes, *steps)
             if done == len(visits):
                 return visits
             room = min(2 * self.keys.shape[1], max(capacity, int(self.sizes.max())) + 2)
-            check_room(48 * room * len(self.keys), after, "The table of counts", FIX)
+            check_room(48 * room * len(self.keys), keys, "The table of counts", FIX)
             self.keys, self.counts, self._slots = (
                 padded(self.keys, room, 1),
                 padded(self.counts, room, 1),
                 None,
             )
 
-    def _visit_on_device(self, batch: Batch, before: Array, after: Array, capacity: int) -> torch.Tensor:
+    def _visit_on_device(self, batch: Batch, keys: Array, capacity: int) -> torch.Tensor:
+        before, after = keys[batch.observations.index], keys[batch.next_observations.index]
         check_room(WORKING_BYTES * capacity * len(self.sizes), after, "The table of counts", FIX)
         if self.episodic:
             visited, real = batch.interleave(before, after), batch.interleave(batch.starts, batch.valid)

@@ -39,11 +39,11 @@ class TileCounts(BaseReward):
 
     def bonus(self, batch: Batch) -> Array:
         cells = self.tiles.keys(batch)
-        batch.extra["cells"] = cells[0][batch.next_observations.index] * self.tiles.widths.any()
-        bonus = zeros(len(batch), cells)
-        for keys, lifetime, episode in zip(cells, self.lifetime_counts, self.episode_counts, strict=True):
-            bonus = bonus + (lifetime.visit(batch, keys) * episode.visit(batch, keys)) ** -0.5
-        return bonus
+        batch.extra["cells"] = cells[0][batch.next_observations.index]
+        visits = zeros((len(cells), len(batch)), cells)
+        for i, (lifetime, episode) in enumerate(zip(self.lifetime_counts, self.episode_counts, strict=True)):
+            visits[i] = lifetime.visit(batch, keys := cells[i]) * episode.visit(batch, keys)
+        return (visits**-0.5).sum(0)
 
     def _learn_noise(self, batch: Batch) -> None:
         self.tiles.observe(batch)
@@ -119,7 +119,9 @@ class Frontier(TrustedNovelD, TileCounts):
 
     def _cell_keys(self, batch: Batch) -> Array:
         """The finest cells. Until they have widths, all states share one."""
-        return batch.spread(batch.extra.pop("cells")) if "cells" in batch.extra else super()._cell_keys(batch)
+        if "cells" not in batch.extra:
+            return super()._cell_keys(batch)
+        return batch.spread(batch.extra.pop("cells") * self.tiles.widths.any())
 
     def _make_optimiser(self) -> None:
         if self._form is TileCounts:

@@ -60,7 +60,7 @@ class AutomaticWeight(Stateful):
 
     def update(self, rewards: np.ndarray, ends: np.ndarray, valid: np.ndarray) -> None:
         """Take in steps [time, env]."""
-        if (earned := rewards[valid]).any():
+        if np.count_nonzero(earned := rewards[valid]):
             largest = max(self.largest, float(earned.max()))
             if largest > 2 * self.largest:
                 self.large_rewards = 0
@@ -80,7 +80,9 @@ class AutomaticWeight(Stateful):
                 self.cost, self._cells = 0.0, set()
 
     def _note_first(self, rewards: np.ndarray) -> None:
-        self._first = [each for each in self._first if each.shape[1] == rewards.shape[1]] + [rewards]
+        if self._first and self._first[-1].shape[1] != rewards.shape[1]:
+            self._first = []
+        self._first.append(rewards)
         if self._steps >= FIRST_STEPS:
             self.cost, self._first = 0.0 if self.largest else blind_cost(np.concatenate(self._first)), []
 
