@@ -9,7 +9,7 @@ from typing import Annotated
 from typer import Option
 
 from offtrail.cli.options import Folder, Trust
-from offtrail.cli.startup import load_trainer
+from offtrail.cli.startup import load
 
 
 def evaluate(
@@ -25,7 +25,7 @@ def evaluate(
     trust: Trust = False,
 ) -> None:
     """Play fresh episodes with a trained agent."""
-    load_trainer()
+    load("evaluate")
     from offtrail.cli.result import print_cut_episodes
     from offtrail.core.tables import parse_overrides
     from offtrail.experiments.evaluate import evaluate

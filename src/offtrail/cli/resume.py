@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Option
 
 from offtrail.cli.options import Folder, Trust
-from offtrail.cli.startup import load_trainer
+from offtrail.cli.startup import load
 
 
 def resume(
@@ -16,7 +16,7 @@ def resume(
     trust: Trust = False,
 ) -> None:
     """Go on with a run or a search from its last checkpoint."""
-    load_trainer()
+    load("training")
     from offtrail.cli.result import print_result, print_search
     from offtrail.experiments import training
 

@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Option
 
 from offtrail.cli import options
-from offtrail.cli.startup import load_trainer
+from offtrail.cli.startup import load
 
 
 def search(
@@ -26,7 +26,7 @@ def search(
     trust: options.Trust = False,
 ) -> None:
     """Find the best path through an episode by returning to its frontier."""
-    load_trainer()
+    load("search.running")
     from offtrail.cli.result import print_search
     from offtrail.core.errors import unknown
     from offtrail.core.tables import parse_overrides

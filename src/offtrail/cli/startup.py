@@ -2,20 +2,21 @@
 
 import ctypes
 import gc
+import importlib
 import platform
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 
 
-def load_trainer() -> None:
-    """Import PyTorch, Numba and the trainer, and hide their objects from the garbage collector.
+def load(module: str) -> None:
+    """Import a module of `experiments`, with PyTorch and Numba, and hide their objects from the collector.
 
     They live as long as the process, and passes over them take a second at its start and its end.
     """
     _keep_freed_memory()
     gc.disable()
     try:
-        import offtrail.cli.result  # noqa: F401
+        importlib.import_module(f"offtrail.experiments.{module}")
     finally:
         gc.freeze()
         gc.enable()

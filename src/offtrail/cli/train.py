@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Option
 
 from offtrail.cli import options
-from offtrail.cli.startup import load_trainer
+from offtrail.cli.startup import load
 from offtrail.core.errors import InputError
 
 NEEDS = {"reward": "a --bonus", "curriculum": "--poter", "imitation": "--sil", "search": "--search or --demo"}
@@ -57,7 +57,7 @@ def train(
 ) -> None:
     """Train an agent and write a run folder."""
     began = time.monotonic()
-    load_trainer()
+    load("training")
     import numpy as np
 
     from offtrail.cli.result import print_result
