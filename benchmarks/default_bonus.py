@@ -17,12 +17,9 @@ import tables
 import torch
 
 import offtrail
-from offtrail.envs.suites import traps
-from offtrail.rewards import make
 
 EPISODES = 40
 FRONTIER = "--bonus frontier"
-NORMALISED = "VecNormalize"
 
 
 class Hold(gym.Env):
@@ -70,7 +67,7 @@ def play(env_id: str, policy: Callable, seed: int) -> dict:
     }
 
 
-def our_ppo(env: str, bonus: str, seed: int, steps: int, target: float | None) -> dict:
+def train(env: str, bonus: str, seed: int, steps: int, target: float | None) -> dict:
     if bonus == "random actions":
         return play(env, lambda task, _: task.action_space.sample(), seed)
     with tempfile.TemporaryDirectory() as folder:
@@ -78,34 +75,10 @@ def our_ppo(env: str, bonus: str, seed: int, steps: int, target: float | None) -
         return offtrail.train(env, seed=seed, steps=steps, out=folder, progress=False, **flags).summary
 
 
-def sb3_ppo(env: str, variant: str, seed: int, steps: int, target: float) -> dict:
-    """Stock PPO on four envs. Once training episodes reach the target, fresh ones have to confirm it."""
-    from stable_baselines3 import PPO
-    from stable_baselines3.common.env_util import make_vec_env
-    from stable_baselines3.common.vec_env import VecNormalize
-
-    from offtrail.integrations.sb3 import VecIntrinsicReward
-
-    traps.register(env)
-    envs = make_vec_env(partial(gym.make, env), 4, seed=seed)
-    envs = VecIntrinsicReward(envs, make("frontier", envs, seed=seed))
-    envs = VecNormalize(envs, norm_reward=False) if variant == NORMALISED else envs
-    model, seen = PPO("MlpPolicy", envs, seed=seed), getattr(envs, "normalize_obs", np.asarray)
-    rollout = model.n_steps * envs.num_envs
-    evaluate = partial(play, env, lambda _, observation: model.predict(seen(observation))[0], seed)
-    for _ in range(steps // rollout):
-        model.learn(rollout, reset_num_timesteps=False)
-        promising = np.mean(model.ep_success_buffer) >= target - 0.2
-        if promising and (result := evaluate())["success_rate"] >= target:
-            return result | {"steps_to_success": model.num_timesteps}
-    return evaluate()
-
-
 class Table(NamedTuple):
     budgets: dict[str, int]
     target: float | None
     variants: tuple[str, ...] = (FRONTIER,)
-    learner: Callable[..., dict] = our_ppo
 
 
 def trap_budgets(names: str) -> dict[str, int]:
@@ -126,11 +99,6 @@ DENSE = {f"Hold{size}-v0": 30_000 for size in ("Tiny", "", "Huge")} | {
 }
 TABLES = {
     "traps": Table(trap_budgets(f"DeepSea10 DeepSea20 {ROOMS} Snake SnakeUnits DeepSea30"), 0.9),
-    "held_out": Table(trap_budgets("SnakeInertia RoomsLureCost Bridge Lock"), 0.9),
-    "sb3": Table(trap_budgets("DeepSea10 DeepSea20 Rooms"), 0.9, ("stock",), sb3_ppo),
-    "sb3_normalised": Table(
-        trap_budgets("Rooms RoomsCost RoomsClock RoomsNoise"), 0.9, (NORMALISED,), sb3_ppo
-    ),
     "tv": Table(grid_budgets("NoisyTV-DoorKey-8x8 NoisyTV-MultiRoom-N6", 600_000), 0.95),
     "dense": Table(DENSE, None, ("", "--bonus none", "random actions")),
 }
@@ -138,7 +106,7 @@ TABLES = {
 
 def measure(table: Table, env: str, variant: str, seed: int) -> dict:
     began = time.process_time()
-    result = table.learner(env, variant.removeprefix("--bonus "), seed, table.budgets[env], table.target)
+    result = train(env, variant.removeprefix("--bonus "), seed, table.budgets[env], table.target)
     return {
         "budget": table.budgets[env],
         "steps_to_success": result.get("steps_to_success"),

@@ -213,6 +213,10 @@ def interfaces_commands() -> Rows:
     return plain("interfaces_commands", job="Command", cpu_seconds="CPU seconds", peak_mb="Peak MB")
 
 
+def features() -> Rows:
+    return plain("features", job="Job", small="Small", large="Large")
+
+
 def interfaces_threads() -> Rows:
     rows = [["The env", "Threads", "Overlap", "Steps a second", "Speed-up"]]
     for ways in grouped(read("interfaces_threads"), "env").values():
@@ -228,19 +232,6 @@ def reward_speed() -> Rows:
     for (method,), workloads in grouped(read("reward_speed"), "method").items():
         rows.append([method, *(row["ratio"] for row in workloads), workloads[-1]["all_samples"]])
     return rows
-
-
-def reward_memory() -> Rows:
-    return plain("reward_memory", method="Method", peak_4096="4,096 envs", peak_16384="16,384 envs")
-
-
-def grid_speed() -> Rows:
-    speeds = {"compiled_steps_per_second": "Steps a second", "minigrid_steps_per_second": "`minigrid`"}
-    return plain("grid_speed", task="Task", **speeds, ratio="Ratio")
-
-
-def kernels() -> Rows:
-    return plain("kernels", kernel="Speed code", job="Job", ratio="Ratio")
 
 
 def reward_costs() -> Rows:
@@ -280,14 +271,6 @@ def poter_networks() -> Rows:
     for names, seeds in grouped(read("poter_networks"), "learner", "poter").items():
         rate = spread(column(seeds, "success_rate"), "{:.2f}".format)
         rows.append([*names, solved(seeds), spread(column(seeds, "steps_to_success")), rate])
-    return rows
-
-
-def search_steps() -> Rows:
-    rows = [["Task", "Cells", "Solved", "Steps"]]
-    for row in read("search_steps"):
-        steps = spread([float(row[key]) for key in ("fewest", "median_steps", "most")])
-        rows.append([task_name(row["env"]), row["cell"], row["solved"], steps])
     return rows
 
 

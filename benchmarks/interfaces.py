@@ -1,12 +1,14 @@
 """What offtrail costs through each way of calling it, on small and large inputs.
 
-    python benchmarks/interfaces.py [wrappers] [commands] [threads]
+    python benchmarks/interfaces.py [wrappers] [start] [commands] [threads]
 
 `threads` needs two idle cores. Each part adds the rows that results/interfaces_PART.csv lacks.
 """
 
 import os
 import shlex
+import statistics
+import subprocess
 import sys
 import tempfile
 import time
@@ -39,6 +41,15 @@ COMMANDS = {  # in order, in one folder
     "Export": "export door --out policy.pt2",
     "Report": "report door",
 }
+CLOCK = "import os, time; leave = lambda *_: (print(time.process_time(), flush=True), os._exit(0));"
+TO_FIRST_STEP = f"""{CLOCK}
+from offtrail.cli import main, train
+def load(module, load=train.load):
+    load(module)
+    from offtrail.envs import Collector
+    Collector.step = leave
+train.load = load
+main()"""
 
 
 class Slow(gym.Wrapper):
@@ -76,6 +87,17 @@ def wrapper(env: str, envs: int) -> dict:
     return {"vector_step_us": round(added), "env_step_us": round(added / envs, 1)}
 
 
+def start(job: str) -> dict:
+    """The median of nine processes. They leave at the first step of training."""
+    seconds = []
+    for _ in range(9):
+        code = [f"{CLOCK} import torch; leave()"] if job == "import torch" else [TO_FIRST_STEP, *job.split()]
+        with tempfile.TemporaryDirectory() as folder:
+            output = subprocess.check_output([sys.executable, "-c", *code], cwd=folder)
+        seconds.append(float(output.split()[-1]))
+    return {"cpu_seconds": round(statistics.median(seconds), 2)}
+
+
 def commands() -> None:
     rows = []
     with tempfile.TemporaryDirectory() as folder:
@@ -96,9 +118,12 @@ def threads(env: str, threads: int, overlap: bool) -> dict:
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
-    parts = sys.argv[1:] or ["wrappers", "commands", "threads"]
+    parts = sys.argv[1:] or ["wrappers", "start", "commands", "threads"]
     if "wrappers" in parts:
         tables.fill("interfaces_wrappers", [{"env": env, "envs": n} for env, n in WRAPPED], wrapper)
+    if "start" in parts:
+        jobs = ["import torch", f"train {DOOR}", "train MountainCar-v0"]
+        tables.fill("interfaces_start", [{"job": job} for job in jobs], start)
     if "commands" in parts:
         commands()
     if "threads" in parts:

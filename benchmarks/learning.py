@@ -71,7 +71,6 @@ TABLES = {
         [f"Pictures/{env}" for env in grids("DoorKey-8x8", "MultiRoom-N6")], f"{SOLVE} --steps 1M"
     ),
     "without_bonus": Table(grids(ROOMS[0]), f"{SOLVE} --steps 1M", ["--bonus none"]),
-    "preset": Table(grids("DoorKey-8x8", "MultiRoom-N6"), f"{SOLVE} --steps 1M --preset sample-efficient"),
     "paper_methods": SHARED(
         grids("DoorKey-8x8"),
         f"{SOLVE} --steps 1M",

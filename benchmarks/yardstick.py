@@ -4,7 +4,7 @@
     python benchmarks/yardstick.py [--arms ARM ...] [--tasks WORD ...] [--seeds N]
 
 Each run has a process of its own on one core. Rows go to results/yardstick.csv as they finish, and rows that
-are already there are not run again. A run of over ten minutes, or a peer that missed the target, gets no
+are already there are not run again. A run of over ten minutes, or a rival that missed the target, gets no
 second seed.
 """
 
@@ -85,9 +85,9 @@ def is_due(env: str, arm: str, seed: int) -> bool:
         return task.is_raced or arm != ("sbx" if task.agent == "dqn" else "sb3")
     rows = [row for row in tables.read("yardstick") if (row["env"], row["arm"]) == (env, arm)]
     if rows and arm == "offtrail":
-        return task in TUNING and float(rows[0]["cpu_seconds"]) < LONG_RUN
+        return float(rows[0]["cpu_seconds"]) < LONG_RUN
     if rows and arm == "ppo":  # where it is a rival, one seed does not settle which is ahead
-        return task in TUNING and rows[0]["reached"] == "True"
+        return rows[0]["reached"] == "True"
     return bool(rows) and arm in PEERS and task.is_raced and rows[0]["reached"] == "True"
 
 
