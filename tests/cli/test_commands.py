@@ -122,3 +122,11 @@ def test_on_a_terminal_progress_is_a_live_bar():
 def test_imports_stay_light(module, absent):
     code = f"import sys, {module}; print([name for name in {absent} if name in sys.modules])"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"
+
+
+def test_the_garbage_collector_never_passes_over_pytorch():
+    code = (
+        "import gc; from offtrail.cli.startup import load; load('training'); import torch;"
+        "print(gc.isenabled(), any(each is torch.nn.Module for each in gc.get_objects()))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "True False\n"

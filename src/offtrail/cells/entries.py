@@ -7,7 +7,7 @@ import numpy as np
 from offtrail.cells.base import Sample
 from offtrail.cells.nuisances import find_nuisances
 from offtrail.core.state import Stateful, state_keys
-from offtrail.kernels.compiling import compiled, inlined
+from offtrail.kernels.compiling import inlined, kernel
 from offtrail.kernels.hashing import distinct, hash_rows
 from offtrail.kernels.splitmix import GOLDEN
 
@@ -77,11 +77,14 @@ class EntryBins(Stateful):
 
     def locate(self, values: np.ndarray, level: int) -> tuple[np.ndarray, np.ndarray]:
         """The keys of the cells and of the regions of float64 [n, entries]."""
-        if level >= 0:
-            return _locate(values, self.origins, self.widths[level], self.region_widths)
-        factors = np.ones(len(self.origins))
-        factors[self.continuous] = 2**-level
-        return _locate(values, self.origins, factors * self.widths[0], factors * self.region_widths)
+        widths, region_widths = self.widths[max(level, 0)], self.region_widths
+        if level < 0:
+            factors = np.ones(len(self.origins))
+            factors[self.continuous] = 2**-level
+            widths, region_widths = factors * widths, factors * region_widths
+        keys, regions = np.zeros((2, len(values)), np.uint64)
+        _locate(values, self.origins, widths, region_widths, keys, regions)
+        return keys.view(np.int64), regions.view(np.int64)
 
     def places(self, values: np.ndarray) -> np.ndarray:
         bins = (values[:, self.axes] - self.origins[self.axes]) / self.widths[0, self.axes]
@@ -139,11 +142,12 @@ def _term(entry: int, bin: float) -> np.uint64:
     return z ^ (z >> np.uint64(29))
 
 
-@compiled
+@kernel
 def _locate(
-    values: np.ndarray, origins: np.ndarray, widths: np.ndarray, region_widths: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    keys, regions = np.zeros(len(values), np.uint64), np.zeros(len(values), np.uint64)
+    values: np.ndarray, origins: np.ndarray, widths: np.ndarray, region_widths: np.ndarray, keys: np.ndarray,
+    regions: np.ndarray,
+) -> None:  # fmt: skip
+    """Add each entry's terms to `keys` and `regions`."""
     for i in range(len(values)):
         for entry in range(len(origins)):
             offset = values[i, entry] - origins[entry]
@@ -158,4 +162,3 @@ def _locate(
                 keys[i] += _term(entry, np.rint(offset / widths[entry]))
             if region_widths[entry] != IGNORED:
                 regions[i] += _term(entry, np.rint(offset / region_widths[entry]))
-    return keys.view(np.int64), regions.view(np.int64)
