@@ -18,18 +18,18 @@ _NUMBERS = (float, int, np.generic)
 
 
 def is_tensor(value: Any) -> Any:
-    """It does not import PyTorch."""
+    """Whether it is a tensor, found without importing PyTorch. The common case, an array, is asked first."""
     return type(value) is not np.ndarray and is_torch_array(value)
 
 
 def namespace(values: Any) -> Any:
     """The standard's functions for `values`. NumPy's own are standard, and quicker than their wrappers."""
-    return np if type(values) is np.ndarray or not is_tensor(values) else array_namespace(values)
+    return array_namespace(values) if is_tensor(values) else np
 
 
 def device_of(value: Any) -> Any:
     """A tensor's device, or None for what NumPy holds."""
-    return None if type(value) is np.ndarray or not is_tensor(value) else value.device
+    return value.device if is_tensor(value) else None
 
 
 def placed(values: Any, device: Any) -> Array:
