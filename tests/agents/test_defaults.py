@@ -54,12 +54,12 @@ def test_the_default_bonus_finds_a_far_prize_of_any_size(prize, tmp_path):
     assert run.steps_to_success is not None
 
 
-def test_the_default_bonus_does_not_outbid_survival(tmp_path):
-    env = partial(gym.make, "CartPole-v1", sutton_barto_reward=True)
-    runs = [
-        offtrail.train(env, out=tmp_path / str(seed), seed=seed, steps=60_000, **QUIET) for seed in range(3)
-    ]
-    assert np.median([run.mean_length for run in runs]) > 450
+@pytest.mark.parametrize("agent", ["ppo", "dqn"])
+def test_the_default_bonus_does_not_outbid_survival(agent, tmp_path):
+    env = partial(gym.make, "CartPole-v1", sutton_barto_reward=True)  # a fall pays -1
+    run = offtrail.train(env, agent=agent, out=tmp_path, steps=60_000, until_return=-0.05, **QUIET)
+    assert run.stopped_by == "target"
+    assert run.mean_length > 450
 
 
 def test_the_default_recipe_crosses_lava_and_does_not_learn_to_die(tmp_path):
