@@ -25,6 +25,11 @@ def column(rows: list[dict], key: str) -> list[float]:
     return [float(row[key] or math.inf) for row in rows]
 
 
+def seconds(rows: list[dict]) -> list[float]:
+    """Those of the seeds that ran on the first one's processor."""
+    return column([row for row in rows if row.get("processor") == rows[0].get("processor")], "cpu_seconds")
+
+
 def count(steps: float | str) -> str:
     steps = float(steps or math.inf)
     if steps == math.inf:
@@ -66,7 +71,7 @@ def learning(*names: str) -> Rows:
         rows[-1].append(spread(column(seeds, "steps_to_success")))
         searched = statistics.median(column(seeds, "search_steps"))
         rows[-1].append(count(searched) if searched else "0")
-        rows[-1].append(f"{statistics.median(column(seeds, 'cpu_seconds')):.0f}")
+        rows[-1].append(f"{statistics.median(seconds(seeds)):.0f}")
         rows[-1].append(spread(column(seeds, "eval_success"), "{:.2f}".format))
     searched = any(row[3] != "0" for row in rows[1:])
     return rows if searched else [row[:3] + row[4:] for row in rows]
@@ -95,10 +100,8 @@ def methods(*names: str) -> Rows:
             if not seeds:
                 rows[-1].append("not run")
                 continue
-            steps, seconds = (
-                statistics.median(column(seeds, key)) for key in ("steps_to_success", "cpu_seconds")
-            )
-            rows[-1].append(f"{count(steps)}, {seconds:.0f} s, {solved(seeds)}")
+            steps, cost = map(statistics.median, (column(seeds, "steps_to_success"), seconds(seeds)))
+            rows[-1].append(f"{count(steps)}, {cost:.0f} s, {solved(seeds)}")
     return rows
 
 
@@ -185,13 +188,13 @@ def yardstick_race() -> Rows:
     rows = [["Task", "offtrail", "SB3", "Ratio", "SBX", "Ratio"]]
     for task in real_tasks.TUNING:
         if task.is_raced and all((task.env, arm) in runs for arm in ("offtrail", *ratios)):
-            seconds = column(runs[task.env, "offtrail"], "cpu_seconds")
-            rows.append([_real_name(task), spread(seconds, "{:.0f}".format)])
+            ours = seconds(runs[task.env, "offtrail"])
+            rows.append([_real_name(task), spread(ours, "{:.0f}".format)])
             for peer, found in ratios.items():
                 seeds = runs[task.env, peer]
-                theirs = column(seeds, "cpu_seconds")
+                theirs = seconds(seeds)
                 over = "over " * (2 * sum(row["reached"] == "True" for row in seeds) <= len(seeds))
-                found.append(statistics.median(theirs) / statistics.median(seconds))
+                found.append(statistics.median(theirs) / statistics.median(ours))
                 rows[-1] += [over + spread(theirs, "{:.0f}".format), f"{over}{found[-1]:.1f}"]
     means = [f"**over {statistics.geometric_mean(found):.1f}**" for found in ratios.values()]
     return [*rows, ["Geometric mean", "", "", means[0], "", means[1]]]
@@ -209,8 +212,8 @@ def interfaces_wrappers() -> Rows:
     return plain("interfaces_wrappers", env="Env", envs="Envs", **added)
 
 
-def interfaces_commands() -> Rows:
-    return plain("interfaces_commands", job="Command", cpu_seconds="CPU seconds", peak_mb="Peak MB")
+def interfaces_start() -> Rows:
+    return plain("interfaces_start", job="Job", cpu_seconds="CPU seconds")
 
 
 def features() -> Rows:

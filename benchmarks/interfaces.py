@@ -1,46 +1,30 @@
 """What offtrail costs through each way of calling it, on small and large inputs.
 
-    python benchmarks/interfaces.py [wrappers] [start] [commands] [threads]
+    python benchmarks/interfaces.py [wrappers] [start] [threads]
 
 `threads` needs two idle cores. Each part adds the rows that results/interfaces_PART.csv lacks.
 """
 
 import os
-import shlex
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from pathlib import Path
-from unittest.mock import patch
 
 import gymnasium as gym
 import numpy as np
 import tables
 import torch
-from measuring import run_offtrail
 
 import offtrail
 from offtrail.envs import make
 from offtrail.integrations.gymnasium import IntrinsicReward
 from offtrail.rewards import Frontier
 
-DOOR, ROOMS = "MiniGrid-DoorKey-8x8-v0", "MiniGrid-MultiRoom-N6-v0"
+DOOR = "MiniGrid-DoorKey-8x8-v0"
 WRAPPED = [("MountainCar-v0", 1), ("MountainCar-v0", 16), (DOOR, 1), (DOOR, 16), (DOOR, 4096)]
 WRAPPED += [(f"Pictures/{DOOR}", 16)]
-COMMANDS = {  # in order, in one folder
-    "First run: DoorKey-8x8 to 95%, with compiling": f"train {DOOR} --until-success 0.95 --out first",
-    "DoorKey-8x8 to 95%": f"train {DOOR} --until-success 0.95 --out door",
-    "DoorKey-8x8, one rollout": f"train {DOOR} --steps 1 --set log.eval_episodes=0 --out short",
-    "MultiRoom-N6, 393k steps of 128 envs": f"train {ROOMS} --steps 390k --out narrow",
-    "The same on 2,048 envs": f"train {ROOMS} --steps 390k --set task.num_envs=2048 --out wide",
-    "PotER, Maze C to 95%": "train Maze-C-v0 --agent q --poter --until-success 0.95 --out maze",
-    "Search, Snake to its prize": "search TrapSnake-v0 --until-return 1 --out snake",
-    "Evaluation, 100 episodes": "eval door",
-    "Export": "export door --out policy.pt2",
-    "Report": "report door",
-}
 CLOCK = "import os, time; leave = lambda *_: (print(time.process_time(), flush=True), os._exit(0));"
 TO_FIRST_STEP = f"""{CLOCK}
 from offtrail.cli import main, train
@@ -98,19 +82,22 @@ def start(job: str) -> dict:
     return {"cpu_seconds": round(statistics.median(seconds), 2)}
 
 
-def commands() -> None:
-    rows = []
+def compiling() -> dict:
+    """How much longer a rollout on a grid takes with an empty cache of compiled code."""
+    totals, job = [], f"train {DOOR} --steps 1"
     with tempfile.TemporaryDirectory() as folder:
-        for number, (job, command) in enumerate(COMMANDS.items()):
-            with patch.dict(os.environ, {} if number else {"NUMBA_CACHE_DIR": f"{folder}/cache"}):
-                rows.append({"job": job} | run_offtrail(Path(folder), *shlex.split(command)))
-    tables.write("interfaces_commands", rows)
+        for _ in range(2):
+            command = [sys.executable, "-m", "offtrail", *job.split(), "--out", f"run{len(totals)}"]
+            before = sum(os.times()[2:4])
+            subprocess.check_output(command, cwd=folder, env=os.environ | {"NUMBA_CACHE_DIR": folder})
+            totals.append(sum(os.times()[2:4]) - before)
+    return {"cpu_seconds": round(totals[0] - totals[1], 1)}
 
 
 def threads(env: str, threads: int, overlap: bool) -> dict:
     rows = []
     with tempfile.TemporaryDirectory() as folder:
-        settings = {"threads": threads, "overlap": overlap, "log": {"eval_episodes": 0}}
+        settings = {"agent": "ppo", "threads": threads, "overlap": overlap, "log": {"eval_episodes": 0}}
         offtrail.train(lambda: Slow(env), steps=8192, out=folder, callback=rows.append, **settings)
     steps, seconds = (rows[-1][key] - rows[1][key] for key in ("steps", "wall_seconds"))
     return {"steps_per_second": round(steps / seconds)}
@@ -118,14 +105,13 @@ def threads(env: str, threads: int, overlap: bool) -> dict:
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
-    parts = sys.argv[1:] or ["wrappers", "start", "commands", "threads"]
+    parts = sys.argv[1:] or ["wrappers", "start", "threads"]
     if "wrappers" in parts:
         tables.fill("interfaces_wrappers", [{"env": env, "envs": n} for env, n in WRAPPED], wrapper)
     if "start" in parts:
         jobs = ["import torch", f"train {DOOR}", "train MountainCar-v0"]
         tables.fill("interfaces_start", [{"job": job} for job in jobs], start)
-    if "commands" in parts:
-        commands()
+        tables.fill("interfaces_start", [{"job": "compiling"}], lambda job: compiling())
     if "threads" in parts:
         ways = [(1, False), (2, False), (2, True)]
         cases = [{"env": how, "threads": n, "overlap": o} for how in ("computes", "waits") for n, o in ways]

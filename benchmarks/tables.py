@@ -1,6 +1,8 @@
 """The small CSV tables in results/, which the docs are drawn from."""
 
 import csv
+import platform
+import re
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
@@ -21,9 +23,18 @@ def write(name: str, rows: list[dict]) -> None:
         writer.writerows(rows)
 
 
+def processor() -> str:
+    """Its name and family: a virtual machine calls every generation by one name."""
+    info = Path("/proc/cpuinfo")
+    found = re.search(
+        r"cpu family\s*: (.*)\n.*\nmodel name\s*: (.*)", info.read_text() if info.exists() else ""
+    )
+    return f"{found[2]} family {found[1]}" if found else platform.processor()
+
+
 def fill(name: str, cases: Iterable[dict], measure: Callable[..., dict]) -> None:
     """Add the row `case | measure(**case)` for each case that has none. Processes may share a table."""
     for case in cases:
         if not any(all(row[key] == str(value) for key, value in case.items()) for row in read(name)):
-            print(row := case | measure(**case), flush=True)
+            print(row := case | measure(**case) | {"processor": processor()}, flush=True)
             write(name, [*read(name), row])
