@@ -38,7 +38,7 @@ NO_EXPLORATION = {"bonus": "none", "search": False}
 FIGURES = ["mean_return", "success_rate", "task/progress"]
 POLICIES = ["default", "none", "random"]
 RUNS = {
-    "montezuma": Case(MONTEZUMA, 30, {"preset": "long-path-montezuma"}),
+    "montezuma": Case(MONTEZUMA, 30, {"preset": "long-path-montezuma", "steps": "9.9M"}),
     "poter": Case(MONTEZUMA, 30, {"preset": "poter-first-room"}),
     "mario-search": Case(MARIO, 50, {"preset": "long-path-mario"}),
     "mario": Case(MARIO, 40, {"preset": "curious-mario"}),
