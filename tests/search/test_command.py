@@ -117,6 +117,27 @@ def test_a_crash_is_recorded_with_the_way_to_it(at, how, settings, tmp_path, mon
         assert offtrail.resume(tmp_path, env=search_envs.Buggy, progress=False).success
 
 
+def test_a_crash_that_only_saved_states_still_hold_is_told_apart(tmp_path, monkeypatch):
+    class Tiles(search_envs.Corridor):
+        count = 20
+
+        def reset(self, **options):
+            self.tiles = [0] * self.count
+            return super().reset(**options)
+
+        def step(self, action):
+            result = super().step(action)
+            self.tiles[int(result[0][0])] = 1
+            return result
+
+    monkeypatch.setattr(results, "write_gif", lambda *_: None)
+    with pytest.raises(RunError, match="Once the env is mended"):
+        offtrail.search(Tiles, out=tmp_path, progress=False)
+    Tiles.count = 1000
+    with pytest.raises(RunError, match=r"did not crash a new env.*start a new search"):
+        offtrail.resume(tmp_path, env=Tiles, progress=False)
+
+
 def test_an_env_that_opens_only_once_is_searched(tmp_path, monkeypatch):
     monkeypatch.setattr(search_envs.OneAtATime, "owner", os.getpid(), raising=False)
     settings = {"until_return": 1, "search": {"explorers": 2}, "progress": False}

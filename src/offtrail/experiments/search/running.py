@@ -1,5 +1,6 @@
 """Starting a search, going on with one, and its runner."""
 
+import json
 import os
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -211,14 +212,17 @@ class SearchRunner(Runner):
             self._save()
         self._search.close()
         file = self._folder.path / "crash.json"
-        write_text(file, crash_json(self._task, self._search.restorer.action_codec, crash))
+        write_text(file, record := crash_json(self._task, self._search.restorer.action_codec, crash))
         if self._search.started and crash.traceback:  # else the env might end this process too
             with suppress(Exception):
                 self._draw()
-        return RunError(
-            f"The env crashed. {crash}\n{file} has the seed and actions that led there. "
-            "Once the env is mended, the search can go on."
-        )
+        advice = "Once the env is mended, the search can go on."
+        if not json.loads(record)["reproduced"]:
+            advice = (
+                "They did not crash a new env. If you have changed what the env's state holds, "
+                "start a new search, as this one's saved states come from the earlier code."
+            )
+        return RunError(f"The env crashed. {crash}\n{file} has the seed and actions that led there. {advice}")
 
     def _draw(self) -> None:
         places, trail = self._search.map()
