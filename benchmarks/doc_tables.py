@@ -40,11 +40,11 @@ def count(steps: float | str) -> str:
 def spread(values: list[float], show=count) -> str:
     """The median, and the range over seeds."""
     low, middle, high = show(min(values)), show(statistics.median(values)), show(max(values))
-    return middle if low == high else f"{middle} ({low} to {high})"
+    return middle if low == high else f"{middle} ({low}-{high})"
 
 
 def solved(rows: list[dict]) -> str:
-    return f"{sum(bool(row['steps_to_success']) for row in rows)} of {len(rows)}"
+    return f"{sum(bool(row['steps_to_success']) for row in rows)}/{len(rows)}"
 
 
 def task_name(env: str) -> str:
@@ -105,24 +105,23 @@ def methods(*names: str) -> Rows:
     return rows
 
 
-def ablation() -> Rows:
+def ablation(part: str) -> Rows:
     """Each rule's newest rows, beside those of the same source with every rule. A miss counts its budget."""
     table = read("ablation")
     runs, sources = (
         grouped(table, "source", "rule", "kind", "env"),
         {row["rule"]: row["source"] for row in table},
     )
-    kept = {
-        name: "Search: " * (name in ablation_search.RULES) + rule.what
-        for name, rule in ablation_rules.RULES.items()
-    }
+    parts = {"training": {}, "search": {}, "deleted": ablation_rules.DELETED}
+    for name, rule in ablation_rules.RULES.items():
+        parts["search" if name in ablation_search.RULES else "training"][name] = rule.what
 
     def cost(source: str, rule: str, kind: str, env: str) -> float:
         seeds = column(runs[source, rule, kind, env], "length" if kind == "search-path" else "steps")
         return statistics.geometric_mean(max(each, 1) for each in seeds)
 
-    rows = [["Rule", "Kept", "Tasks", "Steps without it", "Tasks that need a fifth more"]]
-    for name, what in (kept | ablation_rules.DELETED).items():
+    rows = [["Rule", "Tasks", "Steps without it", "Most affected"]]
+    for name, what in parts[part].items():
         ratios = {
             (kind, env): cost(source, rule, kind, env) / cost(source, "none", kind, env)
             for source, rule, kind, env in runs
@@ -130,11 +129,10 @@ def ablation() -> Rows:
         }
         worse = sorted((key for key in ratios if ratios[key] >= 1.2), key=ratios.get, reverse=True)
         named = [
-            f"{_short(env)}{' †' * (kind == 'bonus')} {ratios[kind, env]:.1f}" for kind, env in worse[:3]
+            f"{_short(env)}{' †' * (kind == 'bonus')} {ratios[kind, env]:.1f}" for kind, env in worse[:2]
         ]
-        more = [f"{len(worse) - 3} more"] * (len(worse) > 3)
         mean = f"{statistics.geometric_mean(ratios.values()):.2f}" if ratios else ""
-        rows.append([what, "yes" if name in kept else "no", str(len(ratios)), mean, ", ".join(named + more)])
+        rows.append([what, str(len(ratios)), mean, ", ".join(named)])
     return rows
 
 
@@ -201,15 +199,15 @@ def yardstick_race() -> Rows:
 
 
 def agent_speed() -> Rows:
-    speeds = {"offtrail_steps_per_second": "offtrail", "peer_steps_per_second": "Peer"}
-    return plain(
-        "agent_speed", case="Case", **speeds, ratio="Ratio", lowest_ratio="Least", highest_ratio="Most"
-    )
+    rows = [["Case", "offtrail", "Peer", "Ratio"]]
+    for row in read("agent_speed"):
+        speeds = (f"{int(row[f'{side}_steps_per_second']):,}" for side in ("offtrail", "peer"))
+        rows.append([row["case"], *speeds, "{ratio} ({lowest_ratio}-{highest_ratio})".format(**row)])
+    return rows
 
 
 def interfaces_wrappers() -> Rows:
-    added = {"vector_step_us": "Added to a vector step, µs", "env_step_us": "For each env, µs"}
-    return plain("interfaces_wrappers", env="Env", envs="Envs", **added)
+    return plain("interfaces_wrappers", env="Env", envs="Envs", env_step_us="Added to each env's step, µs")
 
 
 def interfaces_start() -> Rows:
@@ -221,12 +219,10 @@ def features() -> Rows:
 
 
 def interfaces_threads() -> Rows:
-    rows = [["The env", "Threads", "Overlap", "Steps a second", "Speed-up"]]
-    for ways in grouped(read("interfaces_threads"), "env").values():
-        for way, speed in zip(ways, speeds := column(ways, "steps_per_second"), strict=True):
-            rows.append(
-                [way["env"], way["threads"], way["overlap"], f"{speed:,.0f}", f"{speed / speeds[0]:.2f}"]
-            )
+    rows = [["The env", "Two threads", "With overlap"]]
+    for (env,), ways in grouped(read("interfaces_threads"), "env").items():
+        alone, *speeds = column(ways, "steps_per_second")
+        rows.append([env, *(f"{speed / alone:.2f}" for speed in speeds)])
     return rows
 
 
@@ -238,25 +234,44 @@ def reward_speed() -> Rows:
 
 
 def reward_costs() -> Rows:
-    episode = {"early_us": "Early, µs", "late_us": "Late, µs"}
-    return plain("reward_costs", method="Method", rollout_ms="Rollout, ms", step_1_ms="Step, ms", **episode)
+    costs = {"rollout_ms": "Rollout, ms", "step_1_ms": "Step, ms", "late_us": "Late, µs"}
+    return plain("reward_costs", method="Method", **costs)
 
 
 def suite_atari_speed() -> Rows:
-    names = {"side": "Side", "update_proportion": "Update proportion"}
-    return plain("suite_atari_speed", **names, steps_per_cpu_second="Steps a CPU second", peak_gb="Peak GB")
+    rows = [["Update proportion", "offtrail", "Peer", "Ratio"]]
+    for (share,), sides in grouped(read("suite_atari_speed"), "update_proportion").items():
+        ours, theirs = column(sides, "steps_per_cpu_second")
+        rows.append([share, f"{ours:.0f}", f"{theirs:.0f}", f"{ours / theirs:.2f}"])
+    return rows
 
 
 def suite_scores() -> Rows:
-    names = {"run": "Run", "policy": "Policy", "steps": "Steps", "cpu_seconds": "CPU seconds"}
-    scores = {"mean_return": "Return", "return_standard_error": "Standard error", "success_rate": "Success"}
-    return plain("suite_scores", **names, episodes="Episodes", **scores, **{"task/progress": "Progress"})
+    def cell(row: dict | None) -> str:
+        if row is None:
+            return ""
+        mean, error = (float(row[key]) for key in ("mean_return", "return_standard_error"))
+        shown = f"{float(f'{mean:.4g}'):,g} ± {error:.3g}" if mean >= 1000 else f"{mean:.3g} ± {error:.2g}"
+        shown += f", {float(row['success_rate']):.0%}" if float(row["success_rate"] or 0) else ""
+        shown += f" ({float(row['task/progress']):.0%})" if row["task/progress"] else ""
+        return shown + (f" at {count(row['steps'])}" if row["steps"] else "")
+
+    runs = defaultdict(dict)
+    for row in read("suite_scores"):
+        policy, comma, levels = row["policy"].partition(",")
+        runs[row["run"] + comma + levels][policy] = row
+    rows = [["Run", "Episodes", "offtrail", "CPU minutes", "No exploration", "Random"]]
+    for name, arms in runs.items():
+        own = arms["default"]
+        rows.append([name, own["episodes"], cell(own), f"{float(own['cpu_seconds']) / 60:.0f}"])
+        rows[-1] += [cell(arms.get("none")), cell(arms.get("random"))]
+    return rows
 
 
 def _mazes(rows: list[dict], *keys: str) -> Rows:
     def cell(row: dict) -> str:
         missed = "" if row["solved"] == row["runs"] else f", {row['solved']} solved"
-        quartiles = f" ({count(row['lower_quartile'])} to {count(row['upper_quartile'])})"
+        quartiles = f" ({count(row['lower_quartile'])}-{count(row['upper_quartile'])})"
         return count(row["median"]) + ("" if row["median"] == "inf" else quartiles) + missed
 
     groups = grouped(rows, *keys)
@@ -270,14 +285,23 @@ def poter_mazes(lr: str) -> Rows:
 
 
 def poter_networks() -> Rows:
-    rows = [["Learner", "PotER", "Solved", "Steps to success", "Final success rate"]]
-    for names, seeds in grouped(read("poter_networks"), "learner", "poter").items():
-        rate = spread(column(seeds, "success_rate"), "{:.2f}".format)
-        rows.append([*names, solved(seeds), spread(column(seeds, "steps_to_success")), rate])
+    runs = grouped(read("poter_networks"), "learner", "poter")
+    rows = [["Learner", "Solved alone", "With PotER", "Steps to success", "Final success rate"]]
+    for learner in dict.fromkeys(learner for learner, _ in runs):
+        seeds = runs[learner, "True"]
+        rows.append([learner, solved(runs[learner, "False"]), solved(seeds)])
+        rows[-1].append(spread(column(seeds, "steps_to_success")))
+        rows[-1].append(spread(column(seeds, "success_rate"), "{:.2f}".format))
     return rows
 
 
 def search_atari() -> Rows:
-    result = {"reached": "Target reached", "steps": "Steps", "replayed_return": "Return", "cells": "Cells"}
-    costs = {"cpu_seconds": "CPU seconds", "own_share": "Own share", "peak_megabytes": "Peak MB"}
-    return plain("search_atari", case="Case", seed="Seed", **result, **costs)
+    rows = [["Case", "Reached", "Steps", "Return", "CPU seconds", "Own share", "Peak MB"]]
+    whole = "{:,.0f}".format
+    shown = {"steps": count, "replayed_return": whole, "cpu_seconds": whole, "own_share": "{:.2f}".format}
+    for (case,), seeds in grouped(read("search_atari"), "case").items():
+        cells = (
+            spread(column(seeds, key), show) for key, show in (shown | {"peak_megabytes": whole}).items()
+        )
+        rows.append([case, f"{sum(row['reached'] == 'True' for row in seeds)}/{len(seeds)}", *cells])
+    return rows

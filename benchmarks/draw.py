@@ -1,12 +1,10 @@
-"""Redraw the manual's tables and plots from results/: `python benchmarks/draw.py [--check]`.
+"""Redraw the manual's tables and curves from results/: `python benchmarks/draw.py [--check]`.
 
 A page holds a table between `<!-- table NAME ARGUMENT... -->` and `<!-- end -->`, where NAME is a function
 of doc_tables.py. With --check nothing is written, and the exit status is 1 if a page is out of date.
 """
 
-import math
 import re
-import statistics
 import sys
 from pathlib import Path
 
@@ -24,26 +22,8 @@ def table(match: re.Match) -> str:
     return "\n".join([match[1], *lines, "", match[3]])
 
 
-def plot_recipe(figure) -> None:
-    rows = read("learning_recipe")
-    tasks = doc_tables.grouped(rows, "env")
-    steps = {env: doc_tables.column(seeds, "steps_to_success") for (env,), seeds in tasks.items()}
-    order = sorted(steps, key=lambda env: -statistics.median(steps[env]))
-    axes = figure.subplots()
-    medians = [statistics.median(steps[env]) / 1e6 for env in order]
-    axes.barh(range(len(order)), [median if median < math.inf else 0 for median in medians], color="#9ec9e8")
-    for y, env in enumerate(order):
-        axes.plot([value / 1e6 for value in steps[env]], [y] * len(steps[env]), ".", color="#14476b")
-    labels = [f"{env[len('MiniGrid-') : -3]} ({doc_tables.solved(tasks[env,])})" for env in order]
-    axes.set_yticks(range(len(order)), labels)
-    axes.set(
-        xlabel="million steps to 95% success: the median, and each solved seed", title="offtrail train TASK"
-    )
-
-
 def plot_suites(figure) -> None:
     rows = read("suite_scores")
-    figure.set_figwidth(10)
     for place, name in enumerate(dict.fromkeys(row["run"] for row in rows), 1):
         axes = figure.add_subplot(2, 4, place)
         own = [row for row in rows if row["run"] == name and "unseen" not in row["policy"]]
@@ -69,9 +49,8 @@ def main() -> None:
 
     from matplotlib.figure import Figure
 
-    for name, plot in {"recipe": plot_recipe, "suites": plot_suites}.items():
-        plot(figure := Figure((7.5, 4), layout="constrained"))
-        figure.savefig(DOCS / "images" / f"{name}.png", dpi=110)
+    plot_suites(figure := Figure((10, 4), layout="constrained"))
+    figure.savefig(DOCS / "images" / "suites.png", dpi=110)
 
 
 if __name__ == "__main__":
