@@ -9,9 +9,9 @@ demo: $(VENV)/.ready
 	$(BIN)/offtrail train MiniGrid-MultiRoom-N12-S10-v0 --until-success 0.95 --out $$out && \
 	$(BIN)/offtrail eval $$out --episodes 20 --video $$out/agent.gif
 
-# The tests of an extra skip unless it is installed.
+# The tests of an extra skip unless it is installed. Many start a process, which should find bytecode.
 test: $(VENV)/.ready
-	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal
 
 lint: $(VENV)/.tools
 	$(BIN)/ruff check .

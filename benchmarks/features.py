@@ -8,7 +8,6 @@ results/features.csv lacks.
 import json
 import sys
 import tempfile
-import time
 from functools import partial
 from pathlib import Path
 
@@ -16,9 +15,11 @@ import gymnasium as gym
 import numpy as np
 import tables
 import torch
+from arithmetic import seconds
 
 import offtrail
 from offtrail import reports
+from offtrail.experiments.folder import RunFolder
 
 WIDTHS = {"small": 4, "large": 512}
 
@@ -80,20 +81,14 @@ class GoalDrift(Drift):
         return -1.0 * (np.linalg.norm(achieved_goal - desired_goal, axis=-1) > 1)
 
 
-def timed(function, *arguments, **options) -> tuple[float, object]:
-    began = time.process_time()
-    result = function(*arguments, **options)
-    return time.process_time() - began, result
-
-
 def run(verb, kind, steps: int, **settings):
     """A job whose result is the microseconds of a step."""
 
     def job(width: int, folder: Path, share: float = 1.0) -> float:
         quiet = {"log": {"eval_episodes": 0}} if verb is offtrail.train else {}
         options = {"steps": int(share * steps), "out": folder / "run", "progress": False, **quiet, **settings}
-        seconds, result = timed(verb, partial(kind, width), **options)
-        return 1e6 * seconds / result.steps
+        cost = seconds(partial(verb, partial(kind, width), **options), "cpu")
+        return 1e6 * cost / RunFolder(folder / "run").read_summary()["steps"]
 
     return job
 
@@ -111,7 +106,7 @@ def afterwards(use):
     def job(width: int, folder: Path, share: float = 1.0) -> float:
         env = partial(Drift, width)
         offtrail.train(env, agent="ppo", steps=4096, out=folder / "run", progress=False)
-        return 1e3 * timed(use, folder / "run", env)[0]
+        return 1e3 * seconds(partial(use, folder / "run", env), "cpu")
 
     return job
 

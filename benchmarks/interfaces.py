@@ -5,6 +5,7 @@
 `threads` needs two idle cores. Each part adds the rows that results/interfaces_PART.csv lacks.
 """
 
+import compileall
 import os
 import statistics
 import subprocess
@@ -109,6 +110,7 @@ if __name__ == "__main__":
     if "wrappers" in parts:
         tables.fill("interfaces_wrappers", [{"env": env, "envs": n} for env, n in WRAPPED], wrapper)
     if "start" in parts:
+        compileall.compile_dir(offtrail.__path__[0], quiet=1)  # as pip does, but for an editable install
         jobs = ["import torch", f"train {DOOR}", "train MountainCar-v0"]
         tables.fill("interfaces_start", [{"job": job} for job in jobs], start)
         tables.fill("interfaces_start", [{"job": "compiling"}], lambda job: compiling())

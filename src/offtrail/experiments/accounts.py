@@ -24,12 +24,22 @@ def clocks() -> np.ndarray:
     """CPU seconds, those of env processes included, and wall seconds."""
     times = os.times()
     cpu = time.process_time() + times.children_user + times.children_system
-    if {"multiprocessing.process", "offtrail.envs.workers"} & sys.modules.keys():
+    if _may_have_children():
         import psutil
 
         with suppress(psutil.Error):
             cpu += sum(sum(child.cpu_times()[:2]) for child in psutil.Process().children())
     return np.array([cpu, time.monotonic()])
+
+
+def _may_have_children() -> bool:
+    """One system call, where listing them reads every process of the machine."""
+    try:
+        if hasattr(os, "waitid"):
+            os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return False
+    return True
 
 
 def versions() -> dict[str, str]:
