@@ -108,9 +108,11 @@ def measure(table: Table, env: str, variant: str, seed: int) -> dict:
     began = time.process_time()
     result = train(env, variant.removeprefix("--bonus "), seed, table.budgets[env], table.target)
     return {
+        "flags": table.target and f"--until-success {table.target}",
         "budget": table.budgets[env],
         "steps_to_success": result.get("steps_to_success"),
         "cpu_seconds": round(time.process_time() - began, 1),
+        "eval_episodes": result.get("evaluation_episodes", EPISODES),
         "eval_return": f"{result['mean_return']:.4g}",
         "eval_success": result["success_rate"],
         "search_steps": (result.get("search") or {}).get("steps", 0),

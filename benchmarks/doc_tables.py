@@ -8,6 +8,7 @@ from collections import defaultdict
 import ablation_rules
 import ablation_search
 import real_tasks
+from scipy.stats import binomtest
 from tables import read
 
 Rows = list[list[str]]
@@ -25,11 +26,6 @@ def column(rows: list[dict], key: str) -> list[float]:
     return [float(row[key] or math.inf) for row in rows]
 
 
-def seconds(rows: list[dict]) -> list[float]:
-    """Those of the seeds that ran on the first one's processor."""
-    return column([row for row in rows if row.get("processor") == rows[0].get("processor")], "cpu_seconds")
-
-
 def count(steps: float | str) -> str:
     steps = float(steps or math.inf)
     if steps == math.inf:
@@ -43,8 +39,17 @@ def spread(values: list[float], show=count) -> str:
     return middle if low == high else f"{middle} ({low}-{high})"
 
 
+def is_solved(row: dict) -> bool:
+    """It passed a check, and the target is not above the 95% interval of any later episodes."""
+    if not row["steps_to_success"] or "eval_episodes" not in row:
+        return bool(row["steps_to_success"])
+    episodes, target = int(row["eval_episodes"]), re.search(r"--until-success (\S+)", row["flags"])[1]
+    trials = binomtest(round(float(row["eval_success"]) * episodes), episodes)
+    return bool(trials.proportion_ci(method="wilson").high >= float(target))
+
+
 def solved(rows: list[dict]) -> str:
-    return f"{sum(bool(row['steps_to_success']) for row in rows)}/{len(rows)}"
+    return f"{sum(map(is_solved, rows))}/{len(rows)}"
 
 
 def task_name(env: str) -> str:
@@ -71,7 +76,7 @@ def learning(*names: str) -> Rows:
         rows[-1].append(spread(column(seeds, "steps_to_success")))
         searched = statistics.median(column(seeds, "search_steps"))
         rows[-1].append(count(searched) if searched else "0")
-        rows[-1].append(f"{statistics.median(seconds(seeds)):.0f}")
+        rows[-1].append(f"{statistics.median(column(seeds, 'cpu_seconds')):.0f}")
         rows[-1].append(spread(column(seeds, "eval_success"), "{:.2f}".format))
     searched = any(row[3] != "0" for row in rows[1:])
     return rows if searched else [row[:3] + row[4:] for row in rows]
@@ -100,7 +105,9 @@ def methods(*names: str) -> Rows:
             if not seeds:
                 rows[-1].append("not run")
                 continue
-            steps, cost = map(statistics.median, (column(seeds, "steps_to_success"), seconds(seeds)))
+            steps, cost = map(
+                statistics.median, (column(seeds, "steps_to_success"), column(seeds, "cpu_seconds"))
+            )
             rows[-1].append(f"{count(steps)}, {cost:.0f} s, {solved(seeds)}")
     return rows
 
@@ -186,11 +193,11 @@ def yardstick_race() -> Rows:
     rows = [["Task", "offtrail", "SB3", "Ratio", "SBX", "Ratio"]]
     for task in real_tasks.TUNING:
         if task.is_raced and all((task.env, arm) in runs for arm in ("offtrail", *ratios)):
-            ours = seconds(runs[task.env, "offtrail"])
+            ours = column(runs[task.env, "offtrail"], "cpu_seconds")
             rows.append([_real_name(task), spread(ours, "{:.0f}".format)])
             for peer, found in ratios.items():
                 seeds = runs[task.env, peer]
-                theirs = seconds(seeds)
+                theirs = column(seeds, "cpu_seconds")
                 over = "over " * (2 * sum(row["reached"] == "True" for row in seeds) <= len(seeds))
                 found.append(statistics.median(theirs) / statistics.median(ours))
                 rows[-1] += [over + spread(theirs, "{:.0f}".format), f"{over}{found[-1]:.1f}"]

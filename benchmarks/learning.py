@@ -61,7 +61,7 @@ TABLES = {
         + grids("KeyCorridorS4R3", "ObstructedMaze-2Dlh"),
         f"{SOLVE} --steps 2M",
         seeds=5,
-        episodes=50,
+        episodes=200,
     ),
     "corridor": Table(grids("KeyCorridorS6R3"), f"{SOLVE} --steps 8M", episodes=50),
     "locked_room": Table(grids("LockedRoom"), f"{SOLVE} --steps 3M"),
