@@ -8,8 +8,9 @@ from collections import defaultdict
 import ablation_rules
 import ablation_search
 import real_tasks
-from scipy.stats import binomtest
 from tables import read
+
+from offtrail.experiments.evaluation.episodes import rate_interval
 
 Rows = list[list[str]]
 
@@ -43,9 +44,8 @@ def is_solved(row: dict) -> bool:
     """It passed a check, and the target is not above the 95% interval of any later episodes."""
     if not row["steps_to_success"] or "eval_episodes" not in row:
         return bool(row["steps_to_success"])
-    episodes, target = int(row["eval_episodes"]), re.search(r"--until-success (\S+)", row["flags"])[1]
-    trials = binomtest(round(float(row["eval_success"]) * episodes), episodes)
-    return bool(trials.proportion_ci(method="wilson").high >= float(target))
+    target = float(re.search(r"--until-success (\S+)", row["flags"])[1])
+    return rate_interval(float(row["eval_success"]), int(row["eval_episodes"]))[1] >= target
 
 
 def solved(rows: list[dict]) -> str:
@@ -258,7 +258,7 @@ def suite_scores() -> Rows:
         if row is None:
             return ""
         mean, error = (float(row[key]) for key in ("mean_return", "return_standard_error"))
-        shown = f"{float(f'{mean:.4g}'):,g} ± {error:.3g}" if mean >= 1000 else f"{mean:.3g} ± {error:.2g}"
+        shown = f"{mean:,.0f} ± {error:.3g}" if mean >= 1000 else f"{mean:.3g} ± {error:.2g}"
         shown += f", {float(row['success_rate']):.0%}" if float(row["success_rate"] or 0) else ""
         shown += f" ({float(row['task/progress']):.0%})" if row["task/progress"] else ""
         return shown + (f" at {count(row['steps'])}" if row["steps"] else "")
