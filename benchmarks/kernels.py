@@ -28,7 +28,7 @@ from offtrail.experiments.config.resolve import resolve
 from offtrail.integrations.gymnasium import IntrinsicReward
 from offtrail.kernels import episodes, neighbours
 from offtrail.rewards.batch import Batch, States, StateTable
-from offtrail.rewards.memories import Bank, Counts, Ellipsoid
+from offtrail.rewards.memories import Bank, Counts, Ellipsoid, tiles
 from offtrail.rewards.networks import StateEncoder
 
 PAIRS = 7
@@ -153,6 +153,8 @@ CASES: list[tuple[str, str, dict[str, Any]]] = [
     ),
     ("counting", "count on minigrid", {"rewards.memories.Counts.visit": on_tensors(Counts.visit)}),
     ("episodes", "MountainCar in a wrapper", {"rewards.reading.episodes.number": plain_number}),
+    ("tiles", "MountainCar in a wrapper", {"rewards.memories.tiles._cells": tiles._plain_cells}),
+    ("one step", "MountainCar in a wrapper", {"integrations.stream.bonus_of_one_step": lambda *_: None}),
     ("frozen outputs kept", "rnd on atari", {"rewards.networks.StateEncoder._remembered": StateEncoder._run}),
     (
         "minibatches in runs",

@@ -53,5 +53,5 @@ class Step(NamedTuple):
     @staticmethod
     def stack(steps: Sequence["Step"]) -> "Step":
         if len(steps) == 1:
-            return Step(*(field[None] for field in steps[0]))
+            return Step._make([field[None] for field in steps[0]])
         return Step(*(np.array(field) for field in zip(*steps, strict=True)))

@@ -20,6 +20,7 @@ from offtrail.core.transitions import Step
 from offtrail.integrations.exploration import Exploration
 from offtrail.integrations.steps import Steps, as_samples, stack, tensor_device
 from offtrail.rewards import BaseReward
+from offtrail.rewards.methods.frontier_step import bonus_of_one_step
 
 # By default an update waits for this many env steps, and with many envs for this many vector steps.
 UPDATE_STEPS, UPDATE_VECTOR_STEPS = 1024, 8
@@ -103,8 +104,9 @@ class BonusStream:
             bonus.end_episodes(None if self._interrupted is True else self._interrupted)
             self._interrupted = False
             _last_streams[bonus] = id(self)
-        # On a GPU, bad values are reported by the next update, so that a step never waits for the device.
-        values = steps.copy(bonus.compute(as_samples(stack([step])), sync=False, check=False))[0]
+        if (values := bonus_of_one_step(bonus, step)) is None:
+            # On a GPU, bad values are reported by the next update, so that a step never waits for the device.
+            values = steps.copy(bonus.compute(as_samples(stack([step])), sync=False, check=False))[0]
         if missing is not None:  # a made-up successor must not make ending an episode worthwhile
             values *= ~(missing & (values > 0))
         self._pending.append(step)

@@ -17,6 +17,9 @@ class Backlog(Stateful):
     def __init__(self) -> None:
         self._held: list[tuple[Any, ...]] = []
 
+    def __len__(self) -> int:
+        return len(self._held)
+
     def hold(self, *arrays: Any) -> bool:
         """Keep the arrays if there is room. If not, the caller deals with `release()` and then with them."""
         first = arrays[0]

@@ -320,8 +320,8 @@ class BaseReward:
                 later(automatic.visit, self._cell_keys(batch), packed.valid)
         bonus, zero = batch.spread(self._normaliser(raw, batch.valid)), self._normaliser.zero_bonus
         bonus = self._schedule.advance(bonus, zero, packed.terminateds, packed.valid)
-        self._log_raw(raw, batch)
-        self._log(bonus, batch)
+        self._log_raw(raw, batch.count)
+        self._log(bonus, batch.count)
         return self._tensor(bonus)
 
     def _cell_keys(self, batch: Batch) -> Array:
@@ -354,12 +354,12 @@ class BaseReward:
     def _tensor(self, values: Array) -> torch.Tensor:
         return to_tensor(cast(values, "float32"), self.device)
 
-    def _log_raw(self, raw: Array, batch: Batch) -> None:
-        self._metrics.pending[f"bonus/{self.name}"] = partial(mean, raw, batch.count)
+    def _log_raw(self, raw: Array, count: Scalar) -> None:
+        self._metrics.pending[f"bonus/{self.name}"] = partial(mean, raw, count)
 
-    def _log(self, bonus: Array, batch: Batch) -> None:
+    def _log(self, bonus: Array, count: Scalar) -> None:
         """`bonus` must not be what the caller gets, who may write to that."""
-        self._metrics.pending["bonus/total"] = partial(mean, bonus, batch.count)
+        self._metrics.pending["bonus/total"] = partial(mean, bonus, count)
         self._metrics.pending["bonus/weight"] = partial(getattr, self, "_present_weight")
 
     def _log_losses(self, losses: dict[str, Scalar], prefix: str | None = None) -> Mapping[str, float]:

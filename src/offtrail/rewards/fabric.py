@@ -97,7 +97,7 @@ class Fabric(BaseReward):
             bonus = self._total([term.compute(batch, sync=False) for term in self.terms])
         else:
             bonus = self._factor() * super()._pay(batch)
-        self._log(bonus.double(), batch)
+        self._log(bonus.double(), batch.count)
         return bonus
 
     def _raw(self, batch: Batch, replayed: bool = False) -> Array:
@@ -110,14 +110,14 @@ class Fabric(BaseReward):
         losses = {label: unread(leaf.update(batch)) for label, leaf in self._labelled()}
         return {f"{label}_{name}": loss for label in losses for name, loss in losses[label].items()}
 
-    def _log_raw(self, raw: Array, batch: Batch) -> None:
+    def _log_raw(self, raw: Array, count: Scalar) -> None:
         """A mix shows the raw bonus of each term instead."""
 
-    def _log(self, bonus: Array, batch: Batch) -> None:
+    def _log(self, bonus: Array, count: Scalar) -> None:
         for label, leaf in self._labelled():
             raw = leaf._metrics.get(f"bonus/{leaf.name}")
             self._metrics.pending[f"bonus/{label}"] = 0.0 if raw is None else raw
-        super()._log(bonus, batch)
+        super()._log(bonus, count)
 
     def _log_losses(self, losses: dict[str, Scalar], prefix: str | None = None) -> Mapping[str, float]:
         return super()._log_losses(losses, "")
@@ -198,5 +198,5 @@ def _raw_of(term: BaseReward, batch: Batch, replayed: bool) -> Array:
         return cast(batch.gather(batch.array(bonus)), "float64")
     raw = term._raw(term._stream.read(batch), replayed)
     if not replayed:
-        term._log_raw(raw if batch.valid is None else raw.where(batch.valid, 0), batch)
+        term._log_raw(raw if batch.valid is None else raw.where(batch.valid, 0), batch.count)
     return raw

@@ -57,8 +57,8 @@ class Adapter:
             isolated(stream.mark)(batch)
         reward._last = bonus = self._bonus(result, batch, "compute")
         if reward._metrics.get(f"bonus/{reward.name}") is None:
-            reward._log_raw(bonus.double(), batch)
-        reward._log(bonus.double(), batch)
+            reward._log_raw(bonus.double(), batch.count)
+        reward._log(bonus.double(), batch.count)
         return bonus
 
     def update(self, samples: Any) -> Mapping[str, float]:

@@ -16,6 +16,7 @@ from offtrail.rewards.memories.sizes import Size, episode_capacity
 LIFETIME_STATES = 2_000_000
 WORKING_BYTES = 160  # for each entry, while a device sorts the tables
 FIX = "Lower capacity or the number of envs."
+_FIRST, _SECOND = np.arange(2)[:, None]
 
 
 class Counts(Portable):
@@ -37,8 +38,14 @@ class Counts(Portable):
         tables = batch.num_envs if self.episodic else 1
         if tables != len(self.sizes):
             self._empty(tables, keys)
-        visit = self._visit_on_host if self._device is None else self._visit_on_device
-        return visit(batch, keys, episode_capacity(self.capacity, tables, 16))
+        if self._device is not None:
+            return self._visit_on_device(batch, keys)
+        before, after = batch.observations.index, batch.next_observations.index
+        return self._visit_on_host(batch.env, batch.starts, keys, before, after)
+
+    def visit_one(self, starts: np.ndarray, keys: np.ndarray) -> int:
+        """Go on from a `visit` of one env on the host, by one step from the first of `keys` to the second."""
+        return self._visit_on_host(_FIRST, starts, keys, _FIRST, _SECOND).item()
 
     def look_up(self, keys: Array) -> Array:
         """The lifetime's visits to each key."""
@@ -58,15 +65,18 @@ class Counts(Portable):
         self.keys, self.counts = zeros((2, tables, 2), data, "int64")
         self.sizes, self._slots = zeros(tables, data, "int64"), None
 
+    @property
+    def _most(self) -> int:
+        return episode_capacity(self.capacity, len(self.sizes), 16)
+
     def _hashed(self) -> np.ndarray:
         if self._slots is None:
             self._slots = np.stack(list(map(make_slots, self.keys, self.sizes)))
         return self._slots
 
-    def _visit_on_host(self, batch: Batch, keys: Array, capacity: int) -> np.ndarray:
-        before, after = batch.observations.index, batch.next_observations.index
-        visits, done = np.empty(len(after), np.int64), 0
-        steps = self.episodic, batch.env, batch.starts, keys, before, after, capacity, visits
+    def _visit_on_host(self, envs: Array, starts: Array, keys: Array, before: Array, after: Array) -> Array:
+        visits, done, capacity = np.empty(len(after), np.int64), 0, self._most
+        steps = self.episodic, envs, starts, keys, before, after, capacity, visits
         while True:
             done = counting.count(done, self._hashed(), self.keys, self.counts, self.sizes, *steps)
             if done == len(visits):
@@ -79,7 +89,8 @@ class Counts(Portable):
                 None,
             )
 
-    def _visit_on_device(self, batch: Batch, keys: Array, capacity: int) -> torch.Tensor:
+    def _visit_on_device(self, batch: Batch, keys: Array) -> torch.Tensor:
+        capacity = self._most
         before, after = keys[batch.observations.index], keys[batch.next_observations.index]
         check_room(WORKING_BYTES * capacity * len(self.sizes), after, "The table of counts", FIX)
         if self.episodic:

@@ -6,9 +6,10 @@ import numpy as np
 
 from offtrail.cells.nuisances import EntryStatistics
 from offtrail.core.actions import ActionCodec
-from offtrail.core.numeric import Array, Portable, cast, namespace, where
+from offtrail.core.numeric import Array, Portable, cast, is_tensor, namespace, where
 from offtrail.core.observations import ObservationCodec
 from offtrail.core.state import state_keys
+from offtrail.kernels.compiling import compiled
 from offtrail.kernels.row_keys import row_keys
 from offtrail.rewards.batch import Batch
 
@@ -41,21 +42,22 @@ class Tiles(Portable):
 
     def observe(self, batch: Batch) -> None:
         """Take in new experience."""
-        values = self._values(batch)
+        values = self._values(batch.observations.table.rows)
         x, y = values[batch.observations.index], values[batch.next_observations.index]
         x, actions, y, starts = map(batch.spread, (x, batch.actions, y, batch.starts))
         self.statistics.update(x, actions, y, starts, batch.packed.valid)
 
-    def keys(self, batch: Batch) -> Array:
-        """The keys [levels, rows] of the rows of the batch's table."""
-        values, xp = self._values(batch), namespace(batch.step)
-        values, known = (values - self.statistics.origin) * self.used, self.widths > 0
-        steps = where(known, values / where(known, self.widths, 1), xp.sign(values)).clip(
-            -MOST_CELLS, MOST_CELLS
-        )
-        cells = cast(xp.floor(steps / self.sizes + self.offsets), "int32")
-        rows = cells.reshape(-1, cells.shape[2]).view(xp.uint8)
-        return row_keys(rows, widest=math.inf).reshape(len(cells), -1)
+    @property
+    def fitted(self) -> Array:
+        """Whether any entry has a width."""
+        return self.widths.any()
+
+    def keys_of(self, rows: Array) -> Array:
+        """The keys [levels, n] of packed observations [n, width]."""
+        values = self._values(rows)
+        find = _plain_cells if is_tensor(values) else _cells
+        cells = find(values, self.statistics.origin, self.used, self.widths, self.sizes, self.offsets)
+        return row_keys(cells.view(namespace(cells).uint8), widest=math.inf)
 
     def refit(self) -> None:
         """Set the widths and the entries in use from all that has been observed."""
@@ -65,9 +67,26 @@ class Tiles(Portable):
         used = ~(self.statistics.noise | self.statistics.clocks)
         self.used = used | ~(used & (sizes > 0)).any()  # if nothing else moves, they are all there is
 
-    def _values(self, batch: Batch) -> Array:
-        """The entries of each row of the batch's table."""
-        rows = batch.observations.table.rows
+    def _values(self, rows: Array) -> Array:
         self.follow(rows)
         parts = [cast(part, "float32") for part in self.codec.split(rows)]
         return parts[0] if len(parts) == 1 else namespace(rows).concatenate(parts, 1)
+
+
+def _plain_cells(x: Array, origin: Array, used: Array, widths: Array, sizes: Array, offsets: Array) -> Array:
+    """The cell of each entry of x [n, entries] in each tiling, [levels, n, entries]."""
+    xp, x, known = namespace(x), (x - origin) * used, widths > 0
+    steps = where(known, x / where(known, widths, 1), xp.sign(x)).clip(-MOST_CELLS, MOST_CELLS)
+    return cast(xp.floor(steps / sizes + offsets), "int32")
+
+
+@compiled
+def _cells(x: Array, origin: Array, used: Array, widths: Array, sizes: Array, offsets: Array) -> Array:
+    cells, most = np.empty((len(sizes), len(x), len(used)), np.int32), np.float32(MOST_CELLS)
+    for i in range(len(x)):
+        for j in range(len(used)):
+            step = (x[i, j] - origin[0, j]) * np.float32(used[j])
+            step = min(max(step / widths[j] if widths[j] > 0 else np.sign(step), -most), most)
+            for level in range(len(sizes)):
+                cells[level, i, j] = np.floor(step / sizes[level, 0, 0] + offsets[level, 0, j])
+    return cells

@@ -38,7 +38,7 @@ class TileCounts(BaseReward):
         self.episode_counts = [Counts(True) for _ in range(self.tilings)]
 
     def bonus(self, batch: Batch) -> Array:
-        cells = self.tiles.keys(batch)
+        cells = self.tiles.keys_of(batch.observations.table.rows)
         batch.extra["cells"] = cells[0][batch.next_observations.index]
         visits = zeros((len(cells), len(batch)), cells)
         for i, (lifetime, episode) in enumerate(zip(self.lifetime_counts, self.episode_counts, strict=True)):
@@ -121,7 +121,7 @@ class Frontier(TrustedNovelD, TileCounts):
         """The finest cells. Until they have widths, all states share one."""
         if "cells" not in batch.extra:
             return super()._cell_keys(batch)
-        return batch.spread(batch.extra.pop("cells") * self.tiles.widths.any())
+        return batch.spread(batch.extra.pop("cells") * self.tiles.fitted)
 
     def _make_optimiser(self) -> None:
         if self._form is TileCounts:

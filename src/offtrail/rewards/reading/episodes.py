@@ -60,6 +60,12 @@ class Episodes(Portable):
         since = (len(valid) - arange(len(valid), valid))[:, None].where(starts, self.lengths + len(valid))
         self.lengths = since.amin(0) * (self.open >= 0)
 
+    def mark_one(self, valid: np.ndarray, ends: np.ndarray) -> np.ndarray:
+        """Go on from a `mark` on the host by one vector step [1, env], and give its `starts`."""
+        self.longest += 1
+        starts, _, self.begun = number(valid, ends, self.open, self.begun)
+        return starts
+
     def end(self, mask: Array, everywhere: bool = False) -> None:
         """End the episodes of the envs in `mask`. With another number of envs, none is open."""
         if len(mask) == len(self.open):

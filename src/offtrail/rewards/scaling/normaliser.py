@@ -32,17 +32,18 @@ class Normaliser(Portable):
         if self.kind not in ("rms", "zscore") or not batch.most:
             return
         self.follow(raw)
-        self.seen = self.seen + batch.count
-        if self.kind == "zscore":
-            self.bonuses.memory = self.returns.memory = minimum(
-                maximum(SHARE * self.seen, LEAST_MEMORY), MEMORY
-            )
+        self._count(batch.count)
         self.bonuses.update(raw, batch.valid)
         if self.gamma is not None:
             valid = batch.packed.valid
             start = self.sums if len(self.sums) == batch.num_envs else zeros(batch.num_envs, raw)
             sums, self.sums = running_sums(batch.spread(raw), start, self.gamma, valid & ~valid, valid)
             self.returns.update(sums, valid)
+
+    def update_one(self, raw: float) -> None:
+        """`update` by one step on the host, without `gamma`."""
+        self._count(1)
+        self.bonuses.merge(1, raw, 0.0)
 
     def __call__(self, raw: Array, valid: Array | None = None) -> Array:
         """The normalised bonus [n]. Only the `valid` ones set the range of "minmax"."""
@@ -56,12 +57,21 @@ class Normaliser(Portable):
             varies = high - low > 1e-5 * maximum(abs(low), abs(high))  # by more than rounding in float32
             return where(varies, raw - low, raw * 0) / where(varies, high - low, 1.0)
         self.follow(raw)
-        return (raw - self.bonuses.mean if self.kind == "zscore" else raw) / self._deviation
+        return self.z_score(raw) if self.kind == "zscore" else raw / self._deviation
+
+    def z_score(self, raw: Array) -> Array:
+        return (raw - self.bonuses.mean) / self._deviation
 
     @property
     def zero_bonus(self) -> Scalar:
         """What a raw bonus of 0 becomes."""
-        return maximum(-self.bonuses.mean / self._deviation, WORST) if self.kind == "zscore" else 0.0
+        return maximum(self.z_score(0.0), WORST) if self.kind == "zscore" else 0.0
+
+    def _count(self, steps: Scalar) -> None:
+        self.seen = self.seen + steps
+        if self.kind == "zscore":
+            memory = minimum(maximum(SHARE * self.seen, LEAST_MEMORY), MEMORY)
+            self.bonuses.memory = self.returns.memory = memory
 
     @property
     def _deviation(self) -> Scalar:
