@@ -10,13 +10,39 @@ SMALL_GRIDS = grids("MultiRoom-N7-S8-v0 KeyCorridorS4R3-v0 ObstructedMaze-2Dlh-v
 OBSTACLES = grids("Dynamic-Obstacles-16x16-v0 Dynamic-Obstacles-8x8-v0", seeds=4)
 COSTS = bonus_traps("DeepSea20 RoomsCost") + third_party("MountainCarContinuous", bonus="frontier")
 EASY_COSTS = third_party("Acrobot Taxi", bonus="frontier") + third_party("Acrobot")
-SPARSE = SMALL_GRIDS[:2] + bonus_traps("Rooms Snake") + third_party("Lake8x8")
+SPARSE = SMALL_GRIDS + grids("DoorKey-16x16-v0 MultiRoom-N6-v0") + third_party("Lake8x8 FrozenLake-v1", 4)
+SPARSE += bonus_traps("Rooms Snake KeyDoor Lock") + third_party("Lake8x8", bonus="frontier")
 ROUTES = traps("Rooms DeepSea20 Bridge") + third_party("StochasticDeepSea MountainCar-v0")
 LAVA = grids("LavaCrossingS9N2-v0 LavaCrossingS11N5-v0", seeds=3) + third_party("Lake8x8", bonus="frontier")
+EASY_COSTS += [Trial("bonus", "CliffWalking-v1", 100_000, {"until_return": -20, "bonus": "frontier"})]
 EASY_COSTS += [Trial("bonus", "Reacher-v5", 150_000, {"until_return": -7, "bonus": "frontier"})]
+ALONE = {"bonus": "frontier", "search": False}
+DQN = ALONE | {"agent": "dqn", "until_success": 0.9}
+REPLAYING = [
+    Trial("bonus-dqn", "TrapLock-v0", 60_000, DQN, 6),
+    Trial("bonus-dqn", "Maze-A-v0", 60_000, DQN, 4),
+    Trial("bonus-dqn", "FrozenLake8x8-v1", 60_000, ALONE | {"agent": "dqn", "until_return": 0.8}, 4),
+    *third_party("ball_in_cup point_mass", 3),
+]
+UNSCALED = [
+    Trial(
+        "bonus-unscaled",
+        f"Trap{name}-v0",
+        200_000,
+        ALONE | {"until_success": 0.9, "ppo": {"reward_scale": 1}},
+        4,
+    )
+    for name in ("Rooms", "KeyDoor", "Lock", "DeepSea10")
+]
 
 RULES = {
-    "lead": Rule("The weight's lead, 0.01 R", WEIGHT, "FLOOR = 0.01, 0.001", "FLOOR = 0.0, 0.001", SPARSE),
+    "lead": Rule(
+        "The weight's lead, 0.01 R",
+        WEIGHT,
+        "FLOOR = 0.01, 0.001",
+        "FLOOR = 0.0, 0.001",
+        SPARSE + REPLAYING + UNSCALED,
+    ),
     "floor": Rule(
         "The weight's floor, 0.001 R",
         WEIGHT,
@@ -78,6 +104,13 @@ RULES = {
         GUIDE,
         "(1 + FLOOR - self._rates) * (FLOOR + np.append(self._rates[1:], 1.0))",
         "np.ones(SECTIONS)",
+        ROUTES + grids("LockedRoom-v0", 3_000_000),
+    ),
+    "sections": Rule(
+        "Sections of a path, and not the rules for long paths",
+        "loops/strategies/paths/settings.py",
+        '        None,\n        "For a long path',
+        '        64,\n        "For a long path',
         ROUTES + grids("LockedRoom-v0", 3_000_000),
     ),
 } | ablation_search.RULES

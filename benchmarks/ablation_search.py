@@ -1,12 +1,11 @@
 """The rules of search, for `ablation.py`. Each is tried on tasks on which it comes into play.
 
 A "search" stops at its first success or at its target return, and a "search-replay" does so without copies of
-the state. A "search-path" takes all its steps, and is judged by the length of its best path.
-
-The table also has rows for nine rules that search does not have, and its "none" has them all. The source as
-it stands is "nine-together". Delete the table to measure the present rules against the present source.
+the state. A "search-path" takes all its steps, and is judged by the length of its best path. The cells of
+a "search-view" are made from what the agent sees.
 """
 
+from functools import partial
 from typing import Any
 
 from ablation_trials import Rule, Trial
@@ -47,13 +46,26 @@ NOT_STICKY = {"repeat_action_probability": 0.0}
 GAME = trials("ALE/{}-v5", "MontezumaRevenge", 80_000, 2, until_return=2500, options=NOT_STICKY)
 JUNGLE = trials("ALE/{}-v5", "Pitfall", 100_000, 2, until_return=1, options=NOT_STICKY)
 HAZARDS = trials(GRID, "Dynamic-Obstacles-16x16-v0 Dynamic-Obstacles-8x8-v0", 150_000, 20)
+BY_VIEW = partial(trials, kind="search-view")
+VIEWS = BY_VIEW(
+    GRID,
+    "MultiRoom-N6-v0 KeyCorridorS4R3-v0 DoorKey-16x16-v0 ObstructedMaze-2Dlh-v0",
+    100_000,
+    cell="observation",
+)
+PICTURES = BY_VIEW(f"Pictures/{GRID}", "DoorKey-16x16-v0 KeyCorridorS4R3-v0", 60_000, 3, cell="pixels")
+CUP = trials("shimmy:dm_control/{}-v0", "ball_in_cup-catch", 30_000, 3, until_return=100)
 
 RULES = {
     "chosen": Rule("Seldom chosen entries", SELECTION, '(1.0 + entry["chosen"]) ** 2 * ', "", ALL),
     "region": Rule("Seldom visited regions", SELECTION, " * (1 + region_visits)", "", ALL),
     "open": Rule("Entries with an untried action", SELECTION, "TRIED = 0.001", "TRIED = 1.0", ALL),
     "stale": Rule(
-        "Stale entries are replaced", SELECTION, "< share / 2", "< 0", ALL + SCORES + GAME + JUNGLE + HAZARDS
+        "Stale entries are replaced",
+        SELECTION,
+        "< share / 2",
+        "< 0",
+        ALL + SCORES + GAME + JUNGLE + HAZARDS + VIEWS,
     ),
     "second-entry": Rule(
         "An entry for the highest return",
@@ -93,13 +105,13 @@ RULES = {
         SEARCHING,
         "if crowded and",
         "if False and",
-        BINNED + CONTROL + SCORES + PHYSICS,
+        BINNED + CONTROL + SCORES + PHYSICS + CUP,
     ),
     "refining": Rule(
         "Cells shrink after a stall",
         SEARCHING,
         "self._refine(episode.archive)",
         "pass",
-        BINNED + CONTROL + SCORES,
+        BINNED + CONTROL + SCORES + PICTURES + trials(TRAP, "RoomsClock", 30_000, 4),
     ),
 }

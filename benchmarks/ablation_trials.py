@@ -6,7 +6,7 @@ from real_tasks import HELD_OUT, TUNING
 
 
 class Trial(NamedTuple):
-    kind: str  # "default", "bonus" for PPO with the bonus and nothing else, or "search..." for no learning
+    kind: str  # "default", "bonus..." for the bonus with no other aid, or "search..." for no learning
     env: str
     steps: int
     settings: dict[str, Any]

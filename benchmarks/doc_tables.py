@@ -113,12 +113,8 @@ def methods(*names: str) -> Rows:
 
 
 def ablation(part: str) -> Rows:
-    """Each rule's newest rows, beside those of the same source with every rule. A miss counts its budget."""
-    table = read("ablation")
-    runs, sources = (
-        grouped(table, "source", "rule", "kind", "env"),
-        {row["rule"]: row["source"] for row in table},
-    )
+    """Each task's newest rows, beside those of the same source with every rule. A miss counts its budget."""
+    runs = grouped(read("ablation"), "source", "rule", "kind", "env")
     parts = {"training": {}, "search": {}, "deleted": ablation_rules.DELETED}
     for name, rule in ablation_rules.RULES.items():
         parts["search" if name in ablation_search.RULES else "training"][name] = rule.what
@@ -132,11 +128,12 @@ def ablation(part: str) -> Rows:
         ratios = {
             (kind, env): cost(source, rule, kind, env) / cost(source, "none", kind, env)
             for source, rule, kind, env in runs
-            if (source, rule) == (sources.get(name), name)
+            if rule == name
         }
         worse = sorted((key for key in ratios if ratios[key] >= 1.2), key=ratios.get, reverse=True)
         named = [
-            f"{_short(env)}{' †' * (kind == 'bonus')} {ratios[kind, env]:.1f}" for kind, env in worse[:2]
+            f"{_short(env)}{' †' * kind.startswith('bonus')} {ratios[kind, env]:.1f}"
+            for kind, env in worse[:2]
         ]
         mean = f"{statistics.geometric_mean(ratios.values()):.2f}" if ratios else ""
         rows.append([what, str(len(ratios)), mean, ", ".join(named)])
@@ -144,7 +141,7 @@ def ablation(part: str) -> Rows:
 
 
 def _short(env: str) -> str:
-    return re.sub(r"^(.*[:/]|MiniGrid-|Trap)|-v\d$", "", env)
+    return re.sub(r"^(.*[:/])?(MiniGrid-|Trap)?|-v\d$", "", env)
 
 
 def published() -> Rows:
