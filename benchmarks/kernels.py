@@ -134,6 +134,8 @@ CASES: list[tuple[str, str, dict[str, Any]]] = [
     ("patch_embedding", "DoorKey-8x8 from pictures", {"kernels.patch_embedding.runs_compiled": never}),
     ("plane_linear", "MinAtar Breakout", {"kernels.plane_linear.runs_compiled": never}),
     ("Muon in bfloat16", "MultiRoom-N12-S10", {"nets.muon.has_bfloat16": never}),
+    ("Muon in bfloat16", "DoorKey-8x8 from pictures", {"nets.muon.has_bfloat16": never}),
+    ("Muon in bfloat16", "MinAtar Breakout", {"nets.muon.has_bfloat16": never}),
     ("the compiled maze", "Maze C, Q with PotER", {"loops.tabular.TabularLoop.compiled": property(never)}),
     ("layers", "CartPole, DQN", {"nets.perceptron.runs_compiled": never}),
     ("products", "Pendulum, SAC", BY_NUMPY),
