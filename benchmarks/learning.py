@@ -70,6 +70,7 @@ TABLES = {
     "pictures": Table(
         [f"Pictures/{env}" for env in grids("DoorKey-8x8", "MultiRoom-N6")], f"{SOLVE} --steps 1M"
     ),
+    "doom": Table(["ViZDoom/MyWayHome-v0"], "--until-success 0.9 --steps 3M", ["", "--bonus none"]),
     "without_bonus": Table(grids(ROOMS[0]), f"{SOLVE} --steps 1M", ["--bonus none"]),
     "paper_methods": SHARED(
         grids("DoorKey-8x8"),

@@ -38,7 +38,7 @@ NO_EXPLORATION = {"bonus": "none", "search": False}
 FIGURES = ["mean_return", "success_rate", "task/progress"]
 POLICIES = ["default", "none", "random"]
 RUNS = {
-    "montezuma": Case(MONTEZUMA, 30, {"preset": "long-path-montezuma", "steps": "9.9M"}),
+    "montezuma": Case(MONTEZUMA, 30, {"preset": "long-path-montezuma"}),
     "poter": Case(MONTEZUMA, 30, {"preset": "poter-first-room"}),
     "mario-search": Case(MARIO, 50, {"preset": "long-path-mario"}),
     "mario": Case(MARIO, 40, {"preset": "curious-mario"}),
@@ -50,7 +50,6 @@ RUNS = {
     ),
     "antmaze": Case("AntMaze_UMaze-v5", 50, {"preset": "far-goals", "steps": "900k"}),
     "freeway": Case("ALE/Freeway-v5", 10, {"preset": "freeway"}),
-    "mywayhome": Case("ViZDoom/MyWayHome-v0", 100, {"steps": "3M", "until_success": 0.9}),
 }
 ALSO_WITHOUT = {  # where exploration is more than a bonus and a search
     "poter": {"poter": False},

@@ -1,5 +1,7 @@
 """Atari on the real emulator, against Gymnasium's own preprocessing."""
 
+from contextlib import closing
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -7,6 +9,7 @@ from gymnasium.utils.env_checker import data_equivalence
 
 from offtrail.core.errors import InputError
 from offtrail.envs import Collector, find_task, make
+from offtrail.envs.suites.atari import AtariEnv, AtariOptions, LongAtariEnv
 
 pytest.importorskip("ale_py")
 
@@ -62,6 +65,27 @@ def test_truncation_keeps_the_last_observation_and_is_no_death():
     assert task.clip_rewards
 
 
+def test_with_memory_it_shows_the_frames_of_earlier_steps_also_after_a_restore():
+    plain, long = AtariEnv("seaquest", AtariOptions()), LongAtariEnv("seaquest", AtariOptions(memory=3))
+    frames = [plain.reset(seed=0)[0][-1]] * 10
+    long.reset(seed=0)
+    for step, action in enumerate(np.random.default_rng(0).integers(18, size=60)):
+        if step == 40:
+            state = long.state_dict()
+            play(long, [2] * 5)
+            long.load_state_dict(state)
+        frames.append(plain.step(action)[0][-1])
+        assert np.array_equal(long.step(action)[0], [frames[-1 - age] for age in (9, 6, 3, 1, 0)])
+    assert len(state["frames"]) < np.asarray(frames[:10]).nbytes / 4
+
+
+def test_a_task_takes_the_memory_to_its_search():
+    task = find_task(MONTEZUMA, {"memory": 8})
+    for each in (task, task.with_cells("ram")):
+        with closing(each.make(1, 0)) as envs:
+            assert envs.reset(seed=0)[0].shape == (1, 5, 84, 84)
+
+
 def test_with_one_life_the_first_death_ends_the_game():
     task = find_task("ALE/MontezumaRevenge-v5", {"one_life": True})
     collector, rng = Collector(task.make(1, 0), 0, task), np.random.default_rng(0)
@@ -85,8 +109,6 @@ def test_the_end_of_freeways_clock_is_no_death():
 
 
 def test_a_quarter_of_the_frames_keep_the_last_action():
-    from offtrail.envs.suites.atari import AtariEnv, AtariOptions
-
     class Spy:
         def __init__(self, ale):
             self.ale, self.acts = ale, []

@@ -1,6 +1,7 @@
 """Atari 2600 games, preprocessed as in Mnih et al. 2015, with sticky actions (Machado et al. 2018)."""
 
 import copy
+import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -30,6 +31,7 @@ class AtariOptions:
     full_action_space: bool = setting(False, "All 18 actions, and not only those that the game reads")
     max_num_frames_per_episode: int = setting(108_000, "Frames until truncation", least=1, most=2**31 - 1)
     one_life: bool = setting(False, "A lost life ends the episode, and the next is a new game")
+    memory: int = setting(0, "Above 0, observe the last two frames and three that far apart", most=32)
 
 
 class AtariEnv(gym.Env[np.ndarray, Any]):
@@ -142,6 +144,32 @@ class LeanAtariEnv(AtariEnv):
         return np.frombuffer((len(state).to_bytes(4) + state).ljust(_STATE_BYTES, b"\0"), np.uint8)
 
 
+class LongAtariEnv(AtariEnv):
+    """It observes the frames of 3, 2 and 1 times `memory` steps ago, and the last two. They show slow cycles.
+
+    Its state has all the frames in between, which compress to a small share of their size.
+    """
+
+    def __init__(self, game: str, options: AtariOptions) -> None:
+        super().__init__(game, options, 3 * options.memory + 1)
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"frames": zlib.compress(self._frames.data, 1)}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        frames = np.frombuffer(zlib.decompress(state["frames"]), np.uint8).reshape(self._frames.shape)
+        super().load_state_dict(state | {"frames": frames})
+
+    def _observe(self) -> np.ndarray:
+        return self._frames[[0, self._options.memory, 2 * self._options.memory, -2, -1]]
+
+
+def _make_env(game: str, options: AtariOptions, depth: int = STACK) -> AtariEnv:
+    if depth < STACK:
+        return LeanAtariEnv(game, options, depth)
+    return LongAtariEnv(game, options) if options.memory else AtariEnv(game, options)
+
+
 class AtariTask(Task):
     """Agents learn from the signs of the rewards. A game has no notion of success."""
 
@@ -163,7 +191,7 @@ class AtariTask(Task):
         if id not in gym.registry:
             raise unknown("Atari game", id, [name for name in gym.registry if name.startswith("ALE/")])
         self.game: str = gym.spec(id).kwargs["game"]
-        self._make_one: Any = partial(AtariEnv, self.game, self._options)
+        self._make_one: Any = partial(_make_env, self.game, self._options)
 
     @classmethod
     def cells(cls, id: str) -> Kinds:
@@ -178,7 +206,7 @@ class AtariTask(Task):
         depth = STACK if observed or not isinstance(cell, str) else depths.get(cell.lower(), STACK)
         task = copy.copy(self)
         options = replace(self._options, ram=True)
-        task._make_one = partial(LeanAtariEnv if depth <= 1 else AtariEnv, self.game, options, depth)
+        task._make_one = partial(_make_env, self.game, options, depth)
         return task
 
     def died(
