@@ -39,13 +39,8 @@ def bonus_of_one_step(reward: BaseReward, step: Step) -> np.ndarray | None:
 
 def _fits(reward: Frontier, step: Step) -> bool:
     """A step in the backlog shows that `compute` has set every part up for the host."""
+    stream, valid = reward._stream, step.valid
+    if stream.device is not None or not isinstance(valid, np.ndarray) or not len(reward.backlog):
+        return False
     usual = reward.rwd_norm_type == "zscore" and reward.gamma is reward.observe is None and not reward.kappa
-    stream = reward._stream
-    on_host = stream.device is None and isinstance(step.valid, np.ndarray)
-    ready = (
-        on_host
-        and len(reward.backlog)
-        and len(step.valid) == len(stream.episodes.open) == 1
-        and step.valid[0]
-    )
-    return bool(usual and ready and reward._form is TileCounts)
+    return usual and reward._form is TileCounts and len(valid) == len(stream.episodes.open) == 1 and valid[0]
