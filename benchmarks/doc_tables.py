@@ -174,7 +174,7 @@ def yardstick(group: str) -> Rows:
         shown = f"{score:.0%}" if task.metric == "success" else f"{float(f'{score:.3g}'):g}"
         shown = f"**{shown}**" if score >= task.target else shown
         steps = "" if arm == "random" else f" at {count(statistics.median(column(seeds, 'steps')))}"
-        return shown + steps + (f" ({len(seeds)})" if len(seeds) > 1 else "")
+        return shown + steps + " †" * (len(seeds) == 1)
 
     rows = [["Task", "Target", "offtrail", "Random", "Plain PPO", "SB3", "SBX"]]
     for task in getattr(real_tasks, group.upper()):

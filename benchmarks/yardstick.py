@@ -4,8 +4,7 @@
     python benchmarks/yardstick.py [--arms ARM ...] [--tasks WORD ...] [--seeds N]
 
 Each run has a process of its own on one core. Rows go to results/yardstick.csv as they finish, and rows that
-are already there are not run again. A run of over ten minutes, or a rival that missed the target, gets no
-second seed.
+are already there are not run again. A rival whose first run took five minutes gets no second seed.
 """
 
 import argparse
@@ -23,7 +22,7 @@ from real_tasks import HELD_OUT, TUNING, RealTask
 TASKS = {task.env: task for task in TUNING + HELD_OUT}
 PEERS = {"sb3": "stable_baselines3", "sbx": "sbx"}
 ARMS = ["offtrail", "random", "ppo", *PEERS]
-LONG_RUN = 600
+LONG_RUN = 300
 
 
 def random_policy(task: RealTask, seed: int) -> dict[str, object]:
@@ -79,16 +78,12 @@ def measure(env: str, arm: str, seed: int) -> dict[str, object]:
 
 
 def is_due(env: str, arm: str, seed: int) -> bool:
-    """Outside the race there is one peer, the quicker for the task's agent, and it has one seed."""
+    """Outside the race there is one peer, the quicker for the task's agent."""
     task = TASKS[env]
     if not seed:
         return task.is_raced or arm != ("sbx" if task.agent == "dqn" else "sb3")
     rows = [row for row in tables.read("yardstick") if (row["env"], row["arm"]) == (env, arm)]
-    if rows and arm == "offtrail":
-        return float(rows[0]["cpu_seconds"]) < LONG_RUN
-    if rows and arm == "ppo":  # where it is a rival, one seed does not settle which is ahead
-        return rows[0]["reached"] == "True"
-    return bool(rows) and arm in PEERS and task.is_raced and rows[0]["reached"] == "True"
+    return bool(rows) and (arm == "offtrail" or float(rows[0]["cpu_seconds"] or 0) < LONG_RUN)
 
 
 if __name__ == "__main__":
