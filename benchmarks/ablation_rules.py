@@ -25,15 +25,13 @@ REPLAYING = [
     *third_party("ball_in_cup point_mass", 3),
 ]
 UNSCALED = [
-    Trial(
-        "bonus-unscaled",
-        f"Trap{name}-v0",
-        200_000,
-        ALONE | {"until_success": 0.9, "ppo": {"reward_scale": 1}},
-        4,
+    trial._replace(
+        kind="bonus-unscaled", settings=trial.settings | ALONE | {"ppo": {"reward_scale": 1}}, seeds=4
     )
-    for name in ("Rooms", "KeyDoor", "Lock", "DeepSea10")
+    for trial in bonus_traps("Rooms KeyDoor Lock DeepSea10")
 ]
+EARLY_REWARDS = grids("KeyCorridorS4R3-v0 DoorKey-16x16-v0 Dynamic-Obstacles-16x16-v0", 1_500_000, 8)
+EARLY_REWARDS += third_party("FrozenLake-v1", 8)
 
 RULES = {
     "lead": Rule(
@@ -48,7 +46,7 @@ RULES = {
         WEIGHT,
         "FLOOR = 0.01, 0.001",
         "FLOOR = 0.01, 0.0",
-        SPARSE + OBSTACLES[:1],
+        SPARSE + EARLY_REWARDS,
     ),
     "cost": Rule(
         "The weight against costs, 4 c",

@@ -53,8 +53,19 @@ VIEWS = BY_VIEW(
     100_000,
     cell="observation",
 )
-PICTURES = BY_VIEW(f"Pictures/{GRID}", "DoorKey-16x16-v0 KeyCorridorS4R3-v0", 60_000, 3, cell="pixels")
-CUP = trials("shimmy:dm_control/{}-v0", "ball_in_cup-catch", 30_000, 3, until_return=100)
+PICTURES = BY_VIEW(
+    f"Pictures/{GRID}", "DoorKey-16x16-v0 KeyCorridorS4R3-v0 MultiRoom-N6-v0", 100_000, 4, cell="pixels"
+)
+SCREEN = BY_VIEW(
+    "ALE/{}-v5", "MontezumaRevenge", 200_000, 3, until_return=400, cell="pixels", options=NOT_STICKY
+)
+JOINTS = trials(
+    "shimmy:dm_control/{}-v0",
+    "ball_in_cup-catch cartpole-swingup_sparse finger-spin",
+    30_000,
+    until_return=100,
+)
+JOINTS += trials(OTHER, "WindowOpen", 30_000, 4)
 
 RULES = {
     "chosen": Rule("Seldom chosen entries", SELECTION, '(1.0 + entry["chosen"]) ** 2 * ', "", ALL),
@@ -105,13 +116,13 @@ RULES = {
         SEARCHING,
         "if crowded and",
         "if False and",
-        BINNED + CONTROL + SCORES + PHYSICS + CUP,
+        BINNED + CONTROL + SCORES + PHYSICS + JOINTS + SCREEN,
     ),
     "refining": Rule(
         "Cells shrink after a stall",
         SEARCHING,
         "self._refine(episode.archive)",
         "pass",
-        BINNED + CONTROL + SCORES + PICTURES + trials(TRAP, "RoomsClock", 30_000, 4),
+        BINNED + CONTROL + SCORES + PICTURES + SCREEN + trials(TRAP, "RoomsClock", 30_000, 4),
     ),
 }

@@ -155,7 +155,7 @@ CASES: list[tuple[str, str, dict[str, Any]]] = [
     ),
     ("counting", "count on minigrid", {"rewards.memories.Counts.visit": on_tensors(Counts.visit)}),
     ("episodes", "MountainCar in a wrapper", {"rewards.reading.episodes.number": plain_number}),
-    ("tiles", "MountainCar in a wrapper", {"rewards.memories.tiles._cells": tiles._plain_cells}),
+    ("tiles", "MountainCar in a wrapper", {"rewards.memories.tiles.find_cells": tiles.plain_cells}),
     ("one step", "MountainCar in a wrapper", {"integrations.stream.bonus_of_one_step": lambda *_: None}),
     ("frozen outputs kept", "rnd on atari", {"rewards.networks.StateEncoder._remembered": StateEncoder._run}),
     (

@@ -320,8 +320,8 @@ class BaseReward:
                 later(automatic.visit, self._cell_keys(batch), packed.valid)
         bonus, zero = batch.spread(self._normaliser(raw, batch.valid)), self._normaliser.zero_bonus
         bonus = self._schedule.advance(bonus, zero, packed.terminateds, packed.valid)
-        self._log_raw(raw, batch.count)
-        self._log(bonus, batch.count)
+        self._log_raw(raw, count := batch.count)
+        self._log(bonus, count)
         return self._tensor(bonus)
 
     def _cell_keys(self, batch: Batch) -> Array:

@@ -9,12 +9,11 @@ from offtrail.core.actions import ActionCodec
 from offtrail.core.numeric import Array, Portable, cast, is_tensor, namespace, where
 from offtrail.core.observations import ObservationCodec
 from offtrail.core.state import state_keys
-from offtrail.kernels.compiling import compiled
 from offtrail.kernels.row_keys import row_keys
+from offtrail.kernels.tilings import find_cells, plain_cells
 from offtrail.rewards.batch import Batch
 
 DRIFT = 3.0  # a width is set anew once it is off by this factor, as that makes every cell new
-MOST_CELLS = 1e9  # on either side of the origin, so that they fit an int32
 
 
 class Tiles(Portable):
@@ -55,7 +54,7 @@ class Tiles(Portable):
     def keys_of(self, rows: Array) -> Array:
         """The keys [levels, n] of packed observations [n, width]."""
         values = self._values(rows)
-        find = _plain_cells if is_tensor(values) else _cells
+        find = plain_cells if is_tensor(values) else find_cells
         cells = find(values, self.statistics.origin, self.used, self.widths, self.sizes, self.offsets)
         return row_keys(cells.view(namespace(cells).uint8), widest=math.inf)
 
@@ -71,22 +70,3 @@ class Tiles(Portable):
         self.follow(rows)
         parts = [cast(part, "float32") for part in self.codec.split(rows)]
         return parts[0] if len(parts) == 1 else namespace(rows).concatenate(parts, 1)
-
-
-def _plain_cells(x: Array, origin: Array, used: Array, widths: Array, sizes: Array, offsets: Array) -> Array:
-    """The cell of each entry of x [n, entries] in each tiling, [levels, n, entries]."""
-    xp, x, known = namespace(x), (x - origin) * used, widths > 0
-    steps = where(known, x / where(known, widths, 1), xp.sign(x)).clip(-MOST_CELLS, MOST_CELLS)
-    return cast(xp.floor(steps / sizes + offsets), "int32")
-
-
-@compiled
-def _cells(x: Array, origin: Array, used: Array, widths: Array, sizes: Array, offsets: Array) -> Array:
-    cells, most = np.empty((len(sizes), len(x), len(used)), np.int32), np.float32(MOST_CELLS)
-    for i in range(len(x)):
-        for j in range(len(used)):
-            step = (x[i, j] - origin[0, j]) * np.float32(used[j])
-            step = min(max(step / widths[j] if widths[j] > 0 else np.sign(step), -most), most)
-            for level in range(len(sizes)):
-                cells[level, i, j] = np.floor(step / sizes[level, 0, 0] + offsets[level, 0, j])
-    return cells
