@@ -168,19 +168,26 @@ def yardstick(group: str) -> Rows:
     runs = grouped(read("yardstick"), "env", "arm")
 
     def cell(task: real_tasks.RealTask, arm: str) -> str:
-        if not (seeds := runs.get((task.env, arm))):
-            return ""
+        seeds = runs[task.env, arm]
         score = statistics.median(column(seeds, "score"))
         shown = f"{score:.0%}" if task.metric == "success" else f"{float(f'{score:.3g}'):g}"
         shown = f"**{shown}**" if score >= task.target else shown
         steps = "" if arm == "random" else f" at {count(statistics.median(column(seeds, 'steps')))}"
         return shown + steps + " †" * (len(seeds) == 1)
 
-    rows = [["Task", "Target", "offtrail", "Random", "Plain PPO", "SB3", "SBX"]]
+    def best_peer(task: real_tasks.RealTask) -> str:
+        def rank(arm: str) -> tuple[float, float]:
+            score, steps = (statistics.median(column(runs[task.env, arm], key)) for key in ("score", "steps"))
+            return min(score, task.target), -steps
+
+        peer = max((arm for arm in ("sb3", "sbx") if (task.env, arm) in runs), key=rank)
+        return f"{peer.upper()}: {cell(task, peer)}"
+
+    rows = [["Task", "Target", "offtrail", "Random", "Plain PPO", "Best peer"]]
     for task in getattr(real_tasks, group.upper()):
         target = f"{task.target:.0%}" if task.metric == "success" else f"{task.target:g}"
         rows.append([_real_name(task), f"{target} in {count(task.budget)}"])
-        rows[-1] += [cell(task, arm) for arm in ("offtrail", "random", "ppo", "sb3", "sbx")]
+        rows[-1] += [cell(task, arm) for arm in ("offtrail", "random", "ppo")] + [best_peer(task)]
     return rows
 
 
@@ -300,12 +307,10 @@ def poter_networks() -> Rows:
 
 
 def search_atari() -> Rows:
-    rows = [["Case", "Reached", "Steps", "Return", "CPU seconds", "Own share", "Peak MB"]]
+    rows = [["Case", "Reached", "Steps", "Return", "CPU seconds"]]
     whole = "{:,.0f}".format
-    shown = {"steps": count, "replayed_return": whole, "cpu_seconds": whole, "own_share": "{:.2f}".format}
+    shown = {"steps": count, "replayed_return": whole, "cpu_seconds": whole}
     for (case,), seeds in grouped(read("search_atari"), "case").items():
-        cells = (
-            spread(column(seeds, key), show) for key, show in (shown | {"peak_megabytes": whole}).items()
-        )
+        cells = (spread(column(seeds, key), show) for key, show in shown.items())
         rows.append([case, f"{sum(row['reached'] == 'True' for row in seeds)}/{len(seeds)}", *cells])
     return rows
