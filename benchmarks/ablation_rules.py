@@ -1,7 +1,7 @@
 """The rules of the default, for `ablation.py`. Each is tried on tasks on which it comes into play."""
 
 import ablation_search
-from ablation_trials import Rule, Trial, bonus_traps, grids, third_party, traps
+from ablation_trials import Rule, Trial, bonus_traps, grids, third_party, traps, with_seeds
 
 WEIGHT, RECIPES = "rewards/scaling/automatic.py", "experiments/recipes.toml"
 GUIDE, FINDER = "loops/strategies/paths/guide.py", "loops/strategies/paths/finder.py"
@@ -13,6 +13,7 @@ EASY_COSTS = third_party("Acrobot Taxi", bonus="frontier") + third_party("Acrobo
 SPARSE = SMALL_GRIDS + grids("DoorKey-16x16-v0 MultiRoom-N6-v0") + third_party("Lake8x8 FrozenLake-v1", 4)
 SPARSE += bonus_traps("Rooms Snake KeyDoor Lock") + third_party("Lake8x8", bonus="frontier")
 ROUTES = traps("Rooms DeepSea20 Bridge") + third_party("StochasticDeepSea MountainCar-v0")
+LONG_ROUTES = with_seeds(8, ROUTES) + traps("DeepSea30 Snake KeyDoor Lock", 4)
 LAVA = grids("LavaCrossingS9N2-v0 LavaCrossingS11N5-v0", seeds=3) + third_party("Lake8x8", bonus="frontier")
 EASY_COSTS += [Trial("bonus", "CliffWalking-v1", 100_000, {"until_return": -20, "bonus": "frontier"})]
 EASY_COSTS += [Trial("bonus", "Reacher-v5", 150_000, {"until_return": -7, "bonus": "frontier"})]
@@ -70,7 +71,11 @@ RULES = {
         OBSTACLES + bonus_traps("DeepSea20 Snake Bridge") + third_party("Lake8x8") + LAVA,
     ),
     "forced-actions": Rule(
-        "Forced actions, and imitation from the first penalty", RECIPES, "dares = 8", "dares = 0", OBSTACLES
+        "Forced actions, and imitation from the first penalty",
+        RECIPES,
+        "dares = 8",
+        "dares = 0",
+        with_seeds(8, OBSTACLES),
     ),
     "penalty-imitation": Rule(
         "Imitation beside forced actions",
@@ -96,13 +101,13 @@ RULES = {
         "gap = 0.0",
         traps("RoomsShuffled") + ROUTES[:1] + ROUTES[3:],
     ),
-    "shown": Rule("Episodes that repeat the path", GUIDE, "SHOWN = 0.25", "SHOWN = 0.0", ROUTES),
+    "shown": Rule("Episodes that repeat the path", GUIDE, "SHOWN = 0.25", "SHOWN = 0.0", LONG_ROUTES),
     "failing-starts": Rule(
         "More starts where episodes fail",
         GUIDE,
         "(1 + FLOOR - self._rates) * (FLOOR + np.append(self._rates[1:], 1.0))",
         "np.ones(SECTIONS)",
-        ROUTES + grids("LockedRoom-v0", 3_000_000),
+        LONG_ROUTES + grids("LockedRoom-v0 KeyCorridorS6R3-v0", 3_000_000),
     ),
     "sections": Rule(
         "Sections of a path, and not the rules for long paths",
@@ -112,24 +117,3 @@ RULES = {
         ROUTES + grids("LockedRoom-v0", 3_000_000),
     ),
 } | ablation_search.RULES
-
-# Rules that an earlier source had. Their rows stay, so that nobody tries them again in vain.
-DELETED = {
-    "lure-round": "Rounds of a higher weight against lures",
-    "round-delay": "No such round before step T² / 200",
-    "safety": "A lower weight among penalties",
-    "sparsity": "A lower weight for dense rewards",
-    "late-imitation": "Imitation after 3M steps",
-    "visits": "Passing through a cell counts as choosing it",
-    "time-left": "Entries with time left",
-    "shortened": "A shorter path resets the counts",
-    "return-share": "Returns near the best",
-    "best-of-region": "The best return of a region",
-    "kind-share": "A cap on entries of high return",
-    "useful": "Actions that do nothing in a region are left out",
-    "no-hold": "Some attempts hold no action",
-    "release": "A stuck action is let go",
-    "doomed": "A quick death counts double",
-    "shorter-is-progress": "A shorter path extends an attempt",
-    "reopen": "Actions are tried again after a success",
-}

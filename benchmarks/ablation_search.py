@@ -2,13 +2,13 @@
 
 A "search" stops at its first success or at its target return, and a "search-replay" does so without copies of
 the state. A "search-path" takes all its steps, and is judged by the length of its best path. The cells of
-a "search-view" are made from what the agent sees.
+a "search-view" or a "search-near" are made from what the agent sees.
 """
 
 from functools import partial
 from typing import Any
 
-from ablation_trials import Rule, Trial
+from ablation_trials import Rule, Trial, with_seeds
 
 SELECTION, EXPLORERS = "search/selection.py", "search/explorers.py"
 EPISODE, SEARCHING = "search/episode.py", "search/searching.py"
@@ -41,7 +41,7 @@ PATHS = (
     + trials(GRID, "KeyCorridorS6R3-v0 ObstructedMaze-Full-v1", 80_000, 4, "search-path", until_return=1e9)
     + trials("{}", "MountainCar-v0 Acrobot-v1", 12_000, 4, "search-path", until_return=1e9)
 )
-REPLAYED = trials(TRAP, "Snake RoomsLure KeyDoor DeepSea20", 100_000, 4, "search-replay", restore="replay")
+REPLAYED = trials(TRAP, "Snake RoomsLure KeyDoor DeepSea20", 100_000, 10, "search-replay", restore="replay")
 NOT_STICKY = {"repeat_action_probability": 0.0}
 GAME = trials("ALE/{}-v5", "MontezumaRevenge", 80_000, 2, until_return=2500, options=NOT_STICKY)
 JUNGLE = trials("ALE/{}-v5", "Pitfall", 100_000, 2, until_return=1, options=NOT_STICKY)
@@ -66,6 +66,16 @@ JOINTS = trials(
     until_return=100,
 )
 JOINTS += trials(OTHER, "WindowOpen", 30_000, 4)
+
+NEAR = trials(
+    GRID, "MultiRoom-N6-v0 KeyCorridorS4R3-v0 DoorKey-16x16-v0", 150_000, kind="search-near", cell="view"
+)
+MANY_ENTRIES = with_seeds(12, BINNED[1:2] + SCORES[1:] + JOINTS[:1] + JOINTS[-1:])
+MANY_ENTRIES += trials(OTHER, "ButtonPress", 30_000, 4)
+MANY_ENTRIES += EXACT[-1:] + trials("gymnasium_robotics:Fetch{}-v4", "PickAndPlace", 10_000, 4)
+MANY_ENTRIES += trials("ALE/{}-v5", "Freeway", 30_000, 4, until_return=3, options=NOT_STICKY)
+MANY_ENTRIES += trials("ALE/{}-v5", "Venture", 30_000, 4, until_return=100, options=NOT_STICKY)
+DOOR = trials("ablation_envs:{}-v0", "TimedDoor", 60_000, 8)
 
 RULES = {
     "chosen": Rule("Seldom chosen entries", SELECTION, '(1.0 + entry["chosen"]) ** 2 * ', "", ALL),
@@ -101,28 +111,33 @@ RULES = {
     "replay-shortcuts": Rule(
         "Shortcuts in place of replays", EPISODE, "< max(arrived, 0.2)", "< 0", REPLAYED
     ),
-    "replay-patience": Rule(
-        "More patience after a long replay", EPISODE, "STEP = 0.6", "STEP = 0.0", REPLAYED
-    ),
     "few-cells": Rule(
         "Wide bins for quick entries, where the bonus has fine ones for all",
         "cells/entries.py",
         "if entry < ALWAYS_KEPT or",
         "if True or",
-        BINNED + CONTROL[1:2] + SCORES[1:] + PHYSICS,
+        BINNED + CONTROL[1:2] + PHYSICS + MANY_ENTRIES,
     ),
     "coarsening": Rule(
         "Cells grow with their number",
         SEARCHING,
         "if crowded and",
         "if False and",
-        BINNED + CONTROL + SCORES + PHYSICS + JOINTS + SCREEN,
+        BINNED + CONTROL + SCORES + PHYSICS + JOINTS + SCREEN + MANY_ENTRIES[:4],
     ),
     "refining": Rule(
         "Cells shrink after a stall",
         SEARCHING,
         "self._refine(episode.archive)",
         "pass",
-        BINNED + CONTROL + SCORES + PICTURES + SCREEN + trials(TRAP, "RoomsClock", 30_000, 4),
+        BINNED
+        + CONTROL
+        + SCORES
+        + PICTURES
+        + SCREEN
+        + NEAR
+        + DOOR
+        + EXACT
+        + trials(TRAP, "RoomsClock", 30_000, 4),
     ),
 }

@@ -27,6 +27,10 @@ class Rule(NamedTuple):
     trials: list[Trial]
 
 
+def with_seeds(seeds: int, trials: list[Trial]) -> list[Trial]:
+    return [trial._replace(seeds=seeds) for trial in trials]
+
+
 def grids(names: str, steps: int = 1_000_000, seeds: int = 2) -> list[Trial]:
     return [
         Trial("default", f"MiniGrid-{name}", steps, {"until_success": 0.9}, seeds) for name in names.split()

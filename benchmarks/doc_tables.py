@@ -113,30 +113,29 @@ def methods(*names: str) -> Rows:
 
 
 def ablation(part: str) -> Rows:
-    """Each task's newest rows, beside those of the same source with every rule. A miss counts its budget."""
+    """Each run beside that of the same source and seed with every rule. A miss counts its budget."""
     runs = grouped(read("ablation"), "source", "rule", "kind", "env")
-    parts = {"training": {}, "search": {}, "deleted": ablation_rules.DELETED}
-    for name, rule in ablation_rules.RULES.items():
-        parts["search" if name in ablation_search.RULES else "training"][name] = rule.what
 
-    def cost(source: str, rule: str, kind: str, env: str) -> float:
-        seeds = column(runs[source, rule, kind, env], "length" if kind == "search-path" else "steps")
-        return statistics.geometric_mean(max(each, 1) for each in seeds)
+    def ratio(source: str, rule: str, kind: str, env: str) -> float:
+        key = "length" if kind == "search-path" else "steps"
+        without, whole = (
+            {row["seed"]: max(int(row[key]), 1) for row in runs[source, arm, kind, env]}
+            for arm in (rule, "none")
+        )
+        return statistics.geometric_mean(cost / whole[seed] for seed, cost in without.items())
 
     rows = [["Rule", "Tasks", "Steps without it", "Most affected"]]
-    for name, what in parts[part].items():
-        ratios = {
-            (kind, env): cost(source, rule, kind, env) / cost(source, "none", kind, env)
-            for source, rule, kind, env in runs
-            if rule == name
-        }
+    for name, rule in ablation_rules.RULES.items():
+        if (name in ablation_search.RULES) != (part == "search"):
+            continue
+        ratios = {key[2:]: ratio(*key) for key in runs if key[1] == name}
         worse = sorted((key for key in ratios if ratios[key] >= 1.2), key=ratios.get, reverse=True)
         named = [
             f"{_short(env)}{' †' * kind.startswith('bonus')} {ratios[kind, env]:.1f}"
             for kind, env in worse[:2]
         ]
         mean = f"{statistics.geometric_mean(ratios.values()):.2f}" if ratios else ""
-        rows.append([what, str(len(ratios)), mean, ", ".join(named)])
+        rows.append([rule.what, str(len(ratios)), mean, ", ".join(named)])
     return rows
 
 

@@ -86,6 +86,21 @@ def test_it_passes_gates_that_a_clock_opens():
     solve(search_of(Gate), 40_000)
 
 
+def test_after_a_stall_the_cells_show_the_clock_that_a_late_door_needs():
+    class Door(Corridor):
+        length, limit = 12, 400
+
+        def move(self, action):
+            return 0 if action == 1 and self.x == 11 and self.t < 200 else super().move(action)
+
+        def extra(self):
+            return self.t
+
+    search = search_of(Door)
+    solve(search, 20_000)
+    assert search.cells.level > 0
+
+
 def test_a_later_visit_replaces_an_entry_that_is_lost_to_a_hazard():
     class Hazard(Corridor):
         """Whoever reaches its middle early is lost, which the cells do not show."""
