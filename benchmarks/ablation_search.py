@@ -42,6 +42,10 @@ PATHS = (
     + trials("{}", "MountainCar-v0 Acrobot-v1", 12_000, 4, "search-path", until_return=1e9)
 )
 REPLAYED = trials(TRAP, "Snake RoomsLure KeyDoor DeepSea20", 100_000, 10, "search-replay", restore="replay")
+BY_REPLAY = partial(trials, kind="search-replay", restore="replay")
+LONG_REPLAYS = BY_REPLAY("{}", "MountainCar-v0", 60_000, until_return=-199)
+LONG_REPLAYS += BY_REPLAY("{}", "MountainCarContinuous-v0", 60_000, until_return=50)
+LONG_REPLAYS += BY_REPLAY(GRID, "MultiRoom-N6-v0 KeyCorridorS4R3-v0", 100_000)
 NOT_STICKY = {"repeat_action_probability": 0.0}
 GAME = trials("ALE/{}-v5", "MontezumaRevenge", 80_000, 2, until_return=2500, options=NOT_STICKY)
 JUNGLE = trials("ALE/{}-v5", "Pitfall", 100_000, 2, until_return=1, options=NOT_STICKY)
@@ -110,6 +114,9 @@ RULES = {
     "shortcuts": Rule("Shortcuts of the best path", EPISODE, "SHARE = 0.25", "SHARE = 0.0", PATHS),
     "replay-shortcuts": Rule(
         "Shortcuts in place of replays", EPISODE, "< max(arrived, 0.2)", "< 0", REPLAYED
+    ),
+    "replay-patience": Rule(
+        "More patience after a long replay", EPISODE, "STEP = 0.6", "STEP = 0.0", REPLAYED + LONG_REPLAYS
     ),
     "few-cells": Rule(
         "Wide bins for quick entries, where the bonus has fine ones for all",
