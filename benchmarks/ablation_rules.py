@@ -1,7 +1,7 @@
 """The rules of the default, for `ablation.py`. Each is tried on tasks on which it comes into play."""
 
 import ablation_search
-from ablation_trials import Rule, Trial, bonus_traps, grids, third_party, traps, with_seeds
+from ablation_trials import Rule, Trial, among, bonus_traps, grids, third_party, traps, with_seeds
 
 WEIGHT, RECIPES = "rewards/scaling/automatic.py", "experiments/recipes.toml"
 GUIDE, FINDER = "loops/strategies/paths/guide.py", "loops/strategies/paths/finder.py"
@@ -20,10 +20,10 @@ EASY_COSTS += [Trial("bonus", "Reacher-v5", 150_000, {"until_return": -7, "bonus
 ALONE = {"bonus": "frontier", "search": False}
 DQN = ALONE | {"agent": "dqn", "until_success": 0.9}
 REPLAYING = [
-    Trial("bonus-dqn", "TrapLock-v0", 60_000, DQN, 6),
+    Trial("bonus-dqn", "TrapLock-v0", 60_000, DQN, 16),
     Trial("bonus-dqn", "Maze-A-v0", 60_000, DQN, 4),
     Trial("bonus-dqn", "FrozenLake8x8-v1", 60_000, ALONE | {"agent": "dqn", "until_return": 0.8}, 4),
-    *third_party("ball_in_cup point_mass", 3),
+    *third_party("ball_in_cup point_mass", 10),
 ]
 UNSCALED = [
     trial._replace(
@@ -99,7 +99,7 @@ RULES = {
         RECIPES,
         "gap = 0.5",
         "gap = 0.0",
-        traps("RoomsShuffled") + ROUTES[:1] + ROUTES[3:],
+        traps("RoomsShuffled") + among(ROUTES, "Rooms Stochastic MountainCar"),
     ),
     "shown": Rule("Episodes that repeat the path", GUIDE, "SHOWN = 0.25", "SHOWN = 0.0", LONG_ROUTES),
     "failing-starts": Rule(
@@ -107,7 +107,10 @@ RULES = {
         GUIDE,
         "(1 + FLOOR - self._rates) * (FLOOR + np.append(self._rates[1:], 1.0))",
         "np.ones(SECTIONS)",
-        LONG_ROUTES + grids("LockedRoom-v0 KeyCorridorS6R3-v0", 3_000_000),
+        LONG_ROUTES
+        + traps("Snake Bridge Rooms KeyDoor", 20)
+        + grids("LockedRoom-v0", 3_000_000)
+        + grids("KeyCorridorS6R3-v0", 3_000_000, 8),
     ),
     "sections": Rule(
         "Sections of a path, and not the rules for long paths",

@@ -8,7 +8,7 @@ a "search-view" or a "search-near" are made from what the agent sees.
 from functools import partial
 from typing import Any
 
-from ablation_trials import Rule, Trial, with_seeds
+from ablation_trials import Rule, Trial, among, with_seeds
 
 SELECTION, EXPLORERS = "search/selection.py", "search/explorers.py"
 EPISODE, SEARCHING = "search/episode.py", "search/searching.py"
@@ -42,10 +42,6 @@ PATHS = (
     + trials("{}", "MountainCar-v0 Acrobot-v1", 12_000, 4, "search-path", until_return=1e9)
 )
 REPLAYED = trials(TRAP, "Snake RoomsLure KeyDoor DeepSea20", 100_000, 10, "search-replay", restore="replay")
-BY_REPLAY = partial(trials, kind="search-replay", restore="replay")
-LONG_REPLAYS = BY_REPLAY("{}", "MountainCar-v0", 60_000, until_return=-199)
-LONG_REPLAYS += BY_REPLAY("{}", "MountainCarContinuous-v0", 60_000, until_return=50)
-LONG_REPLAYS += BY_REPLAY(GRID, "MultiRoom-N6-v0 KeyCorridorS4R3-v0", 100_000)
 NOT_STICKY = {"repeat_action_probability": 0.0}
 GAME = trials("ALE/{}-v5", "MontezumaRevenge", 80_000, 2, until_return=2500, options=NOT_STICKY)
 JUNGLE = trials("ALE/{}-v5", "Pitfall", 100_000, 2, until_return=1, options=NOT_STICKY)
@@ -74,11 +70,11 @@ JOINTS += trials(OTHER, "WindowOpen", 30_000, 4)
 NEAR = trials(
     GRID, "MultiRoom-N6-v0 KeyCorridorS4R3-v0 DoorKey-16x16-v0", 150_000, kind="search-near", cell="view"
 )
-MANY_ENTRIES = with_seeds(12, BINNED[1:2] + SCORES[1:] + JOINTS[:1] + JOINTS[-1:])
-MANY_ENTRIES += trials(OTHER, "ButtonPress", 30_000, 4)
-MANY_ENTRIES += EXACT[-1:] + trials("gymnasium_robotics:Fetch{}-v4", "PickAndPlace", 10_000, 4)
+VELOCITIES = with_seeds(12, among(BINNED + SCORES + JOINTS, "Inertia Swingup ball_in_cup WindowOpen"))
+MANY_ENTRIES = VELOCITIES + trials(OTHER, "ButtonPress", 30_000, 4) + trials(OTHER, "JobShop", 15_000, 24)
+MANY_ENTRIES += trials("gymnasium_robotics:Fetch{}-v4", "PickAndPlace", 10_000, 4)
 MANY_ENTRIES += trials("ALE/{}-v5", "Freeway", 30_000, 4, until_return=3, options=NOT_STICKY)
-MANY_ENTRIES += trials("ALE/{}-v5", "Venture", 30_000, 4, until_return=100, options=NOT_STICKY)
+MANY_ENTRIES += trials("ALE/{}-v5", "Venture", 30_000, 16, until_return=100, options=NOT_STICKY)
 DOOR = trials("ablation_envs:{}-v0", "TimedDoor", 60_000, 8)
 
 RULES = {
@@ -109,28 +105,25 @@ RULES = {
         EXPLORERS,
         "else 3.0",
         "else 1.0",
-        BINNED + CONTROL[2:] + PHYSICS,
+        BINNED + among(CONTROL, "Continuous") + PHYSICS,
     ),
     "shortcuts": Rule("Shortcuts of the best path", EPISODE, "SHARE = 0.25", "SHARE = 0.0", PATHS),
     "replay-shortcuts": Rule(
         "Shortcuts in place of replays", EPISODE, "< max(arrived, 0.2)", "< 0", REPLAYED
-    ),
-    "replay-patience": Rule(
-        "More patience after a long replay", EPISODE, "STEP = 0.6", "STEP = 0.0", REPLAYED + LONG_REPLAYS
     ),
     "few-cells": Rule(
         "Wide bins for quick entries, where the bonus has fine ones for all",
         "cells/entries.py",
         "if entry < ALWAYS_KEPT or",
         "if True or",
-        BINNED + CONTROL[1:2] + PHYSICS + MANY_ENTRIES,
+        BINNED + among(CONTROL, "Acrobot") + PHYSICS + MANY_ENTRIES,
     ),
     "coarsening": Rule(
         "Cells grow with their number",
         SEARCHING,
         "if crowded and",
         "if False and",
-        BINNED + CONTROL + SCORES + PHYSICS + JOINTS + SCREEN + MANY_ENTRIES[:4],
+        BINNED + CONTROL + SCORES + PHYSICS + JOINTS + SCREEN + VELOCITIES,
     ),
     "refining": Rule(
         "Cells shrink after a stall",

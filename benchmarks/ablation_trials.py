@@ -31,6 +31,10 @@ def with_seeds(seeds: int, trials: list[Trial]) -> list[Trial]:
     return [trial._replace(seeds=seeds) for trial in trials]
 
 
+def among(trials: list[Trial], words: str) -> list[Trial]:
+    return [trial for trial in trials if any(word in trial.env for word in words.split())]
+
+
 def grids(names: str, steps: int = 1_000_000, seeds: int = 2) -> list[Trial]:
     return [
         Trial("default", f"MiniGrid-{name}", steps, {"until_success": 0.9}, seeds) for name in names.split()

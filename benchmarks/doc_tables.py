@@ -167,7 +167,8 @@ def yardstick(group: str) -> Rows:
     runs = grouped(read("yardstick"), "env", "arm")
 
     def cell(task: real_tasks.RealTask, arm: str) -> str:
-        seeds = runs[task.env, arm]
+        if not (seeds := runs.get((task.env, arm))):
+            return ""
         score = statistics.median(column(seeds, "score"))
         shown = f"{score:.0%}" if task.metric == "success" else f"{float(f'{score:.3g}'):g}"
         shown = f"**{shown}**" if score >= task.target else shown
@@ -179,8 +180,8 @@ def yardstick(group: str) -> Rows:
             score, steps = (statistics.median(column(runs[task.env, arm], key)) for key in ("score", "steps"))
             return min(score, task.target), -steps
 
-        peer = max((arm for arm in ("sb3", "sbx") if (task.env, arm) in runs), key=rank)
-        return f"{peer.upper()}: {cell(task, peer)}"
+        peer = max((arm for arm in ("sb3", "sbx") if (task.env, arm) in runs), key=rank, default="")
+        return peer and f"{peer.upper()}: {cell(task, peer)}"
 
     rows = [["Task", "Target", "offtrail", "Random", "Plain PPO", "Best peer"]]
     for task in getattr(real_tasks, group.upper()):

@@ -174,7 +174,7 @@ def test_a_search_leaves_the_global_generators_as_they_were():
 
 def test_copies_that_the_search_rejects_are_not_used_to_start_episodes(tmp_path, monkeypatch):
     monkeypatch.setattr("offtrail.envs.restoring.Starts.place", None)
-    run = tiny_run(worlds.Forgetful, tmp_path, bonus="none", steps=8000, search=True)
+    run = tiny_run(worlds.Forgetful, tmp_path, bonus="none", steps=11_000, search=True)
     assert run.summary["search"]["restoring"] == "replay"
     assert "search/reach" in RunFolder(tmp_path).read_metrics()[-20]
 

@@ -26,7 +26,6 @@ Policy = Callable[[np.ndarray, np.ndarray | None], np.ndarray]
 """From packed observations [n, width], and action masks [n, features] or None, to packed actions."""
 
 PATIENCE = 12  # in cells crossed
-PATIENCE_PER_REPLAYED_STEP = 0.6
 SHORTENING_SHARE = 0.25  # of the steps after a prize is found, about the share that goes to shortcuts
 POLICY_SHARE, POLICY_NOISE = 0.5, 0.1  # the attempts that follow a policy, and their steps that do not
 UNBOUNDED_ACTION = 2.0  # how far random actions reach where a Box has no bound
@@ -219,7 +218,6 @@ class EpisodeSearch(Stateful):
         rules["steps_per_cell"], rules["discrete"] = self._cells.steps_per_cell, bool(sizes)
         rules["tracked"] = sizes[0] if len(sizes) == 1 and sizes[0] <= explorers.MOST_TRACKED_ACTIONS else 0
         rules["patience"] = settings.patience or PATIENCE * self._cells.steps_per_cell
-        rules["patience_per_step"] = 0 if self._copies or settings.patience else PATIENCE_PER_REPLAYED_STEP
         rules["shortcuts"], rules["best"] = 1, np.finfo(float).tiny
         return rules
 

@@ -48,7 +48,6 @@ RULES = np.dtype(
     [
         ("steps_per_cell", "f8"),
         ("patience", "f8"),
-        ("patience_per_step", "f8"),  # more for each step of the path, as replaying it is its cost
         ("guided", "f8"),  # the share of attempts that follow the policy
         ("tracked", "i8"),  # the number of discrete actions, if each has a bit; else 0
         ("discrete", "?"),
@@ -267,8 +266,7 @@ def record(
             explorer["idle"] = 0
             if explorer["target"] != NOWHERE and (over or not explorer["script"]):
                 rules["shortcuts"] += 0.1 * ((key == explorer["target"]) - rules["shortcuts"])
-        patience = max(rules["patience"], rules["patience_per_step"] * explorer["length"])
-        if over or explorer["idle"] >= patience:
+        if over or explorer["idle"] >= rules["patience"]:
             explorer["running"], origin = False, find(store, explorer["origin"])
             if origin >= 0:
                 entry, failed = store.entries[origin], explorer["idle"] + 1 >= explorer["age"]

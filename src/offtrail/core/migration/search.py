@@ -72,7 +72,7 @@ def _upgrade_search(search: State | None) -> None:
     del entries["visits"]
     del archive["regions"]["tried"], archive["regions"]["useful"]
     del archive["totals"]["time_limit"], archive["totals"]["score"]
-    del episode["rules"]["longest"], episode["can_shorten"]
+    del episode["rules"]["longest"], episode["rules"]["patience_per_step"], episode["can_shorten"]
     del episode["explorers"]["stuck"], episode["explorers"]["repeats"]
     archive["rows"] = np.zeros((len(archive["keys"]), 0), np.uint8)
     if isinstance(archive["items"], list):
