@@ -72,20 +72,21 @@ def search(trial: Trial, seed: int) -> tuple[int, bool, float, int]:
         return running.steps, is_done() or running.solved, score, length
 
 
-def train(trial: Trial, seed: int) -> tuple[int, bool, float]:
+def train(trial: Trial, seed: int) -> tuple[int, bool, float, int]:
     import offtrail
 
     with tempfile.TemporaryDirectory() as folder:
         run = offtrail.train(
             trial.env, out=folder, seed=seed, steps=trial.steps, progress=False, **trial.settings
         )
-    return run.summary["steps"], run.summary["steps_to_success"] is not None, run.summary["mean_return"]
+    facts = run.summary
+    return facts["steps"], facts["steps_to_success"] is not None, facts["mean_return"] or 0, facts["coverage"]
 
 
 def measure(trial: Trial, seed: int) -> dict[str, object]:
-    steps, reached, score, *length = (search if trial.is_search else train)(trial, seed)
+    steps, reached, score, size = (search if trial.is_search else train)(trial, seed)
     row = {"steps": steps, "reached": reached, "score": f"{score:.4g}"}
-    return row | ({"length": length[0]} if length else {})
+    return row | {"length" if trial.is_search else "cells": size}
 
 
 def fill(name: str, rule: Rule | None, trials: list[Trial], seeds: int | None) -> None:

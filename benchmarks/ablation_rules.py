@@ -14,7 +14,7 @@ SPARSE = SMALL_GRIDS + grids("DoorKey-16x16-v0 MultiRoom-N6-v0") + third_party("
 SPARSE += bonus_traps("Rooms Snake KeyDoor Lock") + third_party("Lake8x8", bonus="frontier")
 ROUTES = traps("Rooms DeepSea20 Bridge") + third_party("StochasticDeepSea MountainCar-v0")
 LONG_ROUTES = with_seeds(8, ROUTES) + traps("DeepSea30 Snake KeyDoor Lock", 4)
-LAVA = grids("LavaCrossingS9N2-v0 LavaCrossingS11N5-v0", seeds=3) + third_party("Lake8x8", bonus="frontier")
+LAVA = grids("LavaCrossingS9N2-v0 LavaCrossingS11N5-v0") + third_party("Lake8x8", bonus="frontier")
 EASY_COSTS += [Trial("bonus", "CliffWalking-v1", 100_000, {"until_return": -20, "bonus": "frontier"})]
 EASY_COSTS += [Trial("bonus", "Reacher-v5", 150_000, {"until_return": -7, "bonus": "frontier"})]
 ALONE = {"bonus": "frontier", "search": False}

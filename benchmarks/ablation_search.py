@@ -2,13 +2,14 @@
 
 A "search" stops at its first success or at its target return, and a "search-replay" does so without copies of
 the state. A "search-path" takes all its steps, and is judged by the length of its best path. The cells of
-a "search-view" or a "search-near" are made from what the agent sees.
+a "search-view" or a "search-near" are made from what the agent sees. A "coverage" is an untrained agent's
+run, judged by the number of its cells.
 """
 
 from functools import partial
 from typing import Any
 
-from ablation_trials import Rule, Trial, among, with_seeds
+from ablation_trials import Rule, Trial, among, third_party, traps, with_seeds
 
 SELECTION, EXPLORERS = "search/selection.py", "search/explorers.py"
 EPISODE, SEARCHING = "search/episode.py", "search/searching.py"
@@ -43,8 +44,8 @@ PATHS = (
 )
 REPLAYED = trials(TRAP, "Snake RoomsLure KeyDoor DeepSea20", 100_000, 10, "search-replay", restore="replay")
 NOT_STICKY = {"repeat_action_probability": 0.0}
-GAME = trials("ALE/{}-v5", "MontezumaRevenge", 80_000, 2, until_return=2500, options=NOT_STICKY)
-JUNGLE = trials("ALE/{}-v5", "Pitfall", 100_000, 2, until_return=1, options=NOT_STICKY)
+GAME = trials("ALE/{}-v5", "MontezumaRevenge", 80_000, 3, until_return=2500, options=NOT_STICKY)
+JUNGLE = trials("ALE/{}-v5", "Pitfall", 100_000, 3, until_return=1, options=NOT_STICKY)
 HAZARDS = trials(GRID, "Dynamic-Obstacles-16x16-v0 Dynamic-Obstacles-8x8-v0", 150_000, 20)
 BY_VIEW = partial(trials, kind="search-view")
 VIEWS = BY_VIEW(
@@ -54,7 +55,7 @@ VIEWS = BY_VIEW(
     cell="observation",
 )
 PICTURES = BY_VIEW(
-    f"Pictures/{GRID}", "DoorKey-16x16-v0 KeyCorridorS4R3-v0 MultiRoom-N6-v0", 100_000, 4, cell="pixels"
+    f"Pictures/{GRID}", "DoorKey-16x16-v0 KeyCorridorS4R3-v0 MultiRoom-N6-v0", 100_000, 12, cell="pixels"
 )
 SCREEN = BY_VIEW(
     "ALE/{}-v5", "MontezumaRevenge", 200_000, 3, until_return=400, cell="pixels", options=NOT_STICKY
@@ -75,6 +76,11 @@ MANY_ENTRIES = VELOCITIES + trials(OTHER, "ButtonPress", 30_000, 4) + trials(OTH
 MANY_ENTRIES += trials("gymnasium_robotics:Fetch{}-v4", "PickAndPlace", 10_000, 4)
 MANY_ENTRIES += trials("ALE/{}-v5", "Freeway", 30_000, 4, until_return=3, options=NOT_STICKY)
 MANY_ENTRIES += trials("ALE/{}-v5", "Venture", 30_000, 16, until_return=100, options=NOT_STICKY)
+LEARNED = third_party("JobShop", 8) + traps("SnakeInertia", 8) + third_party("WindowOpen BsuiteSwingup", 4)
+RANDOM = {"agent": "ppo", "bonus": "none", "search": False, "ppo": {"lr": 1e-9}, "log": {"eval_episodes": 0}}
+COVERAGE = trials("{}", "Acrobot-v1 Hopper-v5 AntMaze_UMaze-v5", 20_000, 3, "coverage", **RANDOM)
+COVERAGE += [Trial("coverage", trial.env, 20_000, RANDOM, 3) for trial in JOINTS]
+FINE_BINS = "cells/entries.py", "if entry < ALWAYS_KEPT or", "if True or"
 DOOR = trials("ablation_envs:{}-v0", "TimedDoor", 60_000, 8)
 
 RULES = {
@@ -112,12 +118,11 @@ RULES = {
         "Shortcuts in place of replays", EPISODE, "< max(arrived, 0.2)", "< 0", REPLAYED
     ),
     "few-cells": Rule(
-        "Wide bins for quick entries, where the bonus has fine ones for all",
-        "cells/entries.py",
-        "if entry < ALWAYS_KEPT or",
-        "if True or",
-        BINNED + among(CONTROL, "Acrobot") + PHYSICS + MANY_ENTRIES,
+        "Wide bins for quick entries",
+        *FINE_BINS,
+        BINNED + among(CONTROL, "Acrobot") + PHYSICS + MANY_ENTRIES + LEARNED,
     ),
+    "few-cells-coverage": Rule("The same, for the coverage of random play", *FINE_BINS, COVERAGE),
     "coarsening": Rule(
         "Cells grow with their number",
         SEARCHING,

@@ -6,11 +6,11 @@ from real_tasks import HELD_OUT, TUNING
 
 
 class Trial(NamedTuple):
-    kind: str  # "default", "bonus..." for the bonus with no other aid, or "search..." for no learning
+    kind: str  # "default", "bonus..." for the bonus with no other aid, "search..." or "coverage"
     env: str
     steps: int
     settings: dict[str, Any]
-    seeds: int = 2
+    seeds: int = 3
 
     @property
     def is_search(self) -> bool:
@@ -35,13 +35,13 @@ def among(trials: list[Trial], words: str) -> list[Trial]:
     return [trial for trial in trials if any(word in trial.env for word in words.split())]
 
 
-def grids(names: str, steps: int = 1_000_000, seeds: int = 2) -> list[Trial]:
+def grids(names: str, steps: int = 1_000_000, seeds: int = 3) -> list[Trial]:
     return [
         Trial("default", f"MiniGrid-{name}", steps, {"until_success": 0.9}, seeds) for name in names.split()
     ]
 
 
-def traps(names: str, seeds: int = 2) -> list[Trial]:
+def traps(names: str, seeds: int = 3) -> list[Trial]:
     return [
         Trial("default", f"Trap{name}-v0", 100_000, {"until_success": 0.9}, seeds) for name in names.split()
     ]
@@ -52,7 +52,7 @@ def bonus_traps(names: str) -> list[Trial]:
     return [Trial("bonus", f"Trap{name}-v0", 200_000, settings) for name in names.split()]
 
 
-def third_party(words: str, seeds: int = 2, **settings: Any) -> list[Trial]:
+def third_party(words: str, seeds: int = 3, **settings: Any) -> list[Trial]:
     kind = "bonus" if "bonus" in settings else "default"
     tasks = [next(task for task in TUNING + HELD_OUT if word in task.env) for word in words.split()]
     return [

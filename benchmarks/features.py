@@ -6,6 +6,7 @@ results/features.csv lacks.
 """
 
 import json
+import statistics
 import sys
 import tempfile
 from functools import partial
@@ -131,11 +132,12 @@ JOBS = {
 
 
 def measure(job: str) -> dict:
-    row = {}
-    for size, width, share in [("", 4, 0.4), *((*each, 1.0) for each in WIDTHS.items())]:
+    def once(width: int, share: float = 1.0) -> float:
         with tempfile.TemporaryDirectory() as folder:
-            row[size] = round(JOBS[job](width, Path(folder), share))
-    return {size: row[size] for size in WIDTHS}
+            return JOBS[job](width, Path(folder), share)
+
+    once(WIDTHS["small"], 0.4)
+    return {size: round(statistics.median(once(width) for _ in range(3))) for size, width in WIDTHS.items()}
 
 
 if __name__ == "__main__":
