@@ -69,13 +69,20 @@ JOINTS = trials(
 JOINTS += trials(OTHER, "WindowOpen", 30_000, 4)
 
 NEAR = trials(
-    GRID, "MultiRoom-N6-v0 KeyCorridorS4R3-v0 DoorKey-16x16-v0", 150_000, kind="search-near", cell="view"
+    GRID,
+    "MultiRoom-N6-v0 KeyCorridorS4R3-v0 KeyCorridorS6R3-v0 DoorKey-16x16-v0 LockedRoom-v0",
+    1_000_000,  # well past the first stall
+    20,
+    "search-near",
+    cell="view",
 )
 VELOCITIES = with_seeds(12, among(BINNED + SCORES + JOINTS, "Inertia Swingup ball_in_cup WindowOpen"))
 MANY_ENTRIES = VELOCITIES + trials(OTHER, "ButtonPress", 30_000, 4) + trials(OTHER, "JobShop", 15_000, 24)
 MANY_ENTRIES += trials("gymnasium_robotics:Fetch{}-v4", "PickAndPlace", 10_000, 4)
 MANY_ENTRIES += trials("ALE/{}-v5", "Freeway", 30_000, 4, until_return=3, options=NOT_STICKY)
 MANY_ENTRIES += trials("ALE/{}-v5", "Venture", 30_000, 16, until_return=100, options=NOT_STICKY)
+CROWDED = with_seeds(40, among(CONTROL + SCORES, "MountainCar-v0 Swingup"))
+CROWDED += with_seeds(24, among(JOINTS, "WindowOpen"))
 LEARNED = third_party("JobShop", 8) + traps("SnakeInertia", 8) + third_party("WindowOpen BsuiteSwingup", 4)
 RANDOM = {"agent": "ppo", "bonus": "none", "search": False, "ppo": {"lr": 1e-9}, "log": {"eval_episodes": 0}}
 COVERAGE = trials("{}", "Acrobot-v1 Hopper-v5 AntMaze_UMaze-v5", 20_000, 3, "coverage", **RANDOM)
@@ -128,7 +135,7 @@ RULES = {
         SEARCHING,
         "if crowded and",
         "if False and",
-        BINNED + CONTROL + SCORES + PHYSICS + JOINTS + SCREEN + VELOCITIES,
+        BINNED + CONTROL + SCORES + PHYSICS + JOINTS + SCREEN + VELOCITIES + CROWDED,
     ),
     "refining": Rule(
         "Cells shrink after a stall",
