@@ -12,6 +12,7 @@ import os
 import shutil
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing, contextmanager
@@ -84,8 +85,10 @@ def train(trial: Trial, seed: int) -> tuple[int, bool, float, int]:
 
 
 def measure(trial: Trial, seed: int) -> dict[str, object]:
+    began = time.process_time()
     steps, reached, score, size = (search if trial.is_search else train)(trial, seed)
     row = {"steps": steps, "reached": reached, "score": f"{score:.4g}"}
+    row["cpu_ms"] = round(1000 * (time.process_time() - began))
     return row | {"length" if trial.is_search else "cells": size}
 
 

@@ -1,9 +1,9 @@
 """The rules of search, for `ablation.py`. Each is tried on tasks on which it comes into play.
 
 A "search" stops at its first success or at its target return, and a "search-replay" does so without copies of
-the state. A "search-path" takes all its steps, and is judged by the length of its best path. The cells of
-a "search-view" or a "search-near" are made from what the agent sees. A "coverage" is an untrained agent's
-run, judged by the number of its cells.
+the state. A "search-path" and a "search-time" take all their steps, and are judged by the best path's length
+and by CPU time. The cells of a "search-view" or a "search-near" are made from what the agent sees.
+A "coverage" is an untrained agent's run, judged by the number of its cells.
 """
 
 from functools import partial
@@ -88,6 +88,10 @@ RANDOM = {"agent": "ppo", "bonus": "none", "search": False, "ppo": {"lr": 1e-9},
 COVERAGE = trials("{}", "Acrobot-v1 Hopper-v5 AntMaze_UMaze-v5", 20_000, 3, "coverage", **RANDOM)
 COVERAGE += [Trial("coverage", trial.env, 20_000, RANDOM, 3) for trial in JOINTS]
 FINE_BINS = "cells/entries.py", "if entry < ALWAYS_KEPT or", "if True or"
+FIXED_BINS = SEARCHING, "if crowded and", "if False and"
+TO_THE_END = partial(trials, kind="search-time", until_return=1e9)
+LONG = TO_THE_END(OTHER, "BsuiteSwingup", 100_000)
+LONG += TO_THE_END("{}", "shimmy:dm_control/cartpole-swingup_sparse-v0 Hopper-v5", 60_000, 4)
 DOOR = trials("ablation_envs:{}-v0", "TimedDoor", 60_000, 8)
 
 RULES = {
@@ -132,11 +136,10 @@ RULES = {
     "few-cells-coverage": Rule("The same, for the coverage of random play", *FINE_BINS, COVERAGE),
     "coarsening": Rule(
         "Cells grow with their number",
-        SEARCHING,
-        "if crowded and",
-        "if False and",
+        *FIXED_BINS,
         BINNED + CONTROL + SCORES + PHYSICS + JOINTS + SCREEN + VELOCITIES + CROWDED,
     ),
+    "coarsening-time": Rule("The same, for the CPU time of a long search", *FIXED_BINS, LONG),
     "refining": Rule(
         "Cells shrink after a stall",
         SEARCHING,

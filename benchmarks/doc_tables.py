@@ -117,7 +117,7 @@ def ablation(part: str) -> Rows:
     runs = grouped(read("ablation"), "source", "rule", "kind", "env")
 
     def ratio(source: str, rule: str, kind: str, env: str) -> float:
-        key = {"search-path": "length", "coverage": "cells"}.get(kind, "steps")
+        key = {"search-path": "length", "search-time": "cpu_ms", "coverage": "cells"}.get(kind, "steps")
         without, whole = (
             {row["seed"]: max(int(row[key]), 1) for row in runs[source, arm, kind, env]}
             for arm in (rule, "none")
