@@ -3,7 +3,7 @@
 A2C, DQN and SAC have the same envs, layers, batch sizes and number of updates on both sides. The last row
 is offtrail's whole default recipe, bonus included, against SB3's default MLP PPO with no bonus on the
 `minigrid` package. The two sides take turns, and the median of the turns is reported.
-Takes about two minutes, and adds the cases that results/agent_speed.csv lacks.
+Takes about four minutes, and adds the cases that results/agent_speed.csv lacks.
 """
 
 import statistics
@@ -23,7 +23,7 @@ from offtrail.envs.grid import make_reference
 from offtrail.experiments.building import build_loop, build_task
 from offtrail.experiments.config.resolve import resolve
 
-TURNS = 7
+TURNS = 3  # for each seed
 GRID = "MiniGrid-DoorKey-16x16-v0"
 Train = Callable[[int], object]
 
@@ -40,10 +40,10 @@ class SharedTrunk(BaseFeaturesExtractor):
         return self.layers(observations)
 
 
-def ours(**settings: object) -> Train:
+def ours(seed: int, **settings: object) -> Train:
     config = resolve(settings)
     task = build_task(config)
-    loop = build_loop(config, task, task.make(config.task.num_envs, 0), 0)
+    loop = build_loop(config, task, task.make(config.task.num_envs, seed), seed)
 
     def train(steps: int) -> None:
         end = loop.collector.steps + steps
@@ -54,53 +54,59 @@ def ours(**settings: object) -> Train:
     return train
 
 
-def theirs(agent: type, env: object, num_envs: int, **settings: object) -> Train:
-    model = agent("MlpPolicy", make_vec_env(env, num_envs, seed=0), seed=0, device="cpu", **settings)
+def theirs(seed: int, agent: type, env: object, num_envs: int, **settings: object) -> Train:
+    model = agent("MlpPolicy", make_vec_env(env, num_envs, seed=seed), seed=seed, device="cpu", **settings)
     return lambda steps: model.learn(steps, reset_num_timesteps=False)
 
 
-def a2c() -> tuple[int, Train, Train]:
+def a2c(seed: int) -> tuple[int, Train, Train]:
     network = {"features": 64, "hidden": 0, "layer_norm": False, "obs_norm": "none", "reward_scale": 1.0}
     policy = {"net_arch": [], "features_extractor_class": SharedTrunk}
     return (
         16_000,
-        ours(env="CartPole-v1", agent="a2c", bonus="none", task={"num_envs": 16}, a2c=network),
-        theirs(sb3.A2C, "CartPole-v1", 16, policy_kwargs=policy),
+        ours(seed, env="CartPole-v1", agent="a2c", bonus="none", task={"num_envs": 16}, a2c=network),
+        theirs(seed, sb3.A2C, "CartPole-v1", 16, policy_kwargs=policy),
     )
 
 
-def dqn() -> tuple[int, Train, Train]:
+def dqn(seed: int) -> tuple[int, Train, Train]:
     shared = {"batch_size": 128, "learning_starts": 256}
     plain = vars(DQNSettings(n_step=1, double=False, obs_norm="none"))
     return (
         4096,
-        ours(env="CartPole-v1", agent="dqn", bonus="none", task={"num_envs": 4}, dqn=plain | shared),
-        theirs(sb3.DQN, "CartPole-v1", 4, train_freq=1, policy_kwargs={"net_arch": [128, 128]}, **shared),
+        ours(seed, env="CartPole-v1", agent="dqn", bonus="none", task={"num_envs": 4}, dqn=plain | shared),
+        theirs(
+            seed, sb3.DQN, "CartPole-v1", 4, train_freq=1, policy_kwargs={"net_arch": [128, 128]}, **shared
+        ),
     )
 
 
-def sac(peer: type = sb3.SAC) -> tuple[int, Train, Train]:
+def sac(seed: int, peer: type = sb3.SAC) -> tuple[int, Train, Train]:
     shared = {"batch_size": 256, "learning_starts": 32}
     plain = vars(SACSettings(policy_every=1, bfloat16=True, obs_norm="none"))
     return (
         192,
-        ours(env="Pendulum-v1", agent="sac", bonus="none", task={"num_envs": 1}, sac=plain | shared),
-        theirs(peer, "Pendulum-v1", 1, **shared),
+        ours(seed, env="Pendulum-v1", agent="sac", bonus="none", task={"num_envs": 1}, sac=plain | shared),
+        theirs(seed, peer, "Pendulum-v1", 1, **shared),
     )
 
 
-def sac_sbx() -> tuple[int, Train, Train]:
+def sac_sbx(seed: int) -> tuple[int, Train, Train]:
     """`pip install sbx-rl`. JAX would use every core, so run the script under `taskset -c 0`."""
     import sbx
 
-    return sac(sbx.SAC)
+    return sac(seed, sbx.SAC)
 
 
-def recipe() -> tuple[int, Train, Train]:
+def recipe(seed: int) -> tuple[int, Train, Train]:
     def env() -> gym.Env:
         return gym.wrappers.FlattenObservation(make_reference(GRID))
 
-    return 16_384, ours(env=GRID), theirs(sb3.PPO, env, 256, n_steps=32, batch_size=1024, n_epochs=4)
+    return (
+        16_384,
+        ours(seed, env=GRID),
+        theirs(seed, sb3.PPO, env, 256, n_steps=32, batch_size=1024, n_epochs=4),
+    )
 
 
 def speed(train: Train, steps: int) -> float:
@@ -109,11 +115,14 @@ def speed(train: Train, steps: int) -> float:
     return steps / (time.process_time() - start)
 
 
-def compare(case: Callable[[], tuple[int, Train, Train]]) -> dict[str, object]:
-    steps, *sides = case()
-    for side in sides:
-        side(steps // 2)  # compiles, and fills replay
-    own, peer = zip(*([speed(side, steps) for side in sides] for _ in range(TURNS)), strict=True)
+def compare(case: Callable[[int], tuple[int, Train, Train]]) -> dict[str, object]:
+    turns = []
+    for seed in tables.SEEDS:
+        steps, *sides = case(seed)
+        for side in sides:
+            side(steps // 2)  # compiles, and fills replay
+        turns += [[speed(side, steps) for side in sides] for _ in range(TURNS)]
+    own, peer = zip(*turns, strict=True)
     ratios = sorted(a / b for a, b in zip(own, peer, strict=True))
     return {
         "offtrail_steps_per_second": round(statistics.median(own)),

@@ -252,8 +252,10 @@ def reward_costs() -> Rows:
 def suite_atari_speed() -> Rows:
     rows = [["Update proportion", "offtrail", "Peer", "Ratio"]]
     for (share,), sides in grouped(read("suite_atari_speed"), "update_proportion").items():
-        ours, theirs = column(sides, "steps_per_cpu_second")
-        rows.append([share, f"{ours:.0f}", f"{theirs:.0f}", f"{ours / theirs:.2f}"])
+        speeds = [column(seeds, "steps_per_cpu_second") for seeds in grouped(sides, "side").values()]
+        ratios = [ours / theirs for ours, theirs in zip(*speeds, strict=True)]
+        rows.append([share, *(f"{statistics.median(side):.0f}" for side in speeds)])
+        rows[-1].append(spread(ratios, "{:.2f}".format))
     return rows
 
 

@@ -6,7 +6,6 @@ results/features.csv lacks.
 """
 
 import json
-import statistics
 import sys
 import tempfile
 from functools import partial
@@ -85,28 +84,29 @@ class GoalDrift(Drift):
 def run(verb, kind, steps: int, **settings):
     """A job whose result is the microseconds of a step."""
 
-    def job(width: int, folder: Path, share: float = 1.0) -> float:
+    def job(width: int, folder: Path, seed: int, share: float = 1.0) -> float:
         quiet = {"log": {"eval_episodes": 0}} if verb is offtrail.train else {}
         options = {"steps": int(share * steps), "out": folder / "run", "progress": False, **quiet, **settings}
-        cost = seconds(partial(verb, partial(kind, width), **options), "cpu")
+        cost = seconds(partial(verb, partial(kind, width), seed=seed, **options), "cpu")
         return 1e6 * cost / RunFolder(folder / "run").read_summary()["steps"]
 
     return job
 
 
-def demonstration(width: int, folder: Path, share: float = 1.0) -> float:
+def demonstration(width: int, folder: Path, seed: int, share: float = 1.0) -> float:
     length = int(share * (200 if width == WIDTHS["small"] else 10_000))
     (demo := folder / "demo.json").write_text(json.dumps({"seed": 0, "actions": [0, 1] * (9 * length // 20)}))
     kind = partial(Drift, length=length)
-    return run(offtrail.train, kind, 24_000, agent="ppo", demo=str(demo), search=False)(width, folder, share)
+    job = run(offtrail.train, kind, 24_000, agent="ppo", demo=str(demo), search=False)
+    return job(width, folder, seed, share)
 
 
 def afterwards(use):
     """A job whose result is the milliseconds of `use` on a trained run."""
 
-    def job(width: int, folder: Path, share: float = 1.0) -> float:
+    def job(width: int, folder: Path, seed: int, share: float = 1.0) -> float:
         env = partial(Drift, width)
-        offtrail.train(env, agent="ppo", steps=4096, out=folder / "run", progress=False)
+        offtrail.train(env, agent="ppo", steps=4096, seed=seed, out=folder / "run", progress=False)
         return 1e3 * seconds(partial(use, folder / "run", env), "cpu")
 
     return job
@@ -132,12 +132,12 @@ JOBS = {
 
 
 def measure(job: str) -> dict:
-    def once(width: int, share: float = 1.0) -> float:
+    def once(width: int, seed: int, share: float = 1.0) -> float:
         with tempfile.TemporaryDirectory() as folder:
-            return JOBS[job](width, Path(folder), share)
+            return JOBS[job](width, Path(folder), seed, share)
 
-    once(WIDTHS["small"], 0.4)
-    return {size: round(statistics.median(once(width) for _ in range(3))) for size, width in WIDTHS.items()}
+    once(WIDTHS["small"], 0, 0.4)
+    return tables.median_over_seeds(lambda seed: {size: round(once(WIDTHS[size], seed)) for size in WIDTHS})()
 
 
 if __name__ == "__main__":

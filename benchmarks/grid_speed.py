@@ -1,7 +1,7 @@
 """Steps per CPU second of the compiled MiniGrid tasks, against `minigrid` in a `SyncVectorEnv`.
 
 256 envs take random actions through whole time limits, so every episode's reset is paid for. Takes about
-three minutes, nearly all of it in `minigrid`, and writes results/grid_speed.csv.
+nine minutes, nearly all of it in `minigrid`, and adds the rows that results/grid_speed.csv lacks.
 """
 
 import time
@@ -18,31 +18,31 @@ ENVS = 256
 COMPILED_STEPS = 20_000  # vector steps, rounded to whole time limits; minigrid gets one time limit
 
 
-def measure(envs: VectorEnv, steps: int) -> tuple[float, float]:
+def measure(envs: VectorEnv, steps: int, seed: int) -> tuple[float, float]:
     """Steps per CPU second with the first reset included, and the microseconds of one env's reset."""
-    actions = np.random.default_rng(0).integers(envs.single_action_space.n, size=(steps, ENVS))
+    actions = np.random.default_rng(seed).integers(envs.single_action_space.n, size=(steps, ENVS))
     start = time.process_time()
-    envs.reset(seed=0)
+    envs.reset(seed=seed)
     reset_seconds = time.process_time() - start
     for row in actions:
         envs.step(row)
     return actions.size / (time.process_time() - start), 1e6 * reset_seconds / ENVS
 
 
-def compare(task: str) -> dict[str, object]:
+@tables.median_over_seeds
+def compare(task: str, seed: int) -> dict[str, object]:
     env_id = f"MiniGrid-{task}-v0"
     limit = make_reference(env_id).unwrapped.max_steps
     compiled = GridVectorEnv(env_id, ENVS)
-    measure(compiled, 1)  # loads the compiled code
+    measure(compiled, 1, seed)  # loads the compiled code
     peer = SyncVectorEnv(
         [lambda: ImgObsWrapper(make_reference(env_id).unwrapped)] * ENVS,
         autoreset_mode=AutoresetMode.SAME_STEP,
     )
     # Stopping one step short of a time limit leaves one reset for each episode.
-    ours, our_reset = measure(compiled, COMPILED_STEPS // limit * limit - 1)
-    theirs, their_reset = measure(peer, limit - 1)
+    ours, our_reset = measure(compiled, COMPILED_STEPS // limit * limit - 1, seed)
+    theirs, their_reset = measure(peer, limit - 1, seed)
     return {
-        "task": task,
         "compiled_steps_per_second": round(ours),
         "minigrid_steps_per_second": round(theirs),
         "ratio": round(ours / theirs),
@@ -52,8 +52,4 @@ def compare(task: str) -> dict[str, object]:
 
 
 if __name__ == "__main__":
-    rows = []
-    for task in TASKS:
-        rows.append(compare(task))
-        print(rows[-1], flush=True)
-    tables.write("grid_speed", rows)
+    tables.fill("grid_speed", [{"task": task} for task in TASKS], compare)

@@ -54,11 +54,11 @@ class Slow(gym.Wrapper):
         return super().step(action)
 
 
-def microseconds(envs: gym.vector.VectorEnv) -> float:
+def microseconds(envs: gym.vector.VectorEnv, seed: int) -> float:
     """Of a vector step, over two updates of a bonus, after one that is not timed."""
-    steps = max(8, 1024 // envs.num_envs)
-    actions = np.random.default_rng(0).integers(envs.single_action_space.n, size=(3 * steps, envs.num_envs))
-    envs.reset(seed=0)
+    steps, rng = max(8, 1024 // envs.num_envs), np.random.default_rng(seed)
+    actions = rng.integers(envs.single_action_space.n, size=(3 * steps, envs.num_envs))
+    envs.reset(seed=seed)
     for t, action in enumerate(actions):
         if t == steps:
             began = time.process_time()
@@ -66,9 +66,10 @@ def microseconds(envs: gym.vector.VectorEnv) -> float:
     return 1e6 * (time.process_time() - began) / (2 * steps)
 
 
-def wrapper(env: str, envs: int) -> dict:
+@tables.median_over_seeds
+def wrapper(env: str, envs: int, seed: int) -> dict:
     plain, inner = make(env, envs), make(env, envs)
-    added = microseconds(IntrinsicReward(inner, Frontier(inner))) - microseconds(plain)
+    added = microseconds(IntrinsicReward(inner, Frontier(inner, seed=seed)), seed) - microseconds(plain, seed)
     return {"vector_step_us": round(added), "env_step_us": round(added / envs, 1)}
 
 
@@ -83,23 +84,25 @@ def start(job: str) -> dict:
     return {"cpu_seconds": round(statistics.median(seconds), 2)}
 
 
-def compiling() -> dict:
+@tables.median_over_seeds
+def compiling(job: str, seed: int) -> dict:
     """How much longer a rollout on a grid takes with an empty cache of compiled code."""
-    totals, job = [], f"train {DOOR} --steps 1"
+    totals, arguments = [], f"train {DOOR} --steps 1 --seed {seed}".split()
     with tempfile.TemporaryDirectory() as folder:
         for _ in range(2):
-            command = [sys.executable, "-m", "offtrail", *job.split(), "--out", f"run{len(totals)}"]
+            command = [sys.executable, "-m", "offtrail", *arguments, "--out", f"run{len(totals)}"]
             before = sum(os.times()[2:4])
             subprocess.check_output(command, cwd=folder, env=os.environ | {"NUMBA_CACHE_DIR": folder})
             totals.append(sum(os.times()[2:4]) - before)
     return {"cpu_seconds": round(totals[0] - totals[1], 1)}
 
 
-def threads(env: str, threads: int, overlap: bool) -> dict:
+@tables.median_over_seeds
+def threads(env: str, threads: int, overlap: bool, seed: int) -> dict:
     rows = []
     with tempfile.TemporaryDirectory() as folder:
         settings = {"agent": "ppo", "threads": threads, "overlap": overlap, "log": {"eval_episodes": 0}}
-        offtrail.train(lambda: Slow(env), steps=8192, out=folder, callback=rows.append, **settings)
+        offtrail.train(lambda: Slow(env), steps=8192, seed=seed, out=folder, callback=rows.append, **settings)
     steps, seconds = (rows[-1][key] - rows[1][key] for key in ("steps", "wall_seconds"))
     return {"steps_per_second": round(steps / seconds)}
 
@@ -113,7 +116,7 @@ if __name__ == "__main__":
         compileall.compile_dir(offtrail.__path__[0], quiet=1)  # as pip does, but for an editable install
         jobs = ["import torch", f"train {DOOR}", "train MountainCar-v0"]
         tables.fill("interfaces_start", [{"job": job} for job in jobs], start)
-        tables.fill("interfaces_start", [{"job": "compiling"}], lambda job: compiling())
+        tables.fill("interfaces_start", [{"job": "compiling"}], compiling)
     if "threads" in parts:
         ways = [(1, False), (2, False), (2, True)]
         cases = [{"env": how, "threads": n, "overlap": o} for how in ("computes", "waits") for n, o in ways]

@@ -6,11 +6,11 @@ A job is a stretch of training, or a rollout of `reward_speed.py` with its updat
 turns, on one thread, in CPU seconds. Adds the rows that results/kernels.csv lacks.
 """
 
-import functools
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import cache, partial
 from typing import Any
 from unittest import mock
 
@@ -35,10 +35,10 @@ PAIRS = 7
 Job = Callable[[], object]
 
 
-def training(env: str, warm_up: int = 1, **settings: Any) -> Job:
+def training(env: str, seed: int, warm_up: int = 1, **settings: Any) -> Job:
     config = resolve({"env": env, **settings})
     task = build_task(config)
-    loop = build_loop(config, task, task.make(config.task.num_envs, 0), 0)
+    loop = build_loop(config, task, task.make(config.task.num_envs, seed), seed)
 
     def train(steps: int = 256) -> None:
         end = loop.collector.steps + steps
@@ -49,39 +49,39 @@ def training(env: str, warm_up: int = 1, **settings: Any) -> Job:
     return train
 
 
-@functools.cache
-def rollouts(workload: str) -> tuple[Any, list[reward_speed.Rollout]]:
+@cache
+def rollouts(workload: str, seed: int) -> tuple[Any, list[reward_speed.Rollout]]:
     """Those of `reward_speed.py`, but at most 32 steps long."""
     env, steps, num_envs, *_ = reward_speed.WORKLOADS[workload]
-    collect = functools.partial(reward_speed.collect, env) if env else reward_speed.random_walks
-    spaces, collected = collect(min(steps, 32), num_envs, 4)
+    collect = partial(reward_speed.collect, env) if env else reward_speed.random_walks
+    spaces, collected = collect(min(steps, 32), num_envs, 4, seed)
     return spaces, [reward_speed.as_tensors(rollout, "cpu") for rollout in collected]
 
 
-def rewarding(method: str, workload: str) -> Job:
-    (spaces, data), (*_, encoder, size, _) = rollouts(workload), reward_speed.WORKLOADS[workload]
+def rewarding(method: str, workload: str, seed: int) -> Job:
+    (spaces, data), (*_, encoder, size, _) = rollouts(workload, seed), reward_speed.WORKLOADS[workload]
     options = {"encoder_model": encoder, "batch_size": size or "auto"}
     options = {name: value for name, value in options.items() if hasattr(rewards.METHODS[method], name)}
-    reward = rewards.make(method, reward_speed.Described(spaces, data[0]), seed=0, **options)
+    reward = rewards.make(method, reward_speed.Described(spaces, data[0]), seed=seed, **options)
     upcoming = iter(data * PAIRS)
     return lambda: reward_speed.feed(reward, next(upcoming))
 
 
-def wrapping() -> Job:
+def wrapping(seed: int) -> Job:
     env = gym.make("MountainCar-v0")
-    env = IntrinsicReward(gym.wrappers.Autoreset(env), rewards.Frontier(env))
-    env.reset(seed=0)
+    env = IntrinsicReward(gym.wrappers.Autoreset(env), rewards.Frontier(env, seed=seed))
+    env.reset(seed=seed)
     return lambda: [env.step(step % 3) for step in range(256)]
 
 
 REPLAY = {"bonus": "none", "search": {"enabled": False}, "warm_up": 2000}
-JOBS: dict[str, Callable[[], Job]] = {
-    "MultiRoom-N12-S10": lambda: training("MiniGrid-MultiRoom-N12-S10-v0"),
-    "DoorKey-8x8 from pictures": lambda: training("Pictures/MiniGrid-DoorKey-8x8-v0", ppo={"rollout": 32}),
-    "MinAtar Breakout": lambda: training("real_envs:MinAtarBreakout-v0"),
-    "CartPole, DQN": lambda: training("CartPole-v1", agent="dqn", **REPLAY),
-    "Pendulum, SAC": lambda: training("Pendulum-v1", agent="sac", **REPLAY),
-    "Maze C, Q with PotER": lambda: training("Maze-C-v0", agent="q", poter=True),
+JOBS: dict[str, Callable[[int], Job]] = {
+    "MultiRoom-N12-S10": partial(training, "MiniGrid-MultiRoom-N12-S10-v0"),
+    "DoorKey-8x8 from pictures": partial(training, "Pictures/MiniGrid-DoorKey-8x8-v0", ppo={"rollout": 32}),
+    "MinAtar Breakout": partial(training, "real_envs:MinAtarBreakout-v0"),
+    "CartPole, DQN": partial(training, "CartPole-v1", agent="dqn", **REPLAY),
+    "Pendulum, SAC": partial(training, "Pendulum-v1", agent="sac", **REPLAY),
+    "Maze C, Q with PotER": partial(training, "Maze-C-v0", agent="q", poter=True),
     "MountainCar in a wrapper": wrapping,
 }
 
@@ -166,9 +166,10 @@ CASES: list[tuple[str, str, dict[str, Any]]] = [
 ]
 
 
-def measure(kernel: str, job: str) -> dict:
+@tables.median_over_seeds
+def measure(kernel: str, job: str, seed: int) -> dict:
     plain = next(case[2] for case in CASES if case[:2] == (kernel, job))
-    make = JOBS.get(job) or functools.partial(rewarding, *job.split(" on "))
+    make = JOBS.get(job) or partial(rewarding, *job.split(" on "))
 
     def seconds(work: Job, patches: dict[str, Any]) -> float:
         with ExitStack() as stack:
@@ -180,7 +181,7 @@ def measure(kernel: str, job: str) -> dict:
             work()
             return time.process_time() - began
 
-    slow, fast = make(), make()
+    slow, fast = make(seed), make(seed)
     ratios = [seconds(slow, plain) / seconds(fast, {}) for _ in range(1 + PAIRS)]
     quartiles = np.percentile(ratios[1:], [50, 25, 75]).round(2).tolist()
     return dict(zip(("ratio", "lower_quartile", "upper_quartile"), quartiles, strict=True))

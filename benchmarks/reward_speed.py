@@ -4,8 +4,8 @@
     PYTHONPATH=.peers python benchmarks/reward_speed.py
 
 Both get the same rollouts and encoder, and are timed over `watch` for every step, then `compute` with its
-update. It takes about eight minutes and writes results/reward_speed.csv. With --device cuda it times wall
-seconds and writes reward_speed_cuda.csv.
+update. It takes about twenty minutes and writes the medians of three seeds to results/reward_speed.csv. With
+--device cuda it times wall seconds and writes reward_speed_cuda.csv.
 
 `minigrid` and `atari` are rollouts of a random policy, and both libraries train once on every sample, in
 minibatches of 256. `vectors` is made up, in the shape of a legged robot's: random walks of 48 floats in 4,096
@@ -18,6 +18,7 @@ at the rate of one large float32 product.
 
 import argparse
 import importlib.util
+import itertools
 import statistics
 from functools import partial
 from typing import Any
@@ -55,12 +56,12 @@ Rollout = dict[str, torch.Tensor]
 
 
 def collect(
-    env: str, steps: int, num_envs: int, count: int
+    env: str, steps: int, num_envs: int, count: int, seed: int
 ) -> tuple[offtrail.Spaces, list[offtrail.Transitions]]:
     """The env's spaces, and `count` consecutive rollouts of random actions."""
     collector, rng = (
-        offtrail.envs.Collector(offtrail.envs.make(env, num_envs), seed=0),
-        np.random.default_rng(0),
+        offtrail.envs.Collector(offtrail.envs.make(env, num_envs), seed=seed),
+        np.random.default_rng(seed),
     )
     sample, rollouts = collector.maker.action_codec.sample, []
     for _ in range(count):
@@ -70,12 +71,14 @@ def collect(
     return collector.spaces, rollouts
 
 
-def random_walks(steps: int, num_envs: int, count: int) -> tuple[offtrail.Spaces, list[offtrail.Transitions]]:
+def random_walks(
+    steps: int, num_envs: int, count: int, seed: int
+) -> tuple[offtrail.Spaces, list[offtrail.Transitions]]:
     """48 floats. No state comes twice, and an episode lasts 500 steps on average.
 
     The actions are discrete, as RLeXplore's inverse losses fail on continuous ones of several entries.
     """
-    rng, lead = np.random.default_rng(0), (steps, num_envs)
+    rng, lead = np.random.default_rng(seed), (steps, num_envs)
     states, rollouts = rng.standard_normal((1, num_envs, 48), np.float32), []
     for _ in range(count):
         moves = 0.1 * rng.standard_normal((*lead, 48), np.float32)
@@ -156,36 +159,29 @@ def peer_rate(cls: type, envs: Described, rollouts: list[Rollout], options: dict
     return rate(reward, floats, options["device"])
 
 
-def compare(workload: str, methods: list[str], device: str, peer: Any) -> list[dict[str, Any]]:
+@tables.median_over_seeds
+def compare(workload: str, method: str, device: str, peer: Any, seed: int) -> dict[str, Any]:
     env, steps, num_envs, encoder, batch_size, timed = WORKLOADS[workload]
-    spaces, collected = (partial(collect, env) if env else random_walks)(steps, num_envs, 2 + timed)
+    spaces, collected = (partial(collect, env) if env else random_walks)(steps, num_envs, 2 + timed, seed)
     *rollouts, counted = (as_tensors(rollout, device) for rollout in collected)
-    rows = []
-    for method in methods:
-        envs = Described(spaces, counted)
-        options = {"device": device, "encoder_model": encoder}
-        options |= {"batch_size": batch_size} if batch_size and method != "RE3" else {}
-        options |= {"ensemble_size": 4} if method == "Disagreement" else {}  # RLeXplore's default
-        reward = getattr(rewards, method)(envs, seed=0, **options)
-        ours = rate(reward, rollouts, device)
-        limit = steps * num_envs * peak_flops(device) / count_flops(partial(reward.compute, counted))
-        row = {
-            "workload": workload,
-            "method": method,
-            "offtrail": round(ours),
-            "share_of_limit": round(ours / limit, 2),
-        }
-        if peer is not None:
-            theirs = peer_rate(getattr(peer, method), envs, rollouts, options)
-            row |= {"rlexplore": round(theirs), "ratio": round(ours / theirs, 2)}
-            if batch_size is None and method != "RE3":
-                thorough = getattr(rewards, method)(envs, seed=0, batch_size=4 * num_envs, **options)
-                row["all_samples"] = round(rate(thorough, rollouts, device) / theirs, 2)
-        if (workload, method) == ("vectors", "RND"):
-            row["time_over_plain"] = round(rate(PlainRND(device), rollouts, device) / ours, 2)
-        print(row, flush=True)
-        rows.append(row)
-    return rows
+    envs = Described(spaces, counted)
+    options = {"device": device, "encoder_model": encoder}
+    options |= {"batch_size": batch_size} if batch_size and method != "RE3" else {}
+    options |= {"ensemble_size": 4} if method == "Disagreement" else {}  # RLeXplore's default
+    reward = getattr(rewards, method)(envs, seed=seed, **options)
+    ours = rate(reward, rollouts, device)
+    limit = steps * num_envs * peak_flops(device) / count_flops(partial(reward.compute, counted))
+    row = {"offtrail": round(ours), "share_of_limit": round(ours / limit, 2)}
+    if peer is not None:
+        torch.manual_seed(seed)
+        theirs = peer_rate(getattr(peer, method), envs, rollouts, options)
+        row |= {"rlexplore": round(theirs), "ratio": round(ours / theirs, 2)}
+        if batch_size is None and method != "RE3":
+            thorough = getattr(rewards, method)(envs, seed=seed, batch_size=4 * num_envs, **options)
+            row["all_samples"] = round(rate(thorough, rollouts, device) / theirs, 2)
+    if (workload, method) == ("vectors", "RND"):
+        row["time_over_plain"] = round(rate(PlainRND(device), rollouts, device) / ours, 2)
+    return row
 
 
 def record(name: str, rows: list[dict[str, Any]]) -> None:
@@ -211,7 +207,10 @@ if __name__ == "__main__":
     args = parser.parse_args()
     torch.set_num_threads(1)
     peer = importlib.import_module("rllte.xplore.reward") if importlib.util.find_spec("rllte") else None
-    rows = [row for workload in args.workloads for row in compare(workload, args.methods, args.device, peer)]
+    rows = []
+    for workload, method in itertools.product(args.workloads, args.methods):
+        rows.append({"workload": workload, "method": method} | compare(workload, method, args.device, peer))
+        print(rows[-1], flush=True)
     if peer is None:
         print("The table is written only beside RLeXplore.")
     else:

@@ -4,10 +4,11 @@
     PYTHONPATH=.peers python benchmarks/suite_atari_speed.py
 
 Both have the settings of the preset rlexplore-montezuma and networks of equal size, and run on one thread,
-each in a fresh process. Start-up and the first rollout are not timed. Takes about three minutes, and writes
-results/suite_atari_speed.csv.
+each in a fresh process. Start-up and the first rollout are not timed. Takes about five minutes, and adds the
+rows that results/suite_atari_speed.csv lacks.
 """
 
+import itertools
 import resource
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -20,17 +21,17 @@ ENVS, ROLLOUT, TIMED_ROLLOUTS = 8, 128, 3
 GAME = "ALE/MontezumaRevenge-v5"
 
 
-def offtrail_side(proportion: float):
+def offtrail_side(proportion: float, seed: int):
     from offtrail.experiments.building import build_loop, build_task
     from offtrail.experiments.config.resolve import resolve
 
     config = resolve({"preset": "rlexplore-montezuma", "reward": {"update_proportion": proportion}})
     task = build_task(config)
-    loop = build_loop(config, task, task.make(ENVS, 0), 0)
+    loop = build_loop(config, task, task.make(ENVS, seed), seed)
     return loop.advance, loop.agent.network, loop.bonus.error.predictor
 
 
-def peer_side(proportion: float):
+def peer_side(proportion: float, seed: int):
     import ale_py  # noqa: F401 (registers the games)
     from rllte.xplore.reward import RND
     from stable_baselines3 import PPO
@@ -63,10 +64,10 @@ def peer_side(proportion: float):
             buffer.compute_returns_and_advantage(self.locals["values"], self.locals["dones"])
 
     envs = make_atari_env(
-        GAME, ENVS, seed=0, env_kwargs={"frameskip": 1}, wrapper_kwargs={"terminal_on_life_loss": False}
+        GAME, ENVS, seed=seed, env_kwargs={"frameskip": 1}, wrapper_kwargs={"terminal_on_life_loss": False}
     )
     settings = {"n_steps": ROLLOUT, "batch_size": 256, "n_epochs": 4, "learning_rate": 1e-4, "ent_coef": 0.01}
-    model = PPO("CnnPolicy", VecFrameStack(envs, 4), clip_range=0.1, clip_range_vf=0.1, seed=0, **settings)
+    model = PPO("CnnPolicy", VecFrameStack(envs, 4), clip_range=0.1, clip_range_vf=0.1, seed=seed, **settings)
     bonus = QuickStartRND(model.get_env(), update_proportion=proportion)
 
     def advance():
@@ -75,17 +76,18 @@ def peer_side(proportion: float):
     return advance, model.policy, bonus.predictor
 
 
-def measure(side, proportion: float) -> dict:
+SIDES = {"offtrail": offtrail_side, "peer": peer_side}
+
+
+def measure(side: str, update_proportion: float, seed: int) -> dict:
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)  # as offtrail's trainer does; the peer gets it too
-    advance, policy, predictor = side(proportion)
+    advance, policy, predictor = SIDES[side](update_proportion, seed)
     advance()
     start = time.process_time()
     for _ in range(TIMED_ROLLOUTS):
         advance()
     return {
-        "side": side.__name__.removesuffix("_side"),
-        "update_proportion": proportion,
         "steps_per_cpu_second": round(TIMED_ROLLOUTS * ENVS * ROLLOUT / (time.process_time() - start), 1),
         "peak_gb": round(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9, 2),
         "policy_parameters": sum(parameter.numel() for parameter in policy.parameters()),
@@ -94,10 +96,7 @@ def measure(side, proportion: float) -> dict:
 
 
 if __name__ == "__main__":
-    rows = []
+    turns = itertools.product((0.25, 1.0), tables.SEEDS, SIDES)
+    cases = [{"side": side, "update_proportion": share, "seed": seed} for share, seed, side in turns]
     with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
-        for proportion in (0.25, 1.0):
-            for side in (offtrail_side, peer_side):
-                rows.append(pool.submit(measure, side, proportion).result())
-                print(rows[-1], flush=True)
-    tables.write("suite_atari_speed", rows)
+        tables.fill("suite_atari_speed", cases, lambda **case: pool.submit(measure, **case).result())

@@ -3,10 +3,12 @@
 import csv
 import platform
 import re
+import statistics
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
 RESULTS = Path(__file__).parent / "results"
+SEEDS = range(3)
 
 
 def read(name: str) -> list[dict]:
@@ -30,6 +32,16 @@ def processor() -> str:
         r"cpu family\s*: (.*)\n.*\nmodel name\s*: (.*)", info.read_text() if info.exists() else ""
     )
     return f"{found[2]} family {found[1]}" if found else platform.processor()
+
+
+def median_over_seeds(measure: Callable[..., dict]) -> Callable[..., dict]:
+    """Of each figure that `measure(..., seed=seed)` returns."""
+
+    def medians(*args: object, **case: object) -> dict:
+        runs = [measure(*args, **case, seed=seed) for seed in SEEDS]
+        return {key: statistics.median(run[key] for run in runs) for key in runs[0]}
+
+    return medians
 
 
 def fill(name: str, cases: Iterable[dict], measure: Callable[..., dict]) -> None:
