@@ -18,7 +18,10 @@ class Trial(NamedTuple):
 
 
 class Rule(NamedTuple):
-    """Replacing `old` by `new` in a file of the package switches it off."""
+    """Replacing `old` by `new` in a file of the package switches it off.
+
+    Of trials with one kind and env, the last counts, so one of a shared list can be given more seeds.
+    """
 
     what: str
     file: str
