@@ -217,8 +217,8 @@ def agent_speed() -> Rows:
     return rows
 
 
-def interfaces_wrappers() -> Rows:
-    return plain("interfaces_wrappers", env="Env", envs="Envs", env_step_us="Added to each env's step, µs")
+def wrappers() -> Rows:
+    return plain("wrappers", wrapper="Wrapper", env="Env", envs="Envs", env_step_us="µs")
 
 
 def interfaces_start() -> Rows:

@@ -1,6 +1,6 @@
-"""What offtrail costs through each way of calling it, on small and large inputs.
+"""What a process costs to start, and what several gain.
 
-    python benchmarks/interfaces.py [wrappers] [start] [threads]
+    python benchmarks/interfaces.py [start] [threads]
 
 `threads` needs two idle cores. Each part adds the rows that results/interfaces_PART.csv lacks.
 """
@@ -14,18 +14,12 @@ import tempfile
 import time
 
 import gymnasium as gym
-import numpy as np
 import tables
 import torch
 
 import offtrail
-from offtrail.envs import make
-from offtrail.integrations.gymnasium import IntrinsicReward
-from offtrail.rewards import Frontier
 
 DOOR = "MiniGrid-DoorKey-8x8-v0"
-WRAPPED = [("MountainCar-v0", 1), ("MountainCar-v0", 16), (DOOR, 1), (DOOR, 16), (DOOR, 4096)]
-WRAPPED += [(f"Pictures/{DOOR}", 16)]
 CLOCK = "import os, time; leave = lambda *_: (print(time.process_time(), flush=True), os._exit(0));"
 TO_FIRST_STEP = f"""{CLOCK}
 from offtrail.cli import main, train
@@ -52,25 +46,6 @@ class Slow(gym.Wrapper):
             while time.process_time() < until:
                 pass
         return super().step(action)
-
-
-def microseconds(envs: gym.vector.VectorEnv, seed: int) -> float:
-    """Of a vector step, over two updates of a bonus, after one that is not timed."""
-    steps, rng = max(8, 1024 // envs.num_envs), np.random.default_rng(seed)
-    actions = rng.integers(envs.single_action_space.n, size=(3 * steps, envs.num_envs))
-    envs.reset(seed=seed)
-    for t, action in enumerate(actions):
-        if t == steps:
-            began = time.process_time()
-        envs.step(action)
-    return 1e6 * (time.process_time() - began) / (2 * steps)
-
-
-@tables.median_over_seeds
-def wrapper(env: str, envs: int, seed: int) -> dict:
-    plain, inner = make(env, envs), make(env, envs)
-    added = microseconds(IntrinsicReward(inner, Frontier(inner, seed=seed)), seed) - microseconds(plain, seed)
-    return {"vector_step_us": round(added), "env_step_us": round(added / envs, 1)}
 
 
 def start(job: str) -> dict:
@@ -109,9 +84,7 @@ def threads(env: str, threads: int, overlap: bool, seed: int) -> dict:
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
-    parts = sys.argv[1:] or ["wrappers", "start", "threads"]
-    if "wrappers" in parts:
-        tables.fill("interfaces_wrappers", [{"env": env, "envs": n} for env, n in WRAPPED], wrapper)
+    parts = sys.argv[1:] or ["start", "threads"]
     if "start" in parts:
         compileall.compile_dir(offtrail.__path__[0], quiet=1)  # as pip does, but for an editable install
         jobs = ["import torch", f"train {DOOR}", "train MountainCar-v0"]
