@@ -7,21 +7,21 @@ Takes about four minutes, and adds the cases that results/agent_speed.csv lacks.
 """
 
 import statistics
-import time
 from collections.abc import Callable
+from functools import partial
 
 import gymnasium as gym
 import stable_baselines3 as sb3
 import tables
 import torch
+import training_loop
+from arithmetic import seconds
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 
 from offtrail.agents.settings import DQNSettings, SACSettings
 from offtrail.core.threads import computing
 from offtrail.envs.grid import make_reference
-from offtrail.experiments.building import build_loop, build_task
-from offtrail.experiments.config.resolve import resolve
 
 TURNS = 3  # for each seed
 GRID = "MiniGrid-DoorKey-16x16-v0"
@@ -41,15 +41,11 @@ class SharedTrunk(BaseFeaturesExtractor):
 
 
 def ours(seed: int, **settings: object) -> Train:
-    config = resolve(settings)
-    task = build_task(config)
-    loop = build_loop(config, task, task.make(config.task.num_envs, seed), seed)
+    loop = training_loop.build(seed, **settings)
 
     def train(steps: int) -> None:
-        end = loop.collector.steps + steps
         with computing(1):
-            while loop.collector.steps < end:
-                loop.advance()
+            training_loop.advance(loop, steps)
 
     return train
 
@@ -109,19 +105,13 @@ def recipe(seed: int) -> tuple[int, Train, Train]:
     )
 
 
-def speed(train: Train, steps: int) -> float:
-    start = time.process_time()
-    train(steps)
-    return steps / (time.process_time() - start)
-
-
 def compare(case: Callable[[int], tuple[int, Train, Train]]) -> dict[str, object]:
     turns = []
     for seed in tables.SEEDS:
         steps, *sides = case(seed)
         for side in sides:
             side(steps // 2)  # compiles, and fills replay
-        turns += [[speed(side, steps) for side in sides] for _ in range(TURNS)]
+        turns += [[steps / seconds(partial(side, steps)) for side in sides] for _ in range(TURNS)]
     own, peer = zip(*turns, strict=True)
     ratios = sorted(a / b for a, b in zip(own, peer, strict=True))
     return {

@@ -8,7 +8,7 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 
-def seconds(work: Callable[[], Any], device: str) -> float:
+def seconds(work: Callable[[], Any], device: str = "cpu") -> float:
     """CPU seconds, or wall seconds on a GPU."""
     clock = (
         time.process_time if device == "cpu" else lambda: (torch.cuda.synchronize(), time.perf_counter())[1]

@@ -87,7 +87,7 @@ def run(verb, kind, steps: int, **settings):
     def job(width: int, folder: Path, seed: int, share: float = 1.0) -> float:
         quiet = {"log": {"eval_episodes": 0}} if verb is offtrail.train else {}
         options = {"steps": int(share * steps), "out": folder / "run", "progress": False, **quiet, **settings}
-        cost = seconds(partial(verb, partial(kind, width), seed=seed, **options), "cpu")
+        cost = seconds(partial(verb, partial(kind, width), seed=seed, **options))
         return 1e6 * cost / RunFolder(folder / "run").read_summary()["steps"]
 
     return job
@@ -107,7 +107,7 @@ def afterwards(use):
     def job(width: int, folder: Path, seed: int, share: float = 1.0) -> float:
         env = partial(Drift, width)
         offtrail.train(env, agent="ppo", steps=4096, seed=seed, out=folder / "run", progress=False)
-        return 1e3 * seconds(partial(use, folder / "run", env), "cpu")
+        return 1e3 * seconds(partial(use, folder / "run", env))
 
     return job
 

@@ -6,11 +6,10 @@ A job is a stretch of training, or a rollout of `reward_speed.py` with its updat
 turns, on one thread, in CPU seconds. Adds the rows that results/kernels.csv lacks.
 """
 
-import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from typing import Any
 from unittest import mock
 
@@ -19,12 +18,12 @@ import numpy as np
 import reward_speed
 import tables
 import torch
+import training_loop
+from arithmetic import seconds
 
 from offtrail import rewards
 from offtrail.core.threads import computing
 from offtrail.core.transitions import Step
-from offtrail.experiments.building import build_loop, build_task
-from offtrail.experiments.config.resolve import resolve
 from offtrail.integrations.gymnasium import IntrinsicReward
 from offtrail.kernels import episodes, neighbours
 from offtrail.rewards.batch import Batch, States, StateTable
@@ -36,20 +35,11 @@ Job = Callable[[], object]
 
 
 def training(env: str, seed: int, warm_up: int = 1, **settings: Any) -> Job:
-    config = resolve({"env": env, **settings})
-    task = build_task(config)
-    loop = build_loop(config, task, task.make(config.task.num_envs, seed), seed)
-
-    def train(steps: int = 256) -> None:
-        end = loop.collector.steps + steps
-        while loop.collector.steps < end:
-            loop.advance()
-
-    train(warm_up)
-    return train
+    loop = training_loop.build(seed, env=env, **settings)
+    training_loop.advance(loop, warm_up)
+    return partial(training_loop.advance, loop, 256)
 
 
-@cache
 def rollouts(workload: str, seed: int) -> tuple[Any, list[reward_speed.Rollout]]:
     """Those of `reward_speed.py`, but at most 32 steps long."""
     env, steps, num_envs, *_ = reward_speed.WORKLOADS[workload]
@@ -171,18 +161,16 @@ def measure(kernel: str, job: str, seed: int) -> dict:
     plain = next(case[2] for case in CASES if case[:2] == (kernel, job))
     make = JOBS.get(job) or partial(rewarding, *job.split(" on "))
 
-    def seconds(work: Job, patches: dict[str, Any]) -> float:
+    def patched(work: Job, patches: dict[str, Any]) -> float:
         with ExitStack() as stack:
             for name, replacement in patches.items():
                 stack.enter_context(
                     mock.patch(f"offtrail.{name}", replacement, create=name.endswith(".compiled"))
                 )
-            began = time.process_time()
-            work()
-            return time.process_time() - began
+            return seconds(work)
 
     slow, fast = make(seed), make(seed)
-    ratios = [seconds(slow, plain) / seconds(fast, {}) for _ in range(1 + PAIRS)]
+    ratios = [patched(slow, plain) / seconds(fast) for _ in range(1 + PAIRS)]
     quartiles = np.percentile(ratios[1:], [50, 25, 75]).round(2).tolist()
     return dict(zip(("ratio", "lower_quartile", "upper_quartile"), quartiles, strict=True))
 

@@ -16,7 +16,8 @@ import gymnasium as gym
 import numpy as np
 import tables
 import torch
-from reward_speed import collect, seconds
+from arithmetic import seconds
+from reward_speed import collect
 
 import offtrail
 from offtrail.rewards import METHODS
@@ -38,7 +39,7 @@ def long_episode(seed: int) -> tuple[offtrail.Spaces, list[offtrail.Transitions]
 def measure(method: str, seed: int) -> dict:
     def times(spaces: offtrail.Spaces, rollouts: list[offtrail.Transitions], sync: bool) -> list[float]:
         reward = METHODS[method](spaces, seed=seed)
-        return [seconds(partial(reward.compute, rollout, sync), "cpu") for rollout in rollouts]
+        return [seconds(partial(reward.compute, rollout, sync)) for rollout in rollouts]
 
     row = {"rollout_ms": round(1e3 * statistics.mean(times(*collect(GRID, 128, 64, 4, seed), True)[1:]))}
     for envs in (1, 16):

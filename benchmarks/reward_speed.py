@@ -20,7 +20,7 @@ import argparse
 import importlib.util
 import itertools
 import statistics
-from functools import partial
+from functools import cache, partial
 from typing import Any
 from unittest import mock
 
@@ -55,6 +55,7 @@ COLUMNS = (
 Rollout = dict[str, torch.Tensor]
 
 
+@cache
 def collect(
     env: str, steps: int, num_envs: int, count: int, seed: int
 ) -> tuple[offtrail.Spaces, list[offtrail.Transitions]]:

@@ -22,12 +22,9 @@ GAME = "ALE/MontezumaRevenge-v5"
 
 
 def offtrail_side(proportion: float, seed: int):
-    from offtrail.experiments.building import build_loop, build_task
-    from offtrail.experiments.config.resolve import resolve
+    from training_loop import build
 
-    config = resolve({"preset": "rlexplore-montezuma", "reward": {"update_proportion": proportion}})
-    task = build_task(config)
-    loop = build_loop(config, task, task.make(ENVS, seed), seed)
+    loop = build(seed, preset="rlexplore-montezuma", reward={"update_proportion": proportion})
     return loop.advance, loop.agent.network, loop.bonus.error.predictor
 
 

@@ -6,7 +6,6 @@ Actions are random. "Walk" has tensors in the shape of a legged robot's, and no 
 needs the `dev` extra, and adds the rows that results/wrappers.csv lacks.
 """
 
-import time
 from collections.abc import Callable
 from functools import partial
 
@@ -14,6 +13,7 @@ import gymnasium as gym
 import numpy as np
 import tables
 import torch
+from arithmetic import seconds
 from stable_baselines3.common.env_util import make_vec_env
 from tensordict import TensorDict
 from torchrl import data
@@ -122,11 +122,13 @@ WRAPPERS = {
 def microseconds(step: Step, num_envs: int) -> float:
     """Of a vector step, over four updates of a bonus, after one that is not timed."""
     period = max(8, 1024 // num_envs)
-    for t in range(5 * period):
-        if t == period:
-            began = time.process_time()
-        step()
-    return 1e6 * (time.process_time() - began) / (4 * period)
+
+    def run(steps: int) -> None:
+        for _ in range(steps):
+            step()
+
+    run(period)
+    return 1e6 * seconds(partial(run, 4 * period)) / (4 * period)
 
 
 @tables.median_over_seeds
